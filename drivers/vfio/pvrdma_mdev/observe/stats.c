@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * An mdev's debugfs directory with its id and stats files, and its log.
+ */
+#include <linux/debugfs.h>
+#include <linux/seq_file.h>
+#include <linux/xarray.h>
+
+#include "observe/observe.h"
+
+static const char * const pvrdma_counter_names[] = {
+#define COUNTER(name) #name,
+#include "observe/counters.h"
+#undef COUNTER
+};
+
+static struct dentry *pvrdma_debugfs;
+static DEFINE_XARRAY_ALLOC1(pvrdma_ids);
+static u32 pvrdma_next_id;
+
+static int pvrdma_stats_show(struct seq_file *m, void *unused)
+{
+	const struct pvrdma_obs *obs = m->private;
+	unsigned int i;
+	int cpu;
+
+	for (i = 0; i < ARRAY_SIZE(pvrdma_counter_names); i++) {
+		s64 sum = 0;
+
+		for_each_possible_cpu(cpu) {
+			const u64 *values = (u64 *)per_cpu_ptr(obs->counters, cpu);
+
+			sum += READ_ONCE(values[i]);
+		}
+		/* A moving gauge can be read with a fall but not its rise. */
+		seq_printf(m, "%s %lld\n", pvrdma_counter_names[i], max(sum, 0LL));
+	}
+	return 0;
+}
+DEFINE_SHOW_ATTRIBUTE(pvrdma_stats);
+
+void pvrdma_log(struct pvrdma_obs *obs, const char *fmt, ...)
+{
+	struct va_format vaf = { .fmt = fmt };
+	va_list args;
+
+	if (!__ratelimit(&obs->log_limit))
+		return;
+	va_start(args, fmt);
+	vaf.va = &args;
+	pr_warn("pvrdma_mdev %s: %pV", obs->name, &vaf);
+	va_end(args);
+}
+
+int pvrdma_obs_create(struct pvrdma_obs *obs, const char *name)
+{
+	int err;
+
+	obs->counters = alloc_percpu(struct pvrdma_counters);
+	if (!obs->counters)
+		return -ENOMEM;
+
+	/* Cyclic, so that one trace does not show two mdevs under one id. */
+	err = xa_alloc_cyclic(&pvrdma_ids, &obs->id, obs, xa_limit_31b,
+			      &pvrdma_next_id, GFP_KERNEL);
+	if (err < 0) {
+		free_percpu(obs->counters);
+		return err;
+	}
+
+	obs->name = name;
+	ratelimit_default_init(&obs->log_limit);
+	ratelimit_set_flags(&obs->log_limit, RATELIMIT_MSG_ON_RELEASE);
+	obs->dir = debugfs_create_dir(name, pvrdma_debugfs);
+	debugfs_create_u32("id", 0444, obs->dir, &obs->id);
+	debugfs_create_file("stats", 0444, obs->dir, obs, &pvrdma_stats_fops);
+	return 0;
+}
+
+/* Waits for the readers of every file in the directory. */
+void pvrdma_obs_destroy(struct pvrdma_obs *obs)
+{
+	debugfs_remove_recursive(obs->dir);
+	xa_erase(&pvrdma_ids, obs->id);
+	free_percpu(obs->counters);
+}
+
+void pvrdma_observe_init(void)
+{
+	pvrdma_debugfs = debugfs_create_dir(KBUILD_MODNAME, NULL);
+}
+
+void pvrdma_observe_exit(void)
+{
+	debugfs_remove_recursive(pvrdma_debugfs);
+}
