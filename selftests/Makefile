@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: GPL-2.0
+
+CFLAGS += -O2 -g -Wall -Wextra
+LDLIBS += -libverbs -lrdmacm
+
+TEST_GEN_FILES := cm_check verbs_bench verbs_check
+TEST_PROGS := $(sort $(wildcard test_*.py))
+TEST_FILES := settings harness driver rdma_core_failures.txt
+
+vpath %.c programs
+
+# In a kernel tree, the real thing.
+include $(or $(wildcard ../lib.mk),standalone.mk)
+
+$(TEST_GEN_FILES): programs/link.c programs/link.h

@@ -1,0 +1,179 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A stock guest under stock QEMU, with an mdev and the network it needs."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import tempfile
+from ipaddress import ip_address
+
+from pvrdma_mdev import network
+
+from . import RESULTS, ktap
+from .host import BRIDGE, address, address6, host
+from .ktap import Skip, fixture, wait_for
+from .machine import SHELL_PORT, Machine
+from .mdev import Mdev
+
+ROUTES = ("trap", "kvm", "poll", "auto")
+
+
+class Guest(Machine):
+    """As a context manager: from creating the mdev to checking for leaks."""
+
+    device = "vmw_pvrdma0"
+
+    def __init__(self, number=11, memory="768M", cpus=1, hotplug=False,
+                 options=(), **settings):
+        self.number = number
+        self.name = f"guest{number}"
+        self.address = address(number)
+        self.address6 = address6(number)
+        self.mac = f"52:54:00:77:01:{number}"
+        self.tap = f"pvtap{number}"
+        self.memory = memory
+        self.cpus = cpus
+        self.hotplug = hotplug
+        self.options = list(options)
+        self.settings = settings
+        self.qemu = None
+
+    def __enter__(self):
+        machine = host()
+        if "PVRDMA_GUEST_KERNEL" not in os.environ:
+            raise Skip("no guest image; PVRDMA_GUEST_KERNEL is not set")
+        if not os.path.exists("/dev/kvm"):
+            raise Skip("needs KVM")
+        with contextlib.ExitStack() as stack:
+            self.folder = stack.enter_context(tempfile.TemporaryDirectory())
+            machine.run(f"ip tuntap add {self.tap} mode tap vnet_hdr && "
+                        f"ip link set {self.tap} master {BRIDGE} up")
+            stack.callback(machine.run, f"ip link del {self.tap}")
+            self.attach(stack)
+            stack.callback(self.kill)
+            self.boot()
+            self.stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        return self.stack.__exit__(*exception)
+
+    def attach(self, stack):
+        addresses = [ip_address(self.address), ip_address(self.address6)]
+        network.connect(BRIDGE, addresses, self.tap)
+        stack.callback(network.disconnect, BRIDGE, addresses)
+        self.mdev = stack.enter_context(Mdev(
+            addresses=f"{self.address} {self.address6}", **self.settings))
+
+    def functions(self):
+        """The NIC and the RDMA device, as QEMU's properties."""
+        slot = "bus=port,addr=0" if self.hotplug else "addr=10"
+        return [f"vmxnet3,id=nic,{slot}.0,multifunction=on,netdev=net,"
+                f"mac={self.mac},romfile=", self.rdma_function(f"{slot}.1")]
+
+    def rdma_function(self, where):
+        return f"vfio-pci,id=rdma,{where},sysfsdev={self.mdev.path}"
+
+    def command_line(self):
+        words = [
+            "qemu-system-x86_64", "-nodefaults", "-display", "none",
+            "-M", "q35", "-accel", "kvm", "-cpu", "host",
+            "-smp", str(self.cpus), "-m", self.memory,
+            "-kernel", os.environ["PVRDMA_GUEST_KERNEL"],
+            "-initrd", os.environ["PVRDMA_GUEST_INITRD"],
+            "-append", "console=ttyS0 loglevel=5 mitigations=off panic=1 "
+            "net.ifnames=0 tsc=reliable no_timer_check cryptomgr.notests "
+            "memhp_default_state=online_movable "
+            f"lab_role=guest lab_name={self.name} "
+            f"lab_addresses={self.address},{self.address6}",
+            "-chardev", f"file,id=log,path={self.console},append=on",
+            "-serial", "chardev:log",
+            "-qmp", f"unix:{self.folder}/qmp,server=on,wait=off",
+            "-netdev", f"tap,id=net,ifname={self.tap},script=no,downscript=no",
+            "-device", f"vhost-vsock-pci,guest-cid={7700 + self.number}",
+            "-device", "virtio-rng-pci"]
+        for disk in os.environ["PVRDMA_GUEST_DISKS"].split(":"):
+            words += ["-drive", f"file={disk},format=raw,if=virtio,"
+                      "readonly=on,file.locking=off"]
+        if self.hotplug:
+            words += ["-device", "pcie-root-port,id=port,chassis=1"]
+        for function in self.functions():
+            words += ["-device", function]
+        return words + self.options
+
+    def boot(self, prefix=()):
+        self.console = RESULTS / f"{self.name}.console"
+        self.console.touch()
+        self.log = ktap.Log(self.console)
+        ktap.logs.append(self.log)
+        # It ends with this program, which has a time limit.
+        self.qemu = subprocess.Popen(
+            ["setpriv", "--pdeathsig", "KILL", *prefix, *self.command_line()],
+            stdin=subprocess.DEVNULL)
+        self.await_boot()
+
+    def await_boot(self):
+        def answers():
+            assert self.qemu.poll() is None, "QEMU has exited"
+            try:
+                self.shell(1).close()
+            except OSError:
+                return False
+            return True
+        wait_for(answers, f"{self.name} to boot", 240)
+        self.await_port()
+
+    def await_port(self):
+        self.until(f"grep -qs ACTIVE /sys/class/infiniband/{self.device}"
+                   "/ports/1/state")
+
+    def kill(self):
+        """Ends QEMU with no warning to it or the guest."""
+        if not self.qemu:
+            return
+        self.qemu.kill()
+        self.qemu.wait(120)
+        self.qemu = None
+        ktap.logs.remove(self.log)
+        with contextlib.closing(self.log):
+            self.log.check()
+
+    def shell(self, attempts=15):
+        """An attempt lasts 2 s, which is too short for a busy guest."""
+        link = socket.socket(socket.AF_VSOCK, socket.SOCK_STREAM)
+        try:
+            link.connect((7700 + self.number, SHELL_PORT))
+        except OSError as error:
+            link.close()
+            if attempts > 1 and isinstance(error, TimeoutError):
+                return self.shell(attempts - 1)
+            raise
+        return link
+
+    def monitor(self, command):
+        """The output of a human monitor command."""
+        with socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(120)
+            link.connect(f"{self.folder}/qmp")
+            stream = link.makefile("rw")
+            for request in ({"execute": "qmp_capabilities"},
+                            {"execute": "human-monitor-command",
+                             "arguments": {"command-line": command}}):
+                print(json.dumps(request), file=stream, flush=True)
+                while "return" not in (reply := json.loads(stream.readline())):
+                    assert "error" not in reply, reply
+            return reply["return"]
+
+
+@fixture
+def guest(route="auto"):
+    with Guest(doorbell=route) as machine:
+        yield machine
+
+
+@fixture
+def second_guest():
+    with Guest(12) as machine:
+        yield machine

@@ -1,0 +1,85 @@
+# SPDX-License-Identifier: GPL-2.0
+"""This host, with a bridge and a Soft-RoCE device of the tests' own.
+
+    guest 11 -- tap --+                        +-- tap -- guest 21
+                      +-- bridge -- wire -- bridge
+    guest 12 -- tap --+    host 1           host 2
+
+Number N has the addresses 192.168.77.N and fd77::N.
+"""
+
+import os
+from pathlib import Path
+
+from .ktap import Skip, fixture, wait_for
+from .machine import Local
+
+BRIDGE = "pvtest0"
+DEVICE = "rxe_pvtest"
+PARENTS = Path("/sys/class/mdev_bus")
+
+
+def address(number):
+    return f"192.168.77.{number}"
+
+
+def address6(number):
+    return f"fd77::{number}"
+
+
+def need_module():
+    if not os.path.isdir("/sys/module/pvrdma_mdev"):
+        raise Skip("pvrdma_mdev is not loaded")
+    if os.geteuid():
+        raise Skip("needs root")
+    if not os.path.isdir("/sys/kernel/debug/pvrdma_mdev"):
+        raise Skip("debugfs is not mounted")
+
+
+def need_lab(why):
+    if "PVRDMA_LAB" not in os.environ:
+        raise Skip(f"runs only in the lab's VM, since it {why}")
+
+
+class Host(Local):
+    device = DEVICE
+
+    def __init__(self, number):
+        self.address = address(number)
+        self.address6 = address6(number)
+
+    def add_device(self):
+        self.run(f"rdma link add {DEVICE} type rxe netdev {BRIDGE}")
+        wait_for((PARENTS / DEVICE).exists, "the mdev parent")
+
+    def verbs_objects(self):
+        """Those that the module owns, as restrack lists them."""
+        return self.run("for kind in pd cq qp mr srq; do "
+                        "rdma resource show $kind; done | "
+                        "grep -F pvrdma_mdev", check=False).splitlines()
+
+
+@fixture
+def host():
+    need_module()
+    number = int(os.environ.get("PVRDMA_HOST_NUMBER", 1))
+    machine = Host(number)
+    if not machine.succeeds("modprobe -a rdma_rxe rdma_ucm bridge && "
+                            "command -v rdma tc"):
+        raise Skip("needs Soft-RoCE, bridging and iproute2")
+    # A bridge has a carrier only while one of its ports does.
+    machine.run(f"""set -e
+        ip link add {BRIDGE} address 52:54:00:77:00:0{number} \\
+            type bridge mcast_snooping 0
+        ip link add {BRIDGE}d master {BRIDGE} up type dummy
+        ip address add {machine.address}/24 dev {BRIDGE}
+        ip address add {machine.address6}/64 dev {BRIDGE} nodad
+        ip link set {BRIDGE} up""")
+    try:
+        if "PVRDMA_WIRE" in os.environ:
+            machine.run(f"ip link set $PVRDMA_WIRE master {BRIDGE} up")
+        machine.add_device()
+        yield machine
+    finally:
+        machine.run(f"rdma link del {DEVICE}; ip link del {BRIDGE}d; "
+                    f"ip link del {BRIDGE}")

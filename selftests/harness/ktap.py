@@ -1,0 +1,173 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs a program's cases, prints KTAP, and fails a case on a kernel warning.
+
+A case is a function under @case. A fixture is a generator under @fixture: it
+is set up on first use and kept for the cases that follow, until one of them
+fails or asks for another fixture of the same kind.
+"""
+
+import contextlib
+import functools
+import os
+import re
+import signal
+import sys
+import time
+import traceback
+
+WARNING = re.compile(r"WARNING:|BUG:|Oops|Call Trace:|Kernel panic|UBSAN:|"
+                     r"detected stall|blocked for more than")
+EXIT_SKIP = 4
+# A debug kernel makes everything this much slower.
+SLOW = 4 if os.path.exists("/sys/kernel/debug/kmemleak") else 1
+
+_cases = []
+_fixtures = []
+logs = []
+
+
+class Skip(Exception):
+    pass
+
+
+class Log:
+    """A kernel log, from the moment at which it is opened."""
+
+    def __init__(self, path):
+        self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        os.lseek(self.fd, 0, os.SEEK_END)
+
+    def read(self):
+        text = b""
+        while True:
+            try:
+                data = os.read(self.fd, 65536)
+            except BrokenPipeError:
+                continue
+            except BlockingIOError:
+                data = b""
+            if not data:
+                return text.decode(errors="replace")
+            text += data
+
+    def check(self):
+        text = self.read()
+        found = WARNING.search(text)
+        assert not found, text[max(0, found.start() - 300):][:6000]
+
+    def close(self):
+        os.close(self.fd)
+
+
+def note(text):
+    for line in str(text).splitlines():
+        print("#", line, flush=True)
+
+
+def equal(actual, expected, what="value"):
+    assert actual == expected, f"{what} is {actual!r}, not {expected!r}"
+
+
+def wait_for(condition, what, seconds=20):
+    deadline = time.monotonic() + seconds * SLOW
+    pause = 0.001
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(pause)
+        pause = min(pause * 2, 0.25)
+    return result
+
+
+@contextlib.contextmanager
+def raises(errno):
+    try:
+        yield
+    except OSError as error:
+        equal(error.errno, errno, "errno")
+    else:
+        raise AssertionError(f"succeeded, but should fail with errno {errno}")
+
+
+def add_case(name, function, *arguments, seconds=300):
+    _cases.append((name, functools.partial(function, *arguments), seconds))
+
+
+def case(function):
+    add_case(function.__name__, function)
+    return function
+
+
+def release(keep=0):
+    """Tears fixtures down, newest first."""
+    with contextlib.ExitStack() as stack:
+        for _, _, _, context in _fixtures[keep:]:
+            stack.push(context)
+        del _fixtures[keep:]
+
+
+def fixture(generator):
+    @functools.wraps(generator)
+    def get(*arguments):
+        for index, (kind, known, value, _) in enumerate(_fixtures):
+            if kind is generator:
+                if known == arguments:
+                    return value
+                release(index)
+                break
+        context = contextlib.contextmanager(generator)(*arguments)
+        value = context.__enter__()
+        _fixtures.append((generator, arguments, value, context))
+        return value
+    return get
+
+
+def _interrupt(number, frame):
+    if number == signal.SIGALRM:
+        raise TimeoutError("the case ran past its time limit")
+    raise SystemExit(1)
+
+
+def _attempt(function, seconds):
+    """Returns the start of the result line and its directive."""
+    signal.alarm(seconds * SLOW)
+    try:
+        function()
+        for log in logs:
+            log.check()
+    except Skip as reason:
+        return "ok", f" # SKIP {reason}"
+    except Exception:
+        note(traceback.format_exc())
+        return "not ok", ""
+    finally:
+        signal.alarm(0)
+    return "ok", ""
+
+
+def main():
+    chosen = [entry for entry in _cases
+              if any(word in entry[0] for word in sys.argv[1:] or [""])]
+    if not chosen:
+        sys.exit(f"no case has {' or '.join(sys.argv[1:])} in its name")
+    signal.signal(signal.SIGALRM, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    with contextlib.suppress(OSError):
+        logs.append(Log("/dev/kmsg"))
+
+    print(f"KTAP version 1\n1..{len(chosen)}", flush=True)
+    results = []
+    try:
+        for number, (name, function, seconds) in enumerate(chosen, 1):
+            start = time.monotonic()
+            result, directive = _attempt(function, seconds)
+            if result != "ok" or number == len(chosen):
+                if _attempt(release, 120)[0] != "ok":
+                    result, directive = "not ok", ""
+            directive = directive or f" # {time.monotonic() - start:.1f} s"
+            print(f"{result} {number} {name}{directive}", flush=True)
+            results.append(result + directive)
+    finally:
+        release()
+    if any(result.startswith("not ok") for result in results):
+        sys.exit(1)
+    sys.exit(EXIT_SKIP if all("SKIP" in result for result in results) else 0)

@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: GPL-2.0
+"""An mdev, through sysfs and debugfs as an administrator sees it."""
+
+import contextlib
+import uuid
+from pathlib import Path
+
+from .host import DEVICE, PARENTS
+from .ktap import equal, wait_for
+
+GAUGES = ("missing_cqe", "pinned_pages", "cached_pages", "queue_bytes",
+          "pd_used", "mr_used", "uc_used", "cq_used", "qp_used", "srq_used",
+          "cached_ahs", "cqe_ctx_used")
+
+
+class Mdev:
+    def __init__(self, parent=DEVICE, **settings):
+        self.uuid = str(uuid.uuid4())
+        self.path = Path("/sys/bus/mdev/devices") / self.uuid
+        self.debug = Path("/sys/kernel/debug/pvrdma_mdev") / self.uuid
+        create, = (PARENTS / parent).glob(
+            "mdev_supported_types/*-standard/create")
+        create.write_text(self.uuid)
+        self.id = int((self.debug / "id").read_text())
+        for name, value in settings.items():
+            self.set(name, value)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *exception):
+        if self.path.exists():
+            try:
+                if not kind:
+                    self.check_released()
+            finally:
+                self.set("remove", 1)
+
+    def set(self, name, value):
+        (self.path / name).write_text(f"{value}\n")
+
+    def get(self, name):
+        return (self.path / name).read_text().strip()
+
+    def stats(self):
+        words = (self.debug / "stats").read_text().split()
+        return dict(zip(words[::2], map(int, words[1::2])))
+
+    def since(self, before):
+        return {name: value - before[name]
+                for name, value in self.stats().items()}
+
+    def gauges(self):
+        stats = self.stats()
+        return {name: stats[name] for name in GAUGES}
+
+    def listing(self, name):
+        heading, *lines = (self.debug / name).read_text().splitlines()
+        return [dict(zip(heading.split(), line.split(), strict=True))
+                for line in lines]
+
+    def check_gauges(self, expected):
+        """Caches give their entries back late, so this waits."""
+        try:
+            wait_for(lambda: expected.items() <= self.gauges().items(),
+                     "the gauges", 10)
+        except AssertionError:
+            pass
+        gauges = self.gauges()
+        equal({name: gauges[name] for name in expected}, expected, "gauges")
+
+    def check_released(self):
+        self.check_gauges(dict.fromkeys(GAUGES, 0))
+
+    def cpu_seconds(self):
+        """The run time of the device's two threads."""
+        names = {f"pvrdma-io/{self.id}\n", f"pvrdma-cmd/{self.id}\n"}
+        times = []
+        for task in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (task / "comm").read_text() in names:
+                    times.append((task / "schedstat").read_text().split()[0])
+        equal(len(times), len(names), "threads")
+        return sum(map(int, times)) / 1e9

@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs the two halves of an RDMA program on two machines."""
+
+import contextlib
+import itertools
+
+from .ktap import equal
+
+_ports = itertools.count(18600)
+
+
+def new_port():
+    return next(_ports)
+
+
+def await_tcp(machine, port):
+    machine.until(f"grep -qs ':{port:04X} 0*:0000 0A' /proc/net/tcp "
+                  "/proc/net/tcp6")
+
+
+def await_cm(machine, port):
+    machine.until("rdma resource show cm_id | "
+                  f"grep -q 'LISTEN.*:{port} '")
+
+
+@contextlib.contextmanager
+def started(client, server, client_command, server_command, await_server,
+            port, seconds):
+    """Both jobs, running. A failure shows the server's output too."""
+    with server.start(server_command, seconds + 60) as listener:
+        try:
+            await_server(server, port)
+            with client.start(client_command, seconds) as caller:
+                yield caller, listener
+        except AssertionError as error:
+            raise AssertionError(f"{error}\n{listener}:\n"
+                                 f"{listener.stop()[-3000:]}") from None
+
+
+def finish(pair):
+    """Waits for both halves, and returns the client's output."""
+    with pair as (caller, listener):
+        caller.wait()
+        listener.wait()
+        return caller.output
+
+
+def _over_tcp(client, server, template, seconds):
+    port = new_port()
+
+    def command(machine):
+        return template.format(device=machine.device, port=port,
+                               gid=machine.gid_index())
+    return started(client, server, f"{command(client)} {server.address}",
+                   command(server), await_tcp, port, seconds)
+
+
+def pingpong(client, server, command, seconds=120):
+    return finish(_over_tcp(client, server, command +
+                            " -d {device} -g {gid} -p {port}", seconds))
+
+
+def start_perftest(client, server, command, seconds=120):
+    return _over_tcp(client, server, command +
+                     " -F -d {device} -x {gid} -p {port}", seconds)
+
+
+def perftest(client, server, command, seconds=120):
+    """The numbers in the result's last row."""
+    return result_rows(finish(start_perftest(client, server, command,
+                                             seconds)))[-1]
+
+
+def result_rows(output):
+    rows = [[float(word) for word in line.split()]
+            for line in output.partition("#bytes")[2].splitlines()
+            if line.strip()[:1].isdigit()]
+    assert rows, output
+    return rows
+
+
+def start_own(client, server, program, arguments, seconds=240):
+    """One of the programs that share programs/link.c."""
+    return _over_tcp(client, server,
+                     f"{program} {{device}} {{gid}} {{port}} {arguments}",
+                     seconds)
+
+
+def verbs_check(client, server, cases="all", seconds=240):
+    output = finish(start_own(client, server, "verbs_check", cases, seconds))
+    assert "passed" in output, output
+
+
+def over_cm(client, server, client_command, server_command, seconds=90,
+            address=None, port=None):
+    port = port or new_port()
+    values = {"address": address or server.address, "port": port}
+    return started(client, server, client_command.format(**values),
+                   server_command.format(**values), await_cm, port, seconds)
+
+
+def rping(client, server, address=None, count=10):
+    common = f"-V -v -C {count} -a {{address}} -p {{port}}"
+    with over_cm(client, server, f"rping -c {common}", f"rping -s {common}",
+                 address=address) as (caller, listener):
+        equal(caller.wait().count("ping data: rdma-ping"), count, "pings")
+        listener.wait()

@@ -1,0 +1,151 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Unpacks Debian's kernels, and builds modules and boot files for them. Each
+# ends up in $CACHE/kernel-NAME as vmlinuz, initrd, modules.img and build/.
+
+# depends_on PACKAGE PATTERN: its dependencies whose names match.
+depends_on()
+{
+	apt-cache depends "$1" | awk -v re="$2" '$1 == "Depends:" && $2 ~ re { print $2 }'
+}
+
+# kernel_source: the parts of Debian's 6.12 source that the lab uses.
+kernel_source()
+{
+	local dir=$CACHE/source
+
+	is_current "$dir" 1 && return
+	say "unpacking the guest driver and checkpatch from linux-source"
+	rm -rf "$dir"
+	unpack_packages "$dir" linux-source-6.12
+	mv "$dir/usr/src/linux-source-6.12.tar.xz" "$dir/linux.tar.xz"
+	rm -rf "${dir:?}/usr"
+	xz -T0 -dc "$dir/linux.tar.xz" | tar -x -C "$dir" --strip-components=1 --wildcards \
+		'*/drivers/infiniband/hw/vmw_pvrdma' '*/scripts/checkpatch.pl' \
+		'*/scripts/spelling.txt' '*/scripts/const_structs.checkpatch' \
+		'*/scripts/kernel-doc'
+	echo 1 >"$dir/stamp"
+}
+
+# The packaged headers expect to be under /usr.
+relocate_headers()
+{
+	local tree=$1 link target
+
+	sed -i "s|/usr/src/|$tree/usr/src/|g" "$tree"/usr/src/linux-headers-*/Makefile
+	find "$tree/usr/src" -maxdepth 2 -type l | while read -r link; do
+		target=$(readlink "$link")
+		[ "${target#/}" = "$target" ] || ln -sfn "$tree$target" "$link"
+	done
+}
+
+unpack_kernel()
+{
+	local dir=$1 flavour=$2 image headers
+
+	apt_refresh
+	image=$(depends_on "linux-image-$flavour" '^linux-image-')
+	headers=$(depends_on "linux-headers-$flavour" '^linux-headers-')
+	[ -n "$image" ] || die "apt does not know linux-image-$flavour"
+	# shellcheck disable=SC2046 # a list of names
+	unpack_packages "$dir/tree" "$image" "$headers" \
+		$(depends_on "$headers" '^linux-(headers|kbuild)-')
+	relocate_headers "$dir/tree"
+	ln -s "tree/usr/src/$headers" "$dir/build"
+	cp "$dir"/tree/boot/vmlinuz-* "$dir/vmlinuz"
+	if [ ! -d "$dir/tree/lib/modules" ]; then
+		mkdir -p "$dir/tree/lib"
+		mv "$dir/tree/usr/lib/modules" "$dir/tree/lib"
+	fi
+}
+
+# Debian does not build the guest's driver. This is its source, unchanged.
+build_guest_driver()
+{
+	local dir=$1 modules=$2 source=$3
+
+	cp -r "$source/drivers/infiniband/hw/vmw_pvrdma" "$dir"
+	quietly vmw_pvrdma make -j"$JOBS" -C "$dir/build" M="$dir/vmw_pvrdma" \
+		CONFIG_INFINIBAND_VMWARE_PVRDMA=m CONFIG_DEBUG_INFO_BTF_MODULES= modules
+	install -D -m 644 "$dir/vmw_pvrdma/vmw_pvrdma.ko" "$modules/extra/vmw_pvrdma.ko"
+}
+
+# Unpacking a module in a VM on an emulated CPU is slow, so do it here.
+pack_modules()
+{
+	local dir=$1 modules=$2
+
+	rm -rf "$modules"/{build,source} "$modules"/kernel/sound \
+		"$modules"/kernel/drivers/{gpu,media,iio,usb,staging,comedi,net/wireless}
+	find "$modules" -name '*.ko.xz' -print0 | xargs -0 -r -P "$JOBS" -n 100 xz -d
+	depmod -b "$dir/tree" "${modules##*/}"
+	make_image "$dir/tree/lib/modules" "$dir/modules.img"
+}
+
+# An initramfs that mounts the root file system and the modules.
+build_initrd()
+{
+	local dir=$1 modules=$2 root=$1/initramfs module
+
+	rm -rf "$root"
+	mkdir -p "$root"/{bin,modules}
+	cp /bin/busybox "$root/bin"
+	install -m 755 "$LAB/initramfs-init" "$root/init"
+	modprobe -d "$dir/tree" -S "${modules##*/}" -C /dev/null -a --show-depends \
+		virtio_pci virtio_blk crc32c_generic ext4 overlay |
+		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' | while read -r module; do
+		cp "$module" "$root/modules"
+		echo "${module##*/}" >>"$root/modules/order"
+	done
+	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$dir/initrd"
+}
+
+# prepare_kernel NAME: 6.1, 6.12 or debug.
+prepare_kernel()
+{
+	local dir=$CACHE/kernel-$1 stamp modules
+
+	stamp=$(digest "$LAB/kernel.sh" "$LAB/initramfs-init")
+	[ "$1" != debug ] || stamp+=$(digest "$LAB/debug.config" "$LAB/debug-kernel.sh")
+	is_current "$dir" "$stamp" && return
+	kernel_source
+	say "preparing kernel $1"
+	rm -rf "$dir"
+	case $1 in
+	6.1) unpack_kernel "$dir" amd64 ;;
+	6.12) unpack_kernel "$dir" 6.12-amd64 ;;
+	debug) build_debug_kernel "$dir" ;;
+	*) die "no kernel $1; choose 6.1, 6.12 or debug" ;;
+	esac
+	modules=$(echo "$dir"/tree/lib/modules/*)
+	case $1 in
+	6.1)
+		unpack_packages "$dir/source" linux-source-6.1
+		xz -T0 -dc "$dir"/source/usr/src/linux-source-6.1.tar.xz |
+			tar -x -C "$dir/source" --strip-components=1 --wildcards '*/hw/vmw_pvrdma'
+		build_guest_driver "$dir" "$modules" "$dir/source"
+		rm -rf "$dir/source"
+		;;
+	6.12) build_guest_driver "$dir" "$modules" "$CACHE/source" ;;
+	esac
+	# For the module index alone: each run brings a fresh build.
+	quietly module build_module "$1" "$dir/module"
+	install -D -m 644 "$dir/module/pvrdma_mdev.ko" "$modules/extra/pvrdma_mdev.ko"
+	pack_modules "$dir" "$modules"
+	build_initrd "$dir" "$modules"
+	rm -rf "${dir:?}/tree/lib/modules"
+	echo "$stamp" >"$dir/stamp"
+}
+
+# build_module KERNEL DIR [MAKE ARGUMENT...]: builds in DIR, not in the checkout.
+build_module()
+{
+	local build=$CACHE/kernel-$1/build dir=$2
+
+	shift 2
+	mkdir -p "$dir"
+	rsync -a --checksum --no-times --include='*/' --include='*.[ch]' --include=Kbuild \
+		--exclude='*' "$TOP"/{Kbuild,drivers,include} "$dir"
+	make -s -j"$JOBS" -C "$build" M="$dir" CONFIG_DEBUG_INFO_BTF_MODULES= "$@" modules
+}

@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The targets of the kernel's tools/testing/selftests/lib.mk, for use outside
+# a kernel tree.
+
+OUTPUT ?= $(CURDIR)
+TEST_GEN_FILES := $(addprefix $(OUTPUT)/,$(TEST_GEN_FILES))
+
+all: $(TEST_GEN_FILES)
+
+$(OUTPUT)/%: %.c
+	$(LINK.c) $(filter %.c,$^) $(LDLIBS) -o $@
+
+run_tests: all
+	@PATH="$(OUTPUT):$$PATH" ./run_programs.sh $(TEST_PROGS)
+
+install: all
+	$(if $(INSTALL_PATH),,$(error set INSTALL_PATH))
+	mkdir -p $(INSTALL_PATH)
+	cp -r $(TEST_PROGS) $(TEST_GEN_FILES) $(TEST_FILES) $(INSTALL_PATH)
+
+clean:
+	$(RM) $(TEST_GEN_FILES)
+
+.PHONY: all run_tests install clean

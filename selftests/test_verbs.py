@@ -1,0 +1,110 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Verbs programs between a guest and its host, on every doorbell route."""
+
+import time
+
+from harness import ktap, traffic
+from harness.guest import ROUTES, guest, second_guest
+from harness.host import host
+from harness.ktap import equal
+from harness.trace import Trace, check_invariants, check_mappings_pair
+
+PINGPONGS = ("ibv_rc_pingpong -c -n 100", "ibv_ud_pingpong -c -s 1000 -n 100",
+             "ibv_srq_pingpong -c -q 4 -n 100")
+PERFTESTS = tuple(f"ib_{verb}_{kind} -n 200" +
+                  ("" if verb == "atomic" else " -s 2000")
+                  for verb in ("send", "write", "read", "atomic")
+                  for kind in ("lat", "bw"))
+
+
+def both_ways(route):
+    machine = guest(route)
+    return (machine, host()), (host(), machine)
+
+
+def contract(route):
+    for client, server in both_ways(route):
+        traffic.verbs_check(client, server)
+
+
+def pingpongs(route):
+    for client, server in both_ways(route):
+        for command in PINGPONGS:
+            output = traffic.pingpong(client, server, command)
+            assert "100 iters" in output and "invalid" not in output, output
+
+
+def perftests(route):
+    for client, server in both_ways(route):
+        for command in PERFTESTS:
+            equal(traffic.perftest(client, server, command)[1], 200, command)
+
+
+def known_traffic(route):
+    """Counters and events agree with each other and with what was sent."""
+    machine = guest(route)
+    with Trace(machine.mdev) as trace:
+        traffic.pingpong(machine, host(), "ibv_rc_pingpong -n 100 -s 1000 -e")
+        traffic.perftest(machine, host(), "ib_write_bw -s 1000 -n 50")
+    check_invariants(trace)
+    check_mappings_pair(trace)
+    equal((trace.counters["tx"], trace.counters["tx_len"]), (150, 150000))
+    equal((len(trace.of("post_send")), len(trace.of("post_rw"))), (100, 50))
+    equal(len(trace.of("wc_recv", status="SUCCESS")), 100)
+    equal(trace.failures(), [])
+
+    used = {name for name in ("trap", "kvm", "poll")
+            if trace.counters[f"uar_writes_{name}"]}
+    equal(used, {"kvm", "poll"} if route == "auto" else {route}, "routes")
+    equal(machine.mdev.get("doorbell_active"), route)
+
+
+def events_are_not_lost(route):
+    rounds = 5000 if route in ("auto", "poll") else 500
+    output = traffic.pingpong(guest(route), host(),
+                              f"ibv_rc_pingpong -e -s 64 -n {rounds}", 280)
+    assert f"{rounds} iters" in output, output
+
+
+def busy_guest_does_not_exit():
+    machine = guest("auto")
+    before = machine.mdev.stats()
+    traffic.perftest(machine, host(), "ib_write_bw -s 64 -n 50000")
+    moved = machine.mdev.since(before)
+    equal(moved["tx"], 50000)
+    exits = moved["uar_writes_kvm"] + moved["uar_writes_trap"]
+    assert exits < 500, f"{exits} exits"
+
+
+def idle_device_sleeps():
+    machine = guest("auto")
+    with traffic.start_own(machine, host(), "verbs_bench", "hold 4") as jobs:
+        jobs[0].expect("holding")
+        time.sleep(1)
+        before = machine.mdev.cpu_seconds()
+        time.sleep(5)
+        used = machine.mdev.cpu_seconds() - before
+    assert used < 0.05, f"{used} s of CPU time in 5 s"
+
+
+def two_guests():
+    first, second = guest("auto"), second_guest()
+    traffic.verbs_check(first, second)
+    for command in PINGPONGS:
+        traffic.pingpong(second, first, command)
+
+
+def nothing_is_left():
+    ktap.release(keep=1)
+    equal(host().verbs_objects(), [])
+
+
+for name in ROUTES:
+    for function in (contract, pingpongs, perftests, known_traffic,
+                     events_are_not_lost):
+        ktap.add_case(f"{name}_{function.__name__}", function, name)
+for function in (busy_guest_does_not_exit, idle_device_sleeps, two_guests,
+                 nothing_is_left):
+    ktap.add_case(f"auto_{function.__name__}", function)
+ktap.main()
