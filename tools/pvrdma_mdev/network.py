@@ -105,7 +105,7 @@ def _holder(bridge: str) -> list[Step]:
         Step(f"the dormant mode of {name}",
              lambda: link().get("linkmode") == "DORMANT",
              Run("ip", "link", "set", name, "mode", "dormant",
-                 "addrgenmode", "none"),
+                 "state", "dormant", "addrgenmode", "none"),
              Run("ip", "link", "set", name, "mode", "default")),
         Step(f"the up state of {name}",
              lambda: "UP" in link().get("flags", []),
