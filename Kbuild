@@ -8,8 +8,8 @@ pvrdma-objs := main.o \
 	$(addprefix pci/, config.o irq.o mdev.o sysfs.o uar.o vfio.o) \
 	$(addprefix device/, caps.o command.o complete.o context.o cq.o device.o \
 		doorbell.o event.o fastreg.o gid.o gsi.o listings.o mr.o notify.o \
-		object.o poll.o qp.o qp_attr.o qp_state.o queue.o recv.o regs.o \
-		ring.o send.o sge.o srq.o worker.o wqe.o) \
+		object.o pass.o poll.o qp.o qp_attr.o qp_state.o queue.o recv.o \
+		regs.o ring.o send.o sge.o srq.o worker.o wqe.o) \
 	$(addprefix cm/, hook.o relay.o) \
 	$(addprefix host/, address.o complete.o pagecache.o port.o queues.o \
 		region.o registrar.o) \

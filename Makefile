@@ -25,4 +25,16 @@ test:
 test-debug:
 	@HOST_KERNEL=debug selftests/lab/test $(T)
 
-.PHONY: modules clean demo shell test test-debug
+lint:
+	@selftests/lab/lint
+
+fuzz:
+	@LAB_TIME_LIMIT=90000 LAB_BEFORE="TEST_TIMEOUT=86400 \
+		FUZZ_SEED=$(or $(FUZZ_SEED),$$(date +%s)) FUZZ_MOVES=$(or $(FUZZ_MOVES),100000)" \
+		selftests/lab/test fuzz
+
+bench:
+	@$(LAB) $(if $(DEVICE),-l) -t 7200 PVRDMA_DEVICE=$(DEVICE) BENCH_ROUNDS=$(ROUNDS) \
+		python3 -m bench $(B) </dev/null
+
+.PHONY: modules clean demo shell test test-debug lint fuzz bench

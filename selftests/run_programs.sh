@@ -7,7 +7,7 @@
 set -u
 cd "$(dirname "$0")" || exit
 
-limit=$(sed -n 's/^timeout=//p' settings)
+limit=${TEST_TIMEOUT:-$(sed -n 's/^timeout=//p' settings)}
 failed=0
 number=0
 

@@ -8,7 +8,7 @@ A case's number is its class in Documentation/security.rst.
 import contextlib
 import os
 import time
-from errno import ENODEV
+from errno import EINVAL, ENODEV
 
 from driver import abi
 from driver.abi import PAGE, Access, Cmd, Event, Flag, Op, State, Status, Type
@@ -245,6 +245,73 @@ def c16_fast_registration(device):
     for status in (Status.SUCCESS, Status.LOC_PROT_ERR):
         mr.register(qp)
         qp.cq.take(status)
+
+
+@hostile()
+def c16_invalidation_that_proves_nothing(device):
+    """The registration runs after it, so the pages must stay pinned."""
+    pd = Pd(device)
+    held, other, mr = Link(pd), Link(pd), FastMr(pd)
+    first_key = mr.key
+    held.a.modify(state=State.SQD)
+    wait_for(lambda: not device.command(
+        Cmd.QUERY_QP, handle=held.a.handle).draining, "the drain")
+    mr.register(held.a, rkey=first_key)
+    other.b.receive()
+    other.a.post(Op.SEND_INV, imm=first_key)
+    other.a.cq.take()
+    other.b.cq.take()
+    held.a.modify(state=State.RTS)
+    held.write()
+    held.a.cq.take()
+    held.a.cq.take()
+    Qp(pd).destroy()
+    equal(device.mdev.stats()["cached_pages"], 4)
+
+    # The guest takes the MR for invalid, and may use it again.
+    mr.register(held.a, npages=1, length=PAGE)
+    held.a.cq.take()
+    other.write(**mr.target())
+    other.a.cq.take()
+
+
+@hostile()
+def c16_invalidating_through_a_later_peer(device):
+    pd = Pd(device)
+    link = Link(pd)
+    link.a.modify(state=State.SQD)
+    with counted(device, "bad_value"), raises(EINVAL):
+        link.a.modify(dgid=bystander().gid)
+    link = Link(pd)
+    link.b.destroy()
+    fails(link, "bad_key", Status.REM_ACCESS_ERR, Op.SEND_INV, imm=0x7fff00)
+
+
+@hostile()
+def c24_regions_for_single_requests(device):
+    pd = Pd(device)
+    qp, dma = Qp(pd, size=64, sges=32).init(), DmaMr(pd)
+    straddling = (device.allocate(2 * PAGE) + PAGE - 1, 2, dma.key)
+    for _ in range(32):
+        qp.receive(*[straddling] * 32)
+    equal(device.mdev.stats()["rx_bufs"], 32)
+    with counted(device, "over_limit"):
+        qp.receive(*[straddling] * 32)
+
+
+@hostile(*BOTH)
+def c15_reset_with_sends_in_flight(device):
+    link = Link(user_pd(device))
+    with counted(device, "tx"):
+        for _ in range(3):
+            link.a.post(Op.SEND, link.source.sge())
+    for qp in (link.a, link.b):
+        qp.reset()
+    for qp, peer in ((link.a, link.b), (link.b, link.a)):
+        qp.init(access=0).ready_to_receive(peer)
+        qp.ready_to_send()
+    link.check()
+    equal(link.a.cq.ring.pop(), None, "a CQE from before")
 
 
 @hostile()

@@ -169,6 +169,11 @@ class Qp(Object):
     def state(self):
         return self.device.command(Cmd.QUERY_QP, handle=self.handle).state
 
+    def reset(self):
+        self.modify(state=State.RESET)
+        self.sq.index = self.rq.index = 0
+        self.device.store(self.sq.tail_at, bytes(16))
+
     def init(self, **overrides):
         fields = {Type.RC: dict(port=1, access=ALL_ACCESS),
                   Type.UD: dict(port=1, qkey=QKEY),

@@ -11,8 +11,8 @@ from ipaddress import ip_address
 
 from pvrdma_mdev import network
 
-from . import RESULTS, ktap
-from .host import BRIDGE, address, address6, host
+from . import RESULTS, SELFTESTS, ktap
+from .host import BRIDGE, MTU, address, address6, host
 from .ktap import Skip, fixture, wait_for
 from .machine import SHELL_PORT, Machine
 from .mdev import Mdev
@@ -26,8 +26,9 @@ class Guest(Machine):
     device = "vmw_pvrdma0"
 
     def __init__(self, number=11, memory="768M", cpus=1, hotplug=False,
-                 options=(), **settings):
+                 options=(), prefix=(), **settings):
         self.number = number
+        self.cid = 7700 + number
         self.name = f"guest{number}"
         self.address = address(number)
         self.address6 = address6(number)
@@ -37,6 +38,7 @@ class Guest(Machine):
         self.cpus = cpus
         self.hotplug = hotplug
         self.options = list(options)
+        self.prefix = prefix
         self.settings = settings
         self.qemu = None
 
@@ -49,7 +51,8 @@ class Guest(Machine):
         with contextlib.ExitStack() as stack:
             self.folder = stack.enter_context(tempfile.TemporaryDirectory())
             machine.run(f"ip tuntap add {self.tap} mode tap vnet_hdr && "
-                        f"ip link set {self.tap} master {BRIDGE} up")
+                        f"ip link set {self.tap} mtu {MTU} "
+                        f"master {BRIDGE} up")
             stack.callback(machine.run, f"ip link del {self.tap}")
             self.attach(stack)
             stack.callback(self.kill)
@@ -60,10 +63,13 @@ class Guest(Machine):
     def __exit__(self, *exception):
         return self.stack.__exit__(*exception)
 
-    def attach(self, stack):
+    def connect_network(self, stack):
         addresses = [ip_address(self.address), ip_address(self.address6)]
         network.connect(BRIDGE, addresses, self.tap)
         stack.callback(network.disconnect, BRIDGE, addresses)
+
+    def attach(self, stack):
+        self.connect_network(stack)
         self.mdev = stack.enter_context(Mdev(
             addresses=f"{self.address} {self.address6}", **self.settings))
 
@@ -92,7 +98,7 @@ class Guest(Machine):
             "-serial", "chardev:log",
             "-qmp", f"unix:{self.folder}/qmp,server=on,wait=off",
             "-netdev", f"tap,id=net,ifname={self.tap},script=no,downscript=no",
-            "-device", f"vhost-vsock-pci,guest-cid={7700 + self.number}",
+            "-device", f"vhost-vsock-pci,guest-cid={self.cid}",
             "-device", "virtio-rng-pci"]
         for disk in os.environ["PVRDMA_GUEST_DISKS"].split(":"):
             words += ["-drive", f"file={disk},format=raw,if=virtio,"
@@ -103,31 +109,33 @@ class Guest(Machine):
             words += ["-device", function]
         return words + self.options
 
-    def boot(self, prefix=()):
+    def boot(self):
         self.console = RESULTS / f"{self.name}.console"
         self.console.touch()
         self.log = ktap.Log(self.console)
         ktap.logs.append(self.log)
         # It ends with this program, which has a time limit.
         self.qemu = subprocess.Popen(
-            ["setpriv", "--pdeathsig", "KILL", *prefix, *self.command_line()],
-            stdin=subprocess.DEVNULL)
+            ["setpriv", "--pdeathsig", "KILL", *self.prefix,
+             *self.command_line()], stdin=subprocess.DEVNULL)
         self.await_boot()
 
     def await_boot(self):
-        def answers():
-            assert self.qemu.poll() is None, "QEMU has exited"
-            try:
-                self.shell(1).close()
-            except OSError:
-                return False
-            return True
-        wait_for(answers, f"{self.name} to boot", 240)
+        wait_for(lambda: self.qemu.poll() is not None or self.answers(),
+                 f"{self.name} to boot", 240)
+        assert self.qemu.poll() is None, "QEMU has exited"
+        self.await_port()
+
+    def bring_up(self):
+        """After its link was down, or its drivers or devices were gone."""
+        self.until("test -e /sys/class/net/eth0")
+        self.run(f"{SELFTESTS}/lab/guest-up")
         self.await_port()
 
     def await_port(self):
-        self.until(f"grep -qs ACTIVE /sys/class/infiniband/{self.device}"
-                   "/ports/1/state")
+        self.known_gid = None
+        self.until("grep -qs ACTIVE /sys/class/infiniband/*/ports/1/state")
+        self.device = self.run("ls /sys/class/infiniband").strip()
 
     def kill(self):
         """Ends QEMU with no warning to it or the guest."""
@@ -144,7 +152,7 @@ class Guest(Machine):
         """An attempt lasts 2 s, which is too short for a busy guest."""
         link = socket.socket(socket.AF_VSOCK, socket.SOCK_STREAM)
         try:
-            link.connect((7700 + self.number, SHELL_PORT))
+            link.connect((self.cid, SHELL_PORT))
         except OSError as error:
             link.close()
             if attempts > 1 and isinstance(error, TimeoutError):

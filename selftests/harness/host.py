@@ -11,11 +11,24 @@ Number N has the addresses 192.168.77.N and fd77::N.
 import os
 from pathlib import Path
 
+from pvrdma_mdev.mdev import Parent
+
 from .ktap import Skip, fixture, wait_for
 from .machine import Local
 
-BRIDGE = "pvtest0"
-DEVICE = "rxe_pvtest"
+
+def _bridge_under(device):
+    netdev = Path("/sys/class/net") / Parent(device).netdev()
+    return (netdev / "master").resolve().name if (
+        netdev / "master").exists() else netdev.name
+
+
+# The benchmark can use a device of the user's instead, if it is on a bridge.
+BORROWED = os.environ.get("PVRDMA_DEVICE")
+DEVICE = BORROWED or "rxe_pvtest"
+BRIDGE = _bridge_under(BORROWED) if BORROWED else "pvtest0"
+# Enough for the largest RoCE MTU.
+MTU = 4200
 PARENTS = Path("/sys/class/mdev_bus")
 
 
@@ -59,11 +72,27 @@ class Host(Local):
                         "grep -F pvrdma_mdev", check=False).splitlines()
 
 
+def _borrow(machine):
+    if not os.path.isdir(f"/sys/class/net/{BRIDGE}/bridge"):
+        raise Skip(f"the interface of {DEVICE} is not in a bridge")
+    added = (f"{machine.address}/24 dev {BRIDGE}",
+             f"{machine.address6}/64 dev {BRIDGE}")
+    machine.run(f"ip address add {added[0]} && "
+                f"ip address add {added[1]} nodad")
+    try:
+        yield machine
+    finally:
+        machine.run(f"ip address del {added[0]}; ip address del {added[1]}")
+
+
 @fixture
 def host():
     need_module()
     number = int(os.environ.get("PVRDMA_HOST_NUMBER", 1))
     machine = Host(number)
+    if BORROWED:
+        yield from _borrow(machine)
+        return
     if not machine.succeeds("modprobe -a rdma_rxe rdma_ucm bridge && "
                             "command -v rdma tc"):
         raise Skip("needs Soft-RoCE, bridging and iproute2")
@@ -71,13 +100,14 @@ def host():
     machine.run(f"""set -e
         ip link add {BRIDGE} address 52:54:00:77:00:0{number} \\
             type bridge mcast_snooping 0
-        ip link add {BRIDGE}d master {BRIDGE} up type dummy
+        ip link add {BRIDGE}d mtu {MTU} master {BRIDGE} up type dummy
         ip address add {machine.address}/24 dev {BRIDGE}
         ip address add {machine.address6}/64 dev {BRIDGE} nodad
         ip link set {BRIDGE} up""")
     try:
         if "PVRDMA_WIRE" in os.environ:
-            machine.run(f"ip link set $PVRDMA_WIRE master {BRIDGE} up")
+            machine.run(f"ip link set $PVRDMA_WIRE mtu {MTU} "
+                        f"master {BRIDGE} up")
         machine.add_device()
         yield machine
     finally:

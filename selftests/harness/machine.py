@@ -7,7 +7,7 @@ import subprocess
 
 from .ktap import SLOW
 
-SHELL_PORT = 23
+SHELL_PORT, TERMINAL_PORT = 23, 24
 STATUS_MARK = "\n@status "
 
 
@@ -79,11 +79,18 @@ class Job:
 class Machine:
     """Its RDMA device is .device, with .address and .address6."""
 
-    name = device = address = address6 = None
+    name = device = address = address6 = known_gid = None
 
     def shell(self):
         """A socket with sh at its other end."""
         return socket.create_connection((self.control, SHELL_PORT), 30)
+
+    def answers(self):
+        try:
+            self.shell().close()
+        except OSError:
+            return False
+        return True
 
     def start(self, command, seconds=120):
         return Job(self, command, seconds)
@@ -99,14 +106,17 @@ class Machine:
     def until(self, condition, seconds=60):
         self.run(f"until {condition}; do sleep 0.1; done", seconds)
 
-    def gid_index(self, address=None):
-        """The RoCE v2 GID of an IPv4 address."""
-        digits = socket.inet_aton(address or self.address).hex(":", 2)
+    def gid_index(self):
+        """Of its IPv4 address. Asking a guest is slow, so that is kept."""
+        if self.known_gid is not None and not isinstance(self, Local):
+            return self.known_gid
+        digits = socket.inet_aton(self.address).hex(":", 2)
         found = self.run(
             f"cd /sys/class/infiniband/{self.device}/ports/1/gids; "
             f"for i in $(seq 0 31); do read gid <$i && "
             f"[ ${{gid#*:ffff:}} = {digits} ] && echo $i && exit; done")
-        return int(found)
+        self.known_gid = int(found)
+        return self.known_gid
 
 
 class Local(Machine):

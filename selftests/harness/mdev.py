@@ -5,12 +5,10 @@ import contextlib
 import uuid
 from pathlib import Path
 
+from pvrdma_mdev.stats import GAUGES
+
 from .host import DEVICE, PARENTS
 from .ktap import equal, wait_for
-
-GAUGES = ("missing_cqe", "pinned_pages", "cached_pages", "queue_bytes",
-          "pd_used", "mr_used", "uc_used", "cq_used", "qp_used", "srq_used",
-          "cached_ahs", "cqe_ctx_used")
 
 
 class Mdev:

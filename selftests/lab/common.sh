@@ -11,6 +11,8 @@ HOST_KERNEL=${HOST_KERNEL:-6.12}
 GUEST_KERNEL=${GUEST_KERNEL:-6.12}
 HOST_SUITE=${HOST_SUITE:-bookworm}
 JOBS=$(nproc)
+BUILD_PACKAGES=(busybox-static cpio e2fsprogs gcc gcc-12 kmod libc6-dev libelf1 make python3
+	rsync xz-utils)
 PATH=$PATH:/usr/sbin:/sbin
 
 say()

@@ -11,7 +11,7 @@ accelerator()
 	if [ -w /dev/kvm ] && grep -qsx '[Y1]' /sys/module/kvm_{intel,amd}/parameters/nested; then
 		echo "-accel kvm -cpu host"
 	else
-		# QEMU 7.2's XSAVE makes a nested guest warn. The other two only cost time.
+		# Emulated XSAVE makes a nested guest warn. The other two only cost time.
 		echo "-accel tcg,thread=multi -cpu max,xsave=off,la57=off,erms=off"
 	fi
 }
@@ -26,8 +26,9 @@ vm_arguments()
 {
 	local kernel=$CACHE/kernel-$HOST_KERNEL
 
+	qemu_command
 	# shellcheck disable=SC2207 # plain words
-	VM=(qemu-system-x86_64 -nodefaults -display none -no-reboot -M q35 $(accelerator)
+	VM+=(-nodefaults -display none -no-reboot -M q35 $(accelerator)
 		-smp 2 -m "${LAB_MEMORY:-5G}" -kernel "$kernel/vmlinuz" -initrd "$kernel/initrd"
 		-append "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off
 			net.ifnames=0 tsc=reliable lab_role=$1 ${LAB_CMDLINE:-}"

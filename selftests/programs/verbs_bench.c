@@ -8,7 +8,11 @@
  *   mrs       likewise, taking turns among N MRs
  *   size      likewise, spread over an MR of N MiB
  *   wake      microseconds for a read after N ms of idleness
- *   hold      keeps N connected QPs until it is killed
+ *
+ * In these modes it prints "holding" instead, and goes on until it is killed.
+ *   hold      keeps N connected QPs
+ *   keep      keeps an MR of N MiB
+ *   storm     rings doorbells and sends commands as fast as it can
  */
 #include <sys/mman.h>
 #include <unistd.h>
@@ -98,6 +102,17 @@ static double wake_time(struct endpoint *ep, struct region *region, int millisec
 	return median(samples, SAMPLES);
 }
 
+static void storm(struct endpoint *ep)
+{
+	struct ibv_wc wc;
+
+	for (int i = 0; i < 50; i++) {
+		ibv_req_notify_cq(ep->cq, 0);
+		ibv_poll_cq(ep->cq, 1, &wc);
+	}
+	check(!ibv_dealloc_pd(ibv_alloc_pd(context)));
+}
+
 static double measure(const char *mode, int n, struct endpoint *ep, struct region *region)
 {
 	double seconds;
@@ -114,9 +129,13 @@ static double measure(const char *mode, int n, struct endpoint *ep, struct regio
 		return write_rate(ep, region, 1, n * MIB);
 	if (!strcmp(mode, "wake"))
 		return wake_time(ep, region, n);
-	if (strcmp(mode, "hold"))
+	if (!strcmp(mode, "keep"))
+		register_new(n * MIB, &seconds);
+	else if (strcmp(mode, "hold") && strcmp(mode, "storm"))
 		errx(2, "no mode %s", mode);
 	puts("holding");
+	while (!strcmp(mode, "storm"))
+		storm(ep);
 	return pause();
 }
 

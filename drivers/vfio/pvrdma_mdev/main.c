@@ -26,10 +26,17 @@ static int pvrdma_add_one(struct ib_device *ibdev)
 {
 	u32 port = pvrdma_port_find(ibdev);
 	struct pvrdma_parent *parent;
+	struct device *namesake;
 	int err;
 
 	if (!port)
 		return -EOPNOTSUPP;
+	namesake = class_find_device_by_name(&pvrdma_class, dev_name(&ibdev->dev));
+	if (namesake) {
+		put_device(namesake);
+		dev_warn(&ibdev->dev, "pvrdma_mdev: a renamed device's parent has this name\n");
+		return -EEXIST;
+	}
 	parent = kzalloc(sizeof(*parent), GFP_KERNEL);
 	if (!parent)
 		return -ENOMEM;

@@ -540,8 +540,9 @@ TRACE_EVENT(pvrdma_post_rw,
 
 TRACE_EVENT(pvrdma_send_err,
 	TP_PROTO(u32 dev, const struct pvrdma_trace_id *id, u32 stage,
-		 u32 status),
-	TP_ARGS(dev, id, stage, status),
+		 u32 status,
+		 const u8 *peer),
+	TP_ARGS(dev, id, stage, status, peer),
 	TP_STRUCT__entry(
 		__field(u32, dev)
 		__field(u32, qp)
@@ -549,6 +550,7 @@ TRACE_EVENT(pvrdma_send_err,
 		__field(u32, cid)
 		__field(u32, stage)
 		__field(u32, status)
+		__array(u8, peer, 16)
 	),
 	TP_fast_assign(
 		__entry->dev = dev;
@@ -557,11 +559,13 @@ TRACE_EVENT(pvrdma_send_err,
 		__entry->cid = id->cid;
 		__entry->stage = stage;
 		__entry->status = status;
+		memcpy(__entry->peer, peer, 16);
 	),
-	TP_printk("dev=%u qp=%u cq_id=%u cid=%u stage=%s status=%s",
+	TP_printk("dev=%u qp=%u cq_id=%u cid=%u stage=%s status=%s peer=%pI6c",
 		  __entry->dev, __entry->qp, __entry->cq_id, __entry->cid,
 		  pvrdma_show(STAGE, __entry->stage),
-		  pvrdma_show(STATUS, __entry->status))
+		  pvrdma_show(STATUS, __entry->status),
+		  __entry->peer)
 );
 
 TRACE_EVENT(pvrdma_post_recv,
@@ -612,8 +616,9 @@ TRACE_EVENT(pvrdma_post_recvs,
 );
 
 TRACE_EVENT(pvrdma_post_recvs_err,
-	TP_PROTO(u32 dev, u32 qp, u32 cq_id, u32 count, u32 stage, u32 status),
-	TP_ARGS(dev, qp, cq_id, count, stage, status),
+	TP_PROTO(u32 dev, u32 qp, u32 cq_id, u32 count, u32 stage, u32 status,
+		 const u8 *peer),
+	TP_ARGS(dev, qp, cq_id, count, stage, status, peer),
 	TP_STRUCT__entry(
 		__field(u32, dev)
 		__field(u32, qp)
@@ -621,6 +626,7 @@ TRACE_EVENT(pvrdma_post_recvs_err,
 		__field(u32, count)
 		__field(u32, stage)
 		__field(u32, status)
+		__array(u8, peer, 16)
 	),
 	TP_fast_assign(
 		__entry->dev = dev;
@@ -629,11 +635,13 @@ TRACE_EVENT(pvrdma_post_recvs_err,
 		__entry->count = count;
 		__entry->stage = stage;
 		__entry->status = status;
+		memcpy(__entry->peer, peer, 16);
 	),
-	TP_printk("dev=%u qp=%u cq_id=%u count=%u stage=%s status=%s",
+	TP_printk("dev=%u qp=%u cq_id=%u count=%u stage=%s status=%s peer=%pI6c",
 		  __entry->dev, __entry->qp, __entry->cq_id, __entry->count,
 		  pvrdma_show(STAGE, __entry->stage),
-		  pvrdma_show(STATUS, __entry->status))
+		  pvrdma_show(STATUS, __entry->status),
+		  __entry->peer)
 );
 
 DECLARE_EVENT_CLASS(pvrdma_sq_class,
@@ -740,8 +748,9 @@ TRACE_EVENT(pvrdma_wc_recv,
 
 TRACE_EVENT(pvrdma_wc_err,
 	TP_PROTO(u32 dev, const struct pvrdma_trace_id *id, u32 opcode,
-		 u32 status, u32 vendor_err),
-	TP_ARGS(dev, id, opcode, status, vendor_err),
+		 u32 status, u32 vendor_err,
+		 const u8 *peer),
+	TP_ARGS(dev, id, opcode, status, vendor_err, peer),
 	TP_STRUCT__entry(
 		__field(u32, dev)
 		__field(u32, qp)
@@ -750,6 +759,7 @@ TRACE_EVENT(pvrdma_wc_err,
 		__field(u32, opcode)
 		__field(u32, status)
 		__field(u32, vendor_err)
+		__array(u8, peer, 16)
 	),
 	TP_fast_assign(
 		__entry->dev = dev;
@@ -759,11 +769,13 @@ TRACE_EVENT(pvrdma_wc_err,
 		__entry->opcode = opcode;
 		__entry->status = status;
 		__entry->vendor_err = vendor_err;
+		memcpy(__entry->peer, peer, 16);
 	),
-	TP_printk("dev=%u qp=%u cq_id=%u cid=%u opcode=%s status=%s vendor_err=0x%x",
+	TP_printk("dev=%u qp=%u cq_id=%u cid=%u opcode=%s status=%s vendor_err=0x%x peer=%pI6c",
 		  __entry->dev, __entry->qp, __entry->cq_id, __entry->cid,
 		  pvrdma_show(WR, __entry->opcode),
-		  pvrdma_show(STATUS, __entry->status), __entry->vendor_err)
+		  pvrdma_show(STATUS, __entry->status), __entry->vendor_err,
+		  __entry->peer)
 );
 
 TRACE_EVENT(pvrdma_post_cqe,

@@ -68,6 +68,7 @@ void pvrdma_cm_port_put(struct pvrdma_cm_port *cm_port);
 int pvrdma_cm_open(struct pvrdma_cm *cm, struct pvrdma_cm_port *cm_port,
 		   struct pvrdma_host *host);
 void pvrdma_cm_close(struct pvrdma_cm *cm);
+bool pvrdma_cm_is_claimed(struct pvrdma_cm_port *cm_port, const union ib_gid *gid);
 int pvrdma_cm_claim(struct pvrdma_cm *cm, struct pvrdma_cm_claim *claim);
 void pvrdma_cm_unclaim(struct pvrdma_cm_claim *claim);
 bool pvrdma_cm_deliver(struct pvrdma_cm_port *cm_port, const struct ib_wc *wc,

@@ -59,6 +59,16 @@ static struct pvrdma_cm *pvrdma_cm_owner(struct pvrdma_cm_port *cm_port,
 	return NULL;
 }
 
+bool pvrdma_cm_is_claimed(struct pvrdma_cm_port *cm_port, const union ib_gid *gid)
+{
+	bool claimed;
+
+	spin_lock(&cm_port->claim_lock);
+	claimed = pvrdma_cm_owner(cm_port, gid);
+	spin_unlock(&cm_port->claim_lock);
+	return claimed;
+}
+
 /* Takes the messages for @claim->gid, unless another guest has them. */
 int pvrdma_cm_claim(struct pvrdma_cm *cm, struct pvrdma_cm_claim *claim)
 {

@@ -132,7 +132,8 @@ static void pvrdma_req_trace(const struct pvrdma_req *req)
 	}
 	if (req->status && req->status != PVRDMA_WC_WR_FLUSH_ERR) {
 		pvrdma_inc(obs, wc_err);
-		trace_pvrdma_wc_err(obs->id, &id, req->opcode, req->status, req->vendor_err);
+		trace_pvrdma_wc_err(obs->id, &id, req->opcode, req->status, req->vendor_err,
+				    pvrdma_qp_peer(req->qp));
 	}
 }
 
@@ -143,8 +144,6 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req, const struct ib_wc *wc
 	req->length = wc->byte_len;
 	if (wc->opcode == IB_WC_RECV_RDMA_WITH_IMM)
 		req->wc_opcode = PVRDMA_WC_RECV_RDMA_WITH_IMM;
-	if (wc->wc_flags & IB_WC_GRH)
-		req->wc_flags |= PVRDMA_WC_GRH;
 	if (wc->wc_flags & IB_WC_WITH_IMM) {
 		req->wc_flags |= PVRDMA_WC_WITH_IMM;
 		req->imm_data = wc->ex.imm_data;
@@ -152,12 +151,14 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req, const struct ib_wc *wc
 		req->wc_flags |= kernel ? PVRDMA_WC_WITH_INVALIDATE :
 					  PVRDMA_WC_USER_WITH_INVALIDATE;
 		req->imm_data = (__force __be32)wc->ex.invalidate_rkey;
-		pvrdma_remote_inv(&req->qp->sq, wc->ex.invalidate_rkey);
+		pvrdma_remote_inv(req->qp, wc->ex.invalidate_rkey);
 	}
 	if (req->qp->type != IB_QPT_UD)
 		return;
 
 	req->src_qp = wc->src_qp;
+	if (wc->wc_flags & IB_WC_GRH)
+		req->wc_flags |= PVRDMA_WC_GRH;
 	if (kernel && (wc->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE))
 		pvrdma_req_set_network(req, wc->network_hdr_type);
 }

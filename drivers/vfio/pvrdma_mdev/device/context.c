@@ -47,6 +47,7 @@ int pvrdma_cmd_create_uc(struct pvrdma_dev *dev, const struct pvrdma_request *re
 	pvrdma_lock(dev);
 	pvrdma_obj_publish(dev, PVRDMA_UC, &ctx->obj);
 	pvrdma_poll_attach(dev, ctx);
+	pvrdma_poll_set_ringer(dev, current);
 	pvrdma_unlock(dev);
 	resp->handle = ctx->obj.handle;
 	return 0;

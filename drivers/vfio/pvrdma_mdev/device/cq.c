@@ -130,10 +130,12 @@ void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req)
 		else
 			pvrdma_cq_overrun(dev, cq, room);
 	}
-	if (cq->room)
+	if (cq->room) {
 		pvrdma_cq_write(dev, cq, req);
-	else
+	} else {
 		list_add_tail(&req->link, &cq->backlog);
+		list_add_tail(&req->backlogged, &req->qp->backlogged);
+	}
 }
 
 /*
@@ -152,19 +154,19 @@ void pvrdma_cq_resume(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 		if (!cq->room)
 			break;
 		list_del(&req->link);
+		list_del(&req->backlogged);
 		pvrdma_cq_write(dev, cq, req);
 	}
 }
 
-/* Drops a QP's requests from the backlog. */
-void pvrdma_cq_forget(struct pvrdma_cq *cq, struct pvrdma_qp *qp)
+/* Drops a QP's requests from the backlogs of its CQs. */
+void pvrdma_cq_forget(struct pvrdma_qp *qp)
 {
 	struct pvrdma_req *req, *next;
 
-	list_for_each_entry_safe(req, next, &cq->backlog, link) {
-		if (req->qp == qp) {
-			list_del(&req->link);
-			pvrdma_req_free(req);
-		}
+	list_for_each_entry_safe(req, next, &qp->backlogged, backlogged) {
+		list_del(&req->link);
+		list_del(&req->backlogged);
+		pvrdma_req_free(req);
 	}
 }

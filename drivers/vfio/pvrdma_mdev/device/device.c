@@ -40,6 +40,7 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	pvrdma_gsi_deliver(dev);
 	pvrdma_pages_trim(&dev->host, 0);
 	pvrdma_ahs_expire(&dev->host, true);
+	pvrdma_poll_set_ringer(dev, NULL);
 	dev->causes = 0;
 	mutex_unlock(&dev->lock);
 

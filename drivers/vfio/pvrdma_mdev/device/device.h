@@ -137,6 +137,9 @@ struct pvrdma_dev {
 	u64 last_tidy;
 	int budget;
 	u32 next_cid;
+	u32 sends_run;			/* counts the turns of send queues */
+	struct task_struct *ringer;	/* the vCPU that last started polling */
+	u32 nr_sge_regions;
 	u32 imr;
 	u32 causes;			/* vectors to signal */
 	bool sweep;			/* look at idle receive rings too */

@@ -19,6 +19,7 @@ static void pvrdma_pages_put(struct pvrdma_dev *dev, struct pvrdma_mr *mr)
 	while (mr->npages)
 		pvrdma_page_put(&dev->host, mr->pages[--mr->npages]);
 	mr->valid = false;
+	mr->disowned = false;
 }
 
 /* A request that the host has may point to the MR, which must then outlive it. */
@@ -86,8 +87,15 @@ u8 pvrdma_fast_reg_build(struct pvrdma_req *req, struct ib_reg_wr *wr)
 	u64 npages = pvrdma_span_pages(reg->iova_start, reg->length);
 	int access;
 
-	if (mr && (mr->invalidating || (mr->registering && mr->registering_on != wq)))
+	if (mr && (mr->invalidating ||
+		   (mr->registering && (mr->disowned || mr->registering_on != wq))))
 		return PVRDMA_WC_AGAIN;
+	if (mr && mr->disowned) {
+		/* This waits for the host device, so it is the last request of the pass. */
+		dev->budget = 0;
+		if (!pvrdma_registrar_invalidate(&mr->pd->hpd, mr->key))
+			pvrdma_pages_put(dev, mr);
+	}
 	if (!mr || mr->valid)
 		return pvrdma_refuse(&dev->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
 	access = pvrdma_mr_access_check(dev, reg->access_flags);
@@ -106,13 +114,12 @@ u8 pvrdma_fast_reg_build(struct pvrdma_req *req, struct ib_reg_wr *wr)
 		return PVRDMA_WC_LOC_PROT_ERR;
 	}
 
-	mr->key_reused = mr->was_valid && mr->key == reg->rkey;
+	mr->key_reused = mr->key == reg->rkey;
 	mr->key = reg->rkey;
 	mr->start = reg->iova_start;
 	mr->length = reg->length;
 	mr->access = access;
 	mr->valid = true;
-	mr->was_valid = true;
 	mr->registering++;
 	mr->registering_on = wq;
 	req->mr = mr;
@@ -155,13 +162,20 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 }
 
 /*
- * A peer has invalidated @key. If the MR had the same key the time before, the
- * completion may be about that time, so only a local invalidation counts.
+ * A receive of @qp says that its peer has invalidated @key. That proves the MR
+ * invalid only if it came after the registration's last effect: Soft-RoCE lets
+ * a peer invalidate an MR that is not yet valid, and repeats a registration
+ * when it retries a send. One host CQ shows that order. Without the proof the
+ * pages stay, until we invalidate the MR ourselves before its next use.
  */
-void pvrdma_remote_inv(struct pvrdma_wq *wq, u32 key)
+void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
 {
-	struct pvrdma_mr *mr = pvrdma_fast_reg_find(wq, key);
+	struct pvrdma_mr *mr = pvrdma_fast_reg_find(&qp->sq, key);
 
-	if (mr && mr->key == key && !mr->key_reused)
-		pvrdma_pages_put(wq->dev, mr);
+	if (!mr || !mr->valid || mr->key != key)
+		return;
+	if (mr->registering || mr->registering_on != &qp->sq || qp->srq || mr->key_reused)
+		mr->disowned = true;
+	else
+		pvrdma_pages_put(qp->sq.dev, mr);
 }

@@ -70,8 +70,8 @@ struct pvrdma_mr {
 
 	/* Fast registration alone; see fastreg.c. */
 	bool destroyed;
-	bool was_valid;
 	bool key_reused;
+	bool disowned;			/* a peer invalidated it, we think */
 	u32 registering;
 	u32 invalidating;
 	struct pvrdma_wq *registering_on;
@@ -113,6 +113,7 @@ union pvrdma_hold {
 /* A WQE from the time it leaves its ring until its CQE is written. */
 struct pvrdma_req {
 	struct list_head link;
+	struct list_head backlogged;	/* in its QP's list, while in a CQ's */
 	struct pvrdma_wq *wq;
 	struct pvrdma_qp *qp;		/* for an SRQ, known once it completes */
 	u64 wr_id;
@@ -184,6 +185,7 @@ struct pvrdma_qp {
 	struct pvrdma_obj obj;
 	struct pvrdma_wq sq, rq;	/* no @rq with an SRQ */
 	struct pvrdma_cq *send_cq, *recv_cq;
+	struct list_head backlogged;
 	struct pvrdma_srq *srq;
 	struct pvrdma_hqp hqp;		/* none for QP1 */
 	struct pvrdma_pins *pins;
@@ -195,6 +197,7 @@ struct pvrdma_qp {
 	bool failed_unseen;		/* the host failed it and gave no reason */
 	bool has_path;
 	bool peer_is_local;
+	bool peer_is_guest;
 	u8 sgid_index;
 	u8 max_dest_rd_atomic;
 	u32 raised;			/* a bit for each event since the last reset */
@@ -252,6 +255,12 @@ static inline bool pvrdma_wq_is_gsi(const struct pvrdma_wq *wq)
 static inline struct pvrdma_trace_id pvrdma_req_id(const struct pvrdma_req *req)
 {
 	return (struct pvrdma_trace_id){ req->wq->handle, req->wq->cq_id, req->cid };
+}
+
+/* The other end of a connected QP. All zeros for any other queue. */
+static inline const u8 *pvrdma_qp_peer(const struct pvrdma_qp *qp)
+{
+	return qp ? qp->dest.dgid.raw : zgid.raw;
 }
 
 static inline void *pvrdma_ring_entry(const struct pvrdma_ring *ring)
@@ -344,7 +353,7 @@ void pvrdma_interrupts_flush(struct pvrdma_dev *dev);
 /* cq.c, notify.c */
 void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req);
 void pvrdma_cq_resume(struct pvrdma_dev *dev, struct pvrdma_cq *cq);
-void pvrdma_cq_forget(struct pvrdma_cq *cq, struct pvrdma_qp *qp);
+void pvrdma_cq_forget(struct pvrdma_qp *qp);
 void pvrdma_cq_watch(struct pvrdma_dev *dev, struct pvrdma_cq *cq);
 bool pvrdma_cq_announce(struct pvrdma_dev *dev, struct pvrdma_cq *cq, bool solicited);
 void pvrdma_cq_arm(struct pvrdma_dev *dev, struct pvrdma_cq *cq, enum pvrdma_arm arm,
@@ -378,7 +387,7 @@ void pvrdma_sges_unmap(struct pvrdma_req *req);
 u8 pvrdma_fast_reg_build(struct pvrdma_req *req, struct ib_reg_wr *wr);
 u8 pvrdma_local_inv_build(struct pvrdma_req *req, u32 key);
 void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded);
-void pvrdma_remote_inv(struct pvrdma_wq *wq, u32 key);
+void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key);
 void pvrdma_fast_reg_destroy(struct pvrdma_dev *dev, struct pvrdma_mr *mr);
 
 /* send.c, wqe.c, recv.c, gsi.c */
@@ -401,17 +410,20 @@ void pvrdma_qp_abort(struct pvrdma_qp *qp);
 void pvrdma_qp_reset(struct pvrdma_qp *qp);
 void pvrdma_qp_settle(struct pvrdma_hcq *hcq);
 
-/* doorbell.c, poll.c, worker.c */
+/* doorbell.c, poll.c, pass.c */
 void pvrdma_doorbell_infer(struct pvrdma_wq *wq);
 void pvrdma_doorbell_hint(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, u32 offset, u32 val);
 void pvrdma_poll_attach(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
 void pvrdma_poll_detach(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
 void pvrdma_poll_leave(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
 void pvrdma_poll_note_doorbell(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
+void pvrdma_poll_set_ringer(struct pvrdma_dev *dev, struct task_struct *task);
 void pvrdma_poll_add(struct pvrdma_wq *wq);
 void pvrdma_poll_remove(struct pvrdma_wq *wq);
 void pvrdma_poll_touch(struct pvrdma_wq *wq);
 void pvrdma_poll_scan(struct pvrdma_dev *dev);
+bool pvrdma_has_work(const struct pvrdma_dev *dev);
+bool pvrdma_has_cache(const struct pvrdma_dev *dev);
 u32 pvrdma_pass(struct pvrdma_dev *dev);
 void pvrdma_unlock(struct pvrdma_dev *dev);
 

@@ -159,6 +159,14 @@ void pvrdma_poll_detach(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 	dev->ops->track(dev, ctx->obj.handle, false);
 }
 
+/* Notes which thread, if any, the worker should leave a CPU to. */
+void pvrdma_poll_set_ringer(struct pvrdma_dev *dev, struct task_struct *task)
+{
+	if (dev->ringer)
+		put_task_struct(dev->ringer);
+	dev->ringer = task ? get_task_struct(task) : NULL;
+}
+
 /* Starts polling a context whose doorbells have become frequent. */
 void pvrdma_poll_note_doorbell(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 {
@@ -173,8 +181,10 @@ void pvrdma_poll_note_doorbell(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 
 	/* Tracked stores reach the memory too, and those have been handled. */
 	pvrdma_hints_take(dev, ctx, false);
-	if (dev->ops->track(dev, ctx->obj.handle, false))
-		pvrdma_poll_enter(dev, ctx);
+	if (!dev->ops->track(dev, ctx->obj.handle, false))
+		return;
+	pvrdma_poll_enter(dev, ctx);
+	pvrdma_poll_set_ringer(dev, current);
 }
 
 /* Stores to any UAR page may go unseen from now on. */

@@ -163,6 +163,7 @@ int pvrdma_cmd_create_qp(struct pvrdma_dev *dev, const struct pvrdma_request *re
 	qp->send_cq = send_cq;
 	qp->recv_cq = recv_cq;
 	qp->srq = srq;
+	INIT_LIST_HEAD(&qp->backlogged);
 	qp->signal_all = cmd->sq_sig_all;
 	err = pvrdma_qp_queues_create(dev, qp, pd, cmd) ?: pvrdma_qp_host_create(qp);
 	if (err) {

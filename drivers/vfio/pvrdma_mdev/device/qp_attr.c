@@ -78,6 +78,10 @@ static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *
 	if (from == IB_QPS_SQD && (mask & IB_QP_MAX_DEST_RD_ATOMIC) &&
 	    attr->max_dest_rd_atomic != qp->max_dest_rd_atomic)
 		return false;
+	/* Requests that the host already has were checked against the old peer. */
+	if (from == IB_QPS_SQD && (mask & IB_QP_AV) &&
+	    memcmp(&attr->ah_attr.grh.dgid, &qp->dest.dgid, sizeof(qp->dest.dgid)))
+		return false;
 	return ib_modify_qp_is_ok(from, attr->qp_state, qp->type, mask);
 }
 
@@ -176,6 +180,8 @@ int pvrdma_cmd_modify_qp(struct pvrdma_dev *dev, const struct pvrdma_request *re
 		qp->dest = dest;
 		qp->sgid_index = from->path.sgid_index;
 		qp->peer_is_local = pvrdma_port_has_gid(dev->host.port, &dest.dgid);
+		qp->peer_is_guest = pvrdma_gid_is_granted(dev, &dest.dgid) ||
+				    pvrdma_cm_is_claimed(dev->cm_port, &dest.dgid);
 	}
 	pvrdma_pass(dev);
 	pvrdma_unlock(dev);

@@ -69,7 +69,7 @@ void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
 	if (pvrdma_qp_raise_once(qp, event))
 		trace_pvrdma_qp_error(dev->obs.id, qp->obj.handle,
 				      dev_name(&dev->host.port->ibdev->dev), event,
-				      qp->dest.dgid.raw);
+				      pvrdma_qp_peer(qp));
 }
 
 /*
@@ -85,6 +85,9 @@ void pvrdma_qp_abort(struct pvrdma_qp *qp)
 			pvrdma_hqp_set_state(&qp->hqp, IB_QPS_ERR);
 			pvrdma_hqp_set_state(&qp->hqp, IB_QPS_RESET);
 		}
+		/* Soft-RoCE would run the slots of dropped sends again, but for this. */
+		if (!list_empty(&qp->sq.active))
+			pvrdma_hqp_set_state(&qp->hqp, IB_QPS_RESET);
 		pvrdma_hcq_reap(&qp->hqp.hcq);
 	}
 	if (qp->srq)
@@ -100,8 +103,7 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 	qp->mute = true;
 	if (qp->state != IB_QPS_RESET)
 		pvrdma_qp_abort(qp);
-	pvrdma_cq_forget(qp->send_cq, qp);
-	pvrdma_cq_forget(qp->recv_cq, qp);
+	pvrdma_cq_forget(qp);
 	pvrdma_wq_reset(&qp->sq);
 	if (!qp->srq)
 		pvrdma_wq_reset(&qp->rq);

@@ -9,7 +9,7 @@ static void pvrdma_recv_trace_err(struct pvrdma_wq *wq, u32 count,
 {
 	pvrdma_add(&wq->dev->obs, rx_bufs_err, count);
 	trace_pvrdma_post_recvs_err(wq->dev->obs.id, wq->handle, wq->cq_id, count, stage,
-				    status);
+				    status, pvrdma_qp_peer(wq->qp));
 }
 
 static u32 pvrdma_recv_post(struct pvrdma_wq *wq, const struct ib_recv_wr *wr)

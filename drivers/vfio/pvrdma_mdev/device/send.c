@@ -34,7 +34,7 @@ static void pvrdma_send_refuse(struct pvrdma_req *req, enum pvrdma_stage stage, 
 
 	if (!pvrdma_wq_is_gsi(req->wq)) {
 		pvrdma_inc(obs, tx_err);
-		trace_pvrdma_send_err(obs->id, &id, stage, status);
+		trace_pvrdma_send_err(obs->id, &id, stage, status, pvrdma_qp_peer(req->qp));
 	}
 	pvrdma_req_finish(req, status);
 }
@@ -97,6 +97,7 @@ void pvrdma_sq_run(struct pvrdma_wq *wq)
 	struct pvrdma_req *req;
 	u8 status = 0;
 
+	dev->sends_run++;
 	while (dev->budget > 0 && (req = pvrdma_wq_fetch(wq))) {
 		dev->budget--;
 		status = pvrdma_send_prepare(wq, req);

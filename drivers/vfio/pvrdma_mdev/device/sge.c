@@ -13,6 +13,8 @@
 
 /* Bounds the time for which one SGE can keep the data path pinning. */
 #define PVRDMA_MAX_DMA_SGE	SZ_16M
+/* Their regions are host MRs, which no limit of the guest's counts. */
+#define PVRDMA_MAX_SGE_REGIONS	1024
 
 /* The MR behind an SGE that is not empty, if it allows the access. */
 static struct pvrdma_mr *pvrdma_sge_mr(struct pvrdma_wq *wq, const struct pvrdma_sge *sge,
@@ -91,7 +93,7 @@ static int pvrdma_sge_register(struct pvrdma_req *req, const struct pvrdma_sge *
 	struct pvrdma_hmr *region;
 	struct pvrdma_pins *pins;
 
-	if (sge->length > PVRDMA_MAX_DMA_SGE ||
+	if (sge->length > PVRDMA_MAX_DMA_SGE || dev->nr_sge_regions == PVRDMA_MAX_SGE_REGIONS ||
 	    pvrdma_span_pages(sge->addr, sge->length) > pvrdma_region_max_pages(dev->host.port))
 		return pvrdma_refuse(&dev->obs, over_limit, -E2BIG);
 
@@ -105,6 +107,7 @@ static int pvrdma_sge_register(struct pvrdma_req *req, const struct pvrdma_sge *
 	if (IS_ERR(region))
 		return PTR_ERR(region);
 
+	dev->nr_sge_regions++;
 	req->region_holds |= BIT(req->nr_holds);
 	req->holds[req->nr_holds++].region = region;
 	*out = (struct ib_sge){ sge->addr, sge->length, region->mr->lkey };
@@ -172,6 +175,7 @@ void pvrdma_sges_unmap(struct pvrdma_req *req)
 		else
 			pvrdma_page_put(&req->wq->dev->host, req->holds[i].page);
 	}
+	req->wq->dev->nr_sge_regions -= hweight32(req->region_holds);
 	req->nr_holds = 0;
 	req->region_holds = 0;
 }

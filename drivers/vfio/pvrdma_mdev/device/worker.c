@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The pass, which is all the data path's work, and the thread that runs it when
- * no doorbell does.
+ * The thread that runs a pass when no doorbell does, and when it does so.
  *
- * A pass has a budget, and the lock is dropped between passes, so a guest that
- * refills its rings for ever delays neither a reset nor anybody else. The
- * thread spins only on a CPU that nothing else wants, naps while a context is
- * polled, and otherwise sleeps until it is woken.
+ * With no context polled it sleeps until the host device wakes it. Otherwise it
+ * spins if nothing else wants its CPU. If something does, it naps, for several
+ * times as long as a wake-up costs on this machine. A guest mostly answers a
+ * CQE with a post, so after one the worker first waits for about the cost of a
+ * wake-up. It keeps off the CPU of the vCPU that it is waiting for.
  */
 #include <linux/moduleparam.h>
 #include <linux/sched/clock.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/stat.h>
+#include <uapi/linux/sched/types.h>
 
 #include "device/internal.h"
 
-#define PVRDMA_RECV_BUDGET	2048
-#define PVRDMA_SEND_BUDGET	256
-
+#define PVRDMA_SLICE_NS		(100 * NSEC_PER_USEC)
+#define PVRDMA_WAKES_PER_NAP	12
 #define PVRDMA_NAP_MAX_NS	NSEC_PER_MSEC
 #define PVRDMA_WATCH_NS		(10 * NSEC_PER_MSEC)
 #define PVRDMA_TIDY_NS		(2ULL * NSEC_PER_SEC)
@@ -32,104 +32,27 @@ static unsigned int poll_nap_us = 20;
 module_param(poll_nap_us, uint, 0644);
 MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (default: 20)");
 
+/**
+ * struct pvrdma_pace - the worker's own state
+ * @wake_cost: by how many nanoseconds its shortest recent naps overran
+ * @last_reap: when it last wrote CQEs that no post has followed, or 0
+ * @avoid: the CPU to keep off, or -1
+ * @avoiding: the one that it does keep off
+ * @allowed: its affinity before that
+ * @narrowed: and after
+ */
+struct pvrdma_pace {
+	u64 wake_cost;
+	u64 last_reap;
+	int avoid, avoiding;
+	cpumask_var_t allowed, narrowed;
+};
+
 /* Any context. */
 void pvrdma_worker_kick(struct pvrdma_dev *dev)
 {
 	if (!test_and_set_bit(PVRDMA_DEV_KICKED, &dev->flags))
 		wake_up_process(dev->worker);
-}
-
-void pvrdma_lock(struct pvrdma_dev *dev)
-{
-	mutex_lock(&dev->lock);
-	dev->now = local_clock();
-}
-
-static bool pvrdma_has_work(const struct pvrdma_dev *dev)
-{
-	return !list_empty(&dev->sends) || !list_empty(&dev->recvs) ||
-	       (dev->retry && !list_empty(&dev->waiting));
-}
-
-static bool pvrdma_has_cache(const struct pvrdma_dev *dev)
-{
-	return dev->host.nr_idle_pages || dev->host.nr_ahs;
-}
-
-/* Signals what the holder has caused, and hands what it leaves to the worker. */
-void pvrdma_unlock(struct pvrdma_dev *dev)
-{
-	if (dev->state == PVRDMA_STATE_ACTIVE) {
-		pvrdma_interrupts_flush(dev);
-		if (!pvrdma_host_arm(&dev->host) || pvrdma_has_work(dev) ||
-		    (dev->no_timer && pvrdma_has_cache(dev)))
-			pvrdma_worker_kick(dev);
-	}
-	mutex_unlock(&dev->lock);
-}
-
-static void pvrdma_host_events(struct pvrdma_dev *dev, unsigned long events)
-{
-	if (events & BIT(PVRDMA_HOST_PORT_DOWN))
-		pvrdma_event_raise(dev, PVRDMA_EVENT_PORT_ERR, PVRDMA_PORT);
-	if (events & BIT(PVRDMA_HOST_PORT_UP))
-		pvrdma_event_raise(dev, PVRDMA_EVENT_PORT_ACTIVE, PVRDMA_PORT);
-	if (events & BIT(PVRDMA_HOST_FATAL))
-		pvrdma_event_raise(dev, PVRDMA_EVENT_DEVICE_FATAL, PVRDMA_PORT);
-	if (events & BIT(PVRDMA_HOST_GIDS))
-		pvrdma_ahs_expire(&dev->host, true);
-	if (events & BIT(PVRDMA_HOST_MAD))
-		dev->sweep = true;
-	dev->retry = true;
-}
-
-/* Returns whether the list could be emptied within @budget. */
-static bool pvrdma_queues_run(struct pvrdma_dev *dev, struct list_head *list, int budget,
-			      void (*run)(struct pvrdma_wq *wq))
-{
-	struct pvrdma_wq *wq;
-
-	dev->budget = budget;
-	while ((wq = list_first_entry_or_null(list, struct pvrdma_wq, pending))) {
-		if (dev->budget <= 0) {
-			pvrdma_inc(&dev->obs, budget_yields);
-			return false;
-		}
-		list_del_init(&wq->pending);
-		run(wq);
-	}
-	return true;
-}
-
-/* Returns how many host completions it reaped. */
-u32 pvrdma_pass(struct pvrdma_dev *dev)
-{
-	u32 reaped, first_cid = dev->next_cid;
-	unsigned long events = 0;
-	bool receives_posted;
-
-	lockdep_assert_held(&dev->lock);
-	reaped = pvrdma_host_reap(&dev->host);
-	if (READ_ONCE(dev->host.events)) {
-		events = xchg(&dev->host.events, 0);
-		pvrdma_host_events(dev, events);
-	}
-	pvrdma_poll_scan(dev);
-
-	/* A receive still in its ring could lose the answer to a send. */
-	receives_posted = pvrdma_queues_run(dev, &dev->recvs, PVRDMA_RECV_BUDGET, pvrdma_rq_run);
-	if (events & BIT(PVRDMA_HOST_MAD))
-		pvrdma_gsi_deliver(dev);
-	if (dev->retry)
-		list_splice_tail_init(&dev->waiting, &dev->sends);
-	dev->retry = false;
-	if (receives_posted)
-		pvrdma_queues_run(dev, &dev->sends, PVRDMA_SEND_BUDGET, pvrdma_sq_run);
-
-	pvrdma_cqs_check(dev);
-	if (reaped || events || dev->next_cid != first_cid)
-		dev->last_work = dev->now;
-	return reaped;
 }
 
 /* Gives back what the caches hold for work that has ended. */
@@ -144,65 +67,117 @@ static void pvrdma_tidy(struct pvrdma_dev *dev)
 	dev->retry = true;
 }
 
-/* Runs a pass, and returns for how many nanoseconds there need be no other. */
-static u64 pvrdma_worker_round(struct pvrdma_dev *dev)
+static bool pvrdma_worker_spins(struct pvrdma_dev *dev, struct pvrdma_pace *pace, u64 idle)
 {
-	u64 idle = 0;
+	u64 spin = (u64)READ_ONCE(poll_spin_us) * NSEC_PER_USEC;
 
+	if (idle < spin && single_task_running())
+		return true;
+	return dev->now < pace->last_reap + min(pace->wake_cost, spin) &&
+	       (!dev->ringer || task_cpu(dev->ringer) != raw_smp_processor_id());
+}
+
+/* Runs a pass, and returns for how many nanoseconds there need be no other. */
+static u64 pvrdma_worker_round(struct pvrdma_dev *dev, struct pvrdma_pace *pace)
+{
+	u64 idle = 0, nap = (u64)READ_ONCE(poll_nap_us) * NSEC_PER_USEC;
+	u32 sends = dev->sends_run;
+	bool polling;
+
+	pace->avoid = -1;
 	if (dev->state != PVRDMA_STATE_ACTIVE)
 		return PVRDMA_FOREVER;
 	pvrdma_tidy(dev);
-	if (pvrdma_pass(dev))
+	if (pvrdma_pass(dev)) {
 		pvrdma_inc(&dev->obs, poll_cq_from_bk);
+		pace->last_reap = local_clock();
+	}
+	if (dev->sends_run != sends)
+		pace->last_reap = 0;
 	pvrdma_interrupts_flush(dev);
 
+	polling = !list_empty(&dev->polled);
+	if (polling && dev->ringer)
+		pace->avoid = task_cpu(dev->ringer);
 	if (dev->now > dev->last_work)
 		idle = dev->now - dev->last_work;
-	if (pvrdma_has_work(dev))
-		return 0;
-	if (!list_empty(&dev->polled) && idle < (u64)READ_ONCE(poll_spin_us) * NSEC_PER_USEC &&
-	    single_task_running())
-		return 0;
-	if (!pvrdma_host_arm(&dev->host))
+	if (pvrdma_has_work(dev) || (polling && pvrdma_worker_spins(dev, pace, idle)) ||
+	    !pvrdma_host_arm(&dev->host))
 		return 0;
 
-	if (!list_empty(&dev->polled))
-		return min_t(u64, max((u64)READ_ONCE(poll_nap_us) * NSEC_PER_USEC, idle / 8),
-			     PVRDMA_NAP_MAX_NS);
+	if (!single_task_running())
+		nap = max(nap, PVRDMA_WAKES_PER_NAP * pace->wake_cost);
+	if (polling)
+		return min_t(u64, max(nap, idle / 8), PVRDMA_NAP_MAX_NS);
 	if (!list_empty(&dev->watched))
 		return PVRDMA_WATCH_NS;
 	return pvrdma_has_cache(dev) ? PVRDMA_TIDY_NS / 2 : PVRDMA_FOREVER;
 }
 
-static void pvrdma_worker_sleep(struct pvrdma_dev *dev, u64 ns)
+/* An affinity that somebody else has set meanwhile becomes the one to narrow. */
+static void pvrdma_worker_place(struct pvrdma_pace *pace)
 {
-	ktime_t timeout = ns;
+	if (pace->avoid < 0 ? pace->avoiding < 0 :
+	    pace->avoid == pace->avoiding || pace->avoid != raw_smp_processor_id())
+		return;
+	if (pace->avoiding < 0 || !cpumask_equal(current->cpus_ptr, pace->narrowed))
+		cpumask_copy(pace->allowed, current->cpus_ptr);
+
+	cpumask_copy(pace->narrowed, pace->allowed);
+	if (pace->avoid >= 0 && cpumask_weight(pace->allowed) > 1)
+		cpumask_clear_cpu(pace->avoid, pace->narrowed);
+	pace->avoiding = pace->avoid;
+	set_cpus_allowed_ptr(current, pace->narrowed);
+}
+
+static void pvrdma_worker_sleep(struct pvrdma_dev *dev, struct pvrdma_pace *pace, u64 ns)
+{
+	ktime_t until = ktime_get() + ns;
+	bool ran_out = false;
 
 	set_current_state(TASK_IDLE);
 	if (!test_bit(PVRDMA_DEV_KICKED, &dev->flags) && !kthread_should_stop())
-		schedule_hrtimeout_range(ns == PVRDMA_FOREVER ? NULL : &timeout, ns / 8,
-					 HRTIMER_MODE_REL);
+		ran_out = !schedule_hrtimeout(ns == PVRDMA_FOREVER ? NULL : &until,
+					      HRTIMER_MODE_ABS);
 	__set_current_state(TASK_RUNNING);
+
+	/* It falls at once and rises slowly, so a wait for the CPU hardly counts. */
+	if (ran_out)
+		pace->wake_cost = min_t(u64, ktime_get() - until,
+					pace->wake_cost + pace->wake_cost / 8 + NSEC_PER_USEC);
 }
 
 int pvrdma_worker(void *data)
 {
+	/* Where the scheduler knows short slices, one lets a wake-up preempt. */
+	struct sched_attr attr = {
+		.sched_nice = task_nice(current),
+		.sched_runtime = PVRDMA_SLICE_NS,
+	};
+	struct pvrdma_pace pace = { .avoiding = -1 };
 	struct pvrdma_dev *dev = data;
 	struct mem_cgroup *old = set_active_memcg(dev->memcg);
+	bool can_place = zalloc_cpumask_var(&pace.allowed, GFP_KERNEL) &&
+			 zalloc_cpumask_var(&pace.narrowed, GFP_KERNEL);
 	u64 ns;
 
+	sched_setattr_nocheck(current, &attr);
 	while (!kthread_should_stop()) {
 		/* Fully ordered: a kick that this swallows is for work that we will see. */
 		test_and_clear_bit(PVRDMA_DEV_KICKED, &dev->flags);
 		pvrdma_lock(dev);
-		ns = pvrdma_worker_round(dev);
+		ns = pvrdma_worker_round(dev, &pace);
 		dev->no_timer = ns == PVRDMA_FOREVER;
 		mutex_unlock(&dev->lock);
+		if (can_place)
+			pvrdma_worker_place(&pace);
 		if (ns)
-			pvrdma_worker_sleep(dev, ns);
+			pvrdma_worker_sleep(dev, &pace, ns);
 		else
 			cond_resched();
 	}
+	free_cpumask_var(pace.narrowed);
+	free_cpumask_var(pace.allowed);
 	set_active_memcg(old);
 	return 0;
 }

@@ -139,7 +139,7 @@ static u8 pvrdma_rc_build(struct pvrdma_req *req, union pvrdma_send_wr *wr)
 	case PVRDMA_WR_SEND_WITH_INV:
 		wr->wr.ex.invalidate_rkey = wqe->ex.invalidate_rkey;
 		if (qp->peer_is_local &&
-		    !pvrdma_port_may_invalidate(dev->host.port, qp->dest_qpn,
+		    !pvrdma_port_may_invalidate(dev->host.port, qp->dest_qpn, qp->peer_is_guest,
 						wqe->ex.invalidate_rkey))
 			return pvrdma_refuse(&dev->obs, bad_key, PVRDMA_WC_REM_ACCESS_ERR);
 		break;

@@ -26,6 +26,7 @@ struct pvrdma_mem {
 	/* How many pins fitted when RLIMIT_MEMLOCK last refused, and when. */
 	unsigned long memlock_pins;
 	unsigned long memlock_time;
+	unsigned int memlock_refusals;
 
 	/* The range of the last unmap notice, and how often it was repeated. */
 	u64 leaving_first, leaving_last;

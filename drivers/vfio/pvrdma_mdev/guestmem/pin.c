@@ -13,6 +13,7 @@
 #include "guestmem/guestmem.h"
 
 #define PVRDMA_MEMLOCK_BACKOFF	(5 * HZ)
+#define PVRDMA_MEMLOCK_BURST	5
 #define PVRDMA_LEAVING_WINDOW	(5 * HZ)
 
 static_assert(PAGE_SIZE == PVRDMA_PAGE_SIZE, "the host must use 4 KiB pages");
@@ -29,15 +30,23 @@ void pvrdma_mem_init(struct pvrdma_mem *mem, struct vfio_device *vdev,
 	INIT_LIST_HEAD(&mem->sets);
 }
 
+/*
+ * VFIO logs each refusal by RLIMIT_MEMLOCK, with no rate limit. For a while
+ * after one we refuse what cannot fit ourselves, and after a burst, every pin.
+ */
+static bool pvrdma_mem_backs_off(const struct pvrdma_mem *mem)
+{
+	return time_in_range(jiffies, mem->memlock_time,
+			     mem->memlock_time + PVRDMA_MEMLOCK_BACKOFF);
+}
+
 int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages)
 {
 	unsigned long limit = mem->max_pins;
 	bool fits;
 
 	spin_lock(&mem->lock);
-	/* VFIO logs each refusal by RLIMIT_MEMLOCK, with no rate limit. */
-	if (time_in_range(jiffies, mem->memlock_time,
-			  mem->memlock_time + PVRDMA_MEMLOCK_BACKOFF))
+	if (pvrdma_mem_backs_off(mem))
 		limit = min(limit, mem->memlock_pins);
 	fits = mem->pins + npages <= limit;
 	if (fits)
@@ -102,6 +111,7 @@ static int pvrdma_mem_pin_failed(struct pvrdma_mem *mem, u64 iova, u32 npages,
 		return pvrdma_refuse(mem->obs, bad_address, -EFAULT);
 
 	spin_lock(&mem->lock);
+	mem->memlock_refusals = pvrdma_mem_backs_off(mem) ? mem->memlock_refusals + 1 : 1;
 	mem->memlock_pins = mem->pins - 1;
 	mem->memlock_time = jiffies;
 	spin_unlock(&mem->lock);
@@ -127,6 +137,9 @@ int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages,
 
 	if (!PAGE_ALIGNED(iova) || last < iova || last == U64_MAX)
 		return pvrdma_mem_pin_failed(mem, iova, npages, -EINVAL);
+
+	if (data_race(mem->memlock_refusals >= PVRDMA_MEMLOCK_BURST && pvrdma_mem_backs_off(mem)))
+		return pvrdma_refuse(mem->obs, over_limit, -ENOMEM);
 
 	pvrdma_mem_await_unmap(mem, iova, last);
 	ret = vfio_pin_pages(mem->vdev, iova, npages, IOMMU_READ | IOMMU_WRITE, pages);

@@ -13,6 +13,8 @@
 #include "host/host.h"
 
 #define PVRDMA_LOOKUP_MS	1000
+/* Each holds an entry of the host's neighbour table. */
+#define PVRDMA_MAX_LOOKUPS	64
 #define PVRDMA_LOCAL_HOP_LIMIT	64
 /* A handle is looked up again after this long, in case the peer has moved. */
 #define PVRDMA_AH_LIFETIME	(30 * HZ)
@@ -31,6 +33,7 @@ static void pvrdma_lookup_done(int status, struct sockaddr *src,
 	struct pvrdma_lookup *lookup = context;
 
 	lookup->status = status;
+	atomic_dec(&lookup->host->lookups);
 	complete_all(&lookup->done);
 	pvrdma_host_raise(lookup->host, PVRDMA_HOST_RETRY);
 }
@@ -60,11 +63,13 @@ static int pvrdma_lookup_start(struct pvrdma_lookup *lookup, struct pvrdma_host 
 		rdma_gid2ip((struct sockaddr *)&dst, &dest->dgid);
 		lookup->addr.net = &init_net;
 		lookup->addr.sgid_attr = lookup->sgid_attr;
+		atomic_inc(&host->lookups);
 		err = rdma_resolve_ip((struct sockaddr *)&src, (struct sockaddr *)&dst,
 				      &lookup->addr, PVRDMA_LOOKUP_MS,
 				      pvrdma_lookup_done, true, lookup);
 		if (!err)
 			return 0;
+		atomic_dec(&host->lookups);
 	}
 	lookup->status = err;
 	complete_all(&lookup->done);
@@ -75,6 +80,8 @@ static void pvrdma_lookup_end(struct pvrdma_lookup *lookup)
 {
 	/* This also waits for a callback that has not yet returned. */
 	rdma_addr_cancel(&lookup->addr);
+	if (!completion_done(&lookup->done))
+		atomic_dec(&lookup->host->lookups);
 	rdma_put_gid_attr(lookup->sgid_attr);
 }
 
@@ -180,7 +187,8 @@ static struct pvrdma_ah *pvrdma_ah_add(struct pvrdma_host *host, struct ib_pd *p
 	struct pvrdma_ah *ah;
 	int err;
 
-	if (host->nr_ahs >= host->max_ahs && !pvrdma_ahs_make_room(host))
+	if (atomic_read(&host->lookups) >= PVRDMA_MAX_LOOKUPS ||
+	    (host->nr_ahs >= host->max_ahs && !pvrdma_ahs_make_room(host)))
 		return ERR_PTR(-EAGAIN);
 
 	ah = kzalloc(sizeof(*ah), GFP_KERNEL_ACCOUNT);

@@ -56,6 +56,7 @@ struct pvrdma_host {
 	unsigned long events;
 	struct ib_event_handler handler;
 
+	atomic_t lookups;
 	atomic64_t queue_bytes;
 	u64 max_queue_bytes;
 
@@ -178,7 +179,7 @@ u32 pvrdma_port_find(struct ib_device *ibdev);
 void pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev, u32 num);
 bool pvrdma_port_is_active(struct pvrdma_port *port);
 bool pvrdma_port_has_gid(struct pvrdma_port *port, const union ib_gid *gid);
-bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, u32 key);
+bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, bool at_guest, u32 key);
 void pvrdma_host_open(struct pvrdma_host *host);
 void pvrdma_host_close(struct pvrdma_host *host);
 void pvrdma_host_raise(struct pvrdma_host *host, int event);
@@ -229,7 +230,8 @@ int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_page **pages,
 void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr);
 
 /* registrar.c */
-int pvrdma_registrar_run(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
+int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
+int pvrdma_registrar_invalidate(struct pvrdma_hpd *hpd, u32 key);
 void pvrdma_registrar_stop(struct pvrdma_registrar *reg);
 
 /* pagecache.c; serialized */

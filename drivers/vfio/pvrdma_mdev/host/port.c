@@ -52,11 +52,13 @@ bool pvrdma_port_has_gid(struct pvrdma_port *port, const union ib_gid *gid)
 /*
  * Whether a send to QP @qpn of this port may invalidate @key. Soft-RoCE
  * checks no PD there, so we do: the key is in the QP's PD, or neither belongs
- * to a guest.
+ * to a guest. A QP that has no owner at a guest's address could yet get one.
  */
-bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, u32 key)
+bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, bool at_guest, u32 key)
 {
-	return xa_load(&port->key_owner, key >> 8) == xa_load(&port->qp_owner, qpn);
+	void *owner = xa_load(&port->qp_owner, qpn);
+
+	return (owner || !at_guest) && xa_load(&port->key_owner, key >> 8) == owner;
 }
 
 void pvrdma_host_raise(struct pvrdma_host *host, int event)

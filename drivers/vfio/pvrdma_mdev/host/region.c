@@ -145,7 +145,7 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd,
 	}
 	err = pvrdma_hmr_map(hmr, hmr->sgt.sgl, hmr->sgt.nents, start, length);
 	if (!err)
-		err = pvrdma_registrar_run(hpd, hmr->mr, access);
+		err = pvrdma_registrar_register(hpd, hmr->mr, access);
 	if (err)
 		goto destroy;
 

@@ -89,22 +89,15 @@ static int pvrdma_registrar_start(struct pvrdma_hpd *hpd)
 	return pvrdma_registrar_connect(port, reg->qp);
 }
 
-static int pvrdma_registrar_post(struct pvrdma_registrar *reg, struct ib_mr *mr,
-				 int access)
+static int pvrdma_registrar_post(struct pvrdma_registrar *reg, const struct ib_send_wr *wr)
 {
-	struct ib_reg_wr wr = {
-		.wr = { .opcode = IB_WR_REG_MR, .send_flags = IB_SEND_SIGNALED },
-		.mr = mr,
-		.key = mr->rkey,
-		.access = access,
-	};
 	struct ib_wc wc;
 	int err;
 
 	reinit_completion(&reg->done);
 	err = ib_req_notify_cq(reg->cq, IB_CQ_NEXT_COMP);
 	if (!err)
-		err = ib_post_send(reg->qp, &wr.wr, NULL);
+		err = ib_post_send(reg->qp, wr, NULL);
 	if (err)
 		return err;
 	if (!wait_for_completion_timeout(&reg->done, PVRDMA_REGISTER_TIMEOUT))
@@ -112,8 +105,8 @@ static int pvrdma_registrar_post(struct pvrdma_registrar *reg, struct ib_mr *mr,
 	return ib_poll_cq(reg->cq, 1, &wc) == 1 && wc.status == IB_WC_SUCCESS ? 0 : -EIO;
 }
 
-/* Makes a mapped MR valid. On return no request refers to it, even on failure. */
-int pvrdma_registrar_run(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
+/* On return the host no longer has the request, even on failure. */
+static int pvrdma_registrar_run(struct pvrdma_hpd *hpd, const struct ib_send_wr *wr)
 {
 	struct pvrdma_registrar *reg = &hpd->registrar;
 	bool fresh;
@@ -124,10 +117,34 @@ int pvrdma_registrar_run(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
 		fresh = !reg->qp;
 		err = fresh ? pvrdma_registrar_start(hpd) : 0;
 		if (!err)
-			err = pvrdma_registrar_post(reg, mr, access);
+			err = pvrdma_registrar_post(reg, wr);
 		if (err)
 			pvrdma_registrar_stop(reg);
 	} while (err && !fresh);
 	mutex_unlock(&reg->lock);
 	return err;
+}
+
+/* Makes a mapped MR valid. */
+int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
+{
+	struct ib_reg_wr wr = {
+		.wr = { .opcode = IB_WR_REG_MR, .send_flags = IB_SEND_SIGNALED },
+		.mr = mr,
+		.key = mr->rkey,
+		.access = access,
+	};
+
+	return pvrdma_registrar_run(hpd, &wr.wr);
+}
+
+int pvrdma_registrar_invalidate(struct pvrdma_hpd *hpd, u32 key)
+{
+	struct ib_send_wr wr = {
+		.opcode = IB_WR_LOCAL_INV,
+		.send_flags = IB_SEND_SIGNALED,
+		.ex.invalidate_rkey = key,
+	};
+
+	return pvrdma_registrar_run(hpd, &wr);
 }

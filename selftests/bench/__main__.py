@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-2.0
+"""usage: python3 -m bench [SECTION...]"""
+
+import json
+import os
+import sys
+
+from harness import RESULTS, ktap
+
+from . import report, sections
+from .contenders import Contenders
+
+ROUNDS = int(os.environ.get("BENCH_ROUNDS") or 5)
+
+
+def measure(chosen):
+    rows = {}
+    with Contenders() as contenders:
+        for section in chosen:
+            for number in range(1, ROUNDS + 1):
+                print(f"{section.__name__}: round {number} of {ROUNDS}",
+                      flush=True)
+                for row, unit, name, value in section(contenders):
+                    entry = rows.setdefault(row, {"unit": unit, "results": {}})
+                    old = entry["results"].get(name, {"samples": []})
+                    entry["results"][name] = report.summarize(
+                        old["samples"] + [value])
+            # A long run that fails later keeps what it has.
+            (RESULTS / "bench.json").write_text(json.dumps(
+                {"rows": rows, "targets": report.ratios(rows)}, indent=1))
+    return rows
+
+
+def main():
+    known = {section.__name__: section for section in sections.ALL}
+    for name in set(sys.argv[1:]) - set(known):
+        sys.exit(f"no section {name}; they are {', '.join(known)}")
+    chosen = [known[name] for name in sys.argv[1:] or known]
+    try:
+        rows = measure(chosen)
+    except ktap.Skip as reason:
+        sys.exit(f"cannot run: {reason}")
+    finally:
+        ktap.release()
+    report.print_all(rows, report.ratios(rows))
+    if sections.sweep in chosen:
+        (RESULTS / "bench.svg").write_text(report.plot(rows))
+
+
+main()

@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Who is measured. Each is started on first use, and then stays up."""
+
+import contextlib
+import socket
+import threading
+
+from harness.guest import ROUTES, Guest
+from harness.host import BRIDGE, host
+from harness.ktap import Skip
+
+NAMES = ("native", "qemu", *ROUTES)
+
+
+class QemuGuest(Guest):
+    """With the pvrdma device that QEMU had until version 9.0."""
+
+    mdev = None
+
+    def attach(self, stack):
+        if not host().succeeds("qemu-system-x86_64 -device help | "
+                               "grep '\"pvrdma\"'"):
+            raise Skip("this QEMU has no pvrdma device")
+        self.connect_network(stack)
+        # It looks up the guest's first GID for every send.
+        link_local = f"fe80::5054:ff:fe77:1{self.number}/64 dev {BRIDGE}"
+        host().run(f"ip address add {link_local} nodad")
+        stack.callback(host().run, f"ip address del {link_local}")
+
+        server = stack.enter_context(socket.socket(socket.AF_UNIX))
+        server.bind(f"{self.folder}/mux")
+        server.listen()
+        threading.Thread(target=self.multiplexer, args=(server,),
+                         daemon=True).start()
+        self.options += [
+            "-object", f"memory-backend-ram,id=ram,size={self.memory},"
+            "share=on", "-machine", "memory-backend=ram",
+            "-chardev", f"socket,id=mux,path={self.folder}/mux"]
+
+    @staticmethod
+    def multiplexer(server):
+        """Answers each request with itself, as a response with no error."""
+        with contextlib.suppress(OSError), server.accept()[0] as link:
+            while request := link.recv(4096):
+                link.sendall(b"\1" + request[1:24] + bytes(4) + request[28:])
+
+    def rdma_function(self, where):
+        return (f"pvrdma,{where},ibdev={host().device},netdev={BRIDGE},"
+                "mad-chardev=mux")
+
+
+class Contenders(contextlib.ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.running = {"native": host()}
+
+    def __getitem__(self, name):
+        if name not in self.running:
+            number = 11 + NAMES.index(name)
+            self.running[name] = self.enter_context(
+                QemuGuest(number, "320M") if name == "qemu" else
+                Guest(number, "768M" if name == "auto" else "320M",
+                      doorbell=name))
+        return self.running[name]
+
+    def among(self, *names):
+        """Those that can run here."""
+        found = {}
+        for name in names:
+            try:
+                found[name] = self[name]
+            except Skip as reason:
+                print(f"skipping {name}: {reason}")
+        return found

@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Medians, spreads and the targets, as text and as a plot."""
+
+import math
+import statistics
+
+from pvrdma_mdev.table import print_table
+
+from .contenders import NAMES
+from .sections import SIZES
+
+# A row of auto, what it is divided by (a contender, another row, or nothing),
+# and the bounds of the result.
+TARGETS = (
+    ("ib_read_lat -s 64", "native", None, 1.25),
+    ("ib_write_bw -s 64", "native", 1, None),
+    ("ib_send_bw -s 65536 -Q 1", "native", 0.95, None),
+    ("ib_send_lat -s 64", "qemu", None, 1 / 3),
+    ("ib_send_bw -s 64 -Q 1", "qemu", 5, None),
+    ("exits per message", None, None, 0.01),
+    ("NVMe-oF 4 KiB random reads", "native", 0.8, None),
+    ("registering 256 MiB", "native", None, 1.5),
+    ("among 1000 idle QPs", "one busy QP", 0.9, None),
+    ("among 1000 idle QPs", "among 100 idle QPs", 0.9, None),
+    ("over 1000 MRs", "over 100 MRs", 0.9, None),
+    ("over 160 MiB", "over 16 MiB", 0.9, None),
+    ("idle device", None, None, 1),
+    ("tracing failure events", "tracing no events", 0.95, None),
+    ("tracing all events", "tracing no events", 0.85, None),
+    ("beside a storm", "alone", 0.4, None),
+)
+COLOURS = {"native": "#555555", "qemu": "#d55e00", "auto": "#0072b2"}
+
+
+def summarize(samples):
+    return {"median": statistics.median(samples), "min": min(samples),
+            "max": max(samples), "samples": samples}
+
+
+def number(value):
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def ratios(rows):
+    def median(row, name):
+        return rows[row]["results"][name]["median"]
+
+    found = []
+    for row, against, least, most in TARGETS:
+        try:
+            value = median(row, "auto") / (
+                1 if not against else median(row, against)
+                if against in NAMES else median(against, "auto"))
+        except KeyError:
+            continue
+        found.append({"row": row, "against": against, "value": value,
+                      "least": least, "most": most,
+                      "met": value >= least if least else value <= most})
+    return found
+
+
+def print_all(rows, targets):
+    print("\nMedian (lowest to highest)")
+    print_table([(row, name, entry["unit"], number(result["median"]),
+                  f"({number(result['min'])} to {number(result['max'])})")
+                 for row, entry in rows.items()
+                 for name, result in entry["results"].items()], 3)
+    print("\nTargets, on auto")
+    print_table([(target["row"],
+                  f"over {target['against']}" if target["against"] else "",
+                  number(target["value"]),
+                  f">= {target['least']}" if target["least"] else
+                  f"<= {target['most']:.3g}",
+                  "met" if target["met"] else "MISSED")
+                 for target in targets], 2)
+
+
+def _panel(rows, kind, left):
+    results = [rows[f"{kind} at {size}"]["results"] for size in SIZES]
+    decades = [math.log10(result[end]) for by_name in results
+               for result in by_name.values() for end in ("min", "max")]
+    low, high = math.floor(min(decades)), math.ceil(max(decades))
+
+    def x(size):
+        return round(left + 320 * (math.log2(size) - 1) / 19)
+
+    def y(value):
+        return round(270 - 230 * (math.log10(value) - low) / (high - low))
+
+    unit = rows[f"{kind} at {SIZES[0]}"]["unit"]
+    yield f'<text x="{left}" y="24">Send {kind} ({unit})</text>'
+    for value in (10.0 ** decade for decade in range(low, high + 1)):
+        yield (f'<path d="M{left} {y(value)}h320" stroke="#ddd"/><text '
+               f'x="{left - 8}" y="{y(value) + 4}" text-anchor="end">'
+               f"{value:g}</text>")
+    for size in SIZES:
+        power = int(math.log2(size)) // 10
+        yield (f'<text x="{x(size)}" y="290" text-anchor="middle">'
+               f'{size >> 10 * power} {("B", "KiB", "MiB")[power]}</text>')
+    for index, name in enumerate(results[0]):
+        points = [(x(size), by_name[name])
+                  for size, by_name in zip(SIZES, results)]
+        line = "L".join(f"{at} {y(one['median'])}" for at, one in points)
+        bars = "".join(f"M{at} {y(one['min'])}V{y(one['max'])}"
+                       for at, one in points)
+        yield (f'<path d="M{line}{bars}" fill="none" stroke-width="2" '
+               f'stroke="{COLOURS[name]}"/><text x="{left + 70 * index}" '
+               f'y="315" fill="{COLOURS[name]}">{name}</text>')
+
+
+def plot(rows):
+    """SVG, with a bar from the lowest to the highest sample."""
+    return "\n".join([
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 840 330" '
+        'width="840" font-family="sans-serif" font-size="13">',
+        '<rect width="840" height="330" fill="white"/>',
+        *_panel(rows, "latency", 70), *_panel(rows, "bandwidth", 490),
+        "</svg>\n"])

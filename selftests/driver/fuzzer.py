@@ -1,0 +1,275 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A seeded generator of guest behaviour: mostly valid, so that it gets deep.
+
+An epoch starts the device, builds objects and then makes random moves, while
+another process rewrites shared pages. The moves follow from the seed; how they
+interleave with that process and with the device's threads does not.
+"""
+
+import contextlib
+import errno
+import os
+import random
+import time
+
+from harness.ktap import SLOW
+
+from . import abi, vfio
+from .abi import PAGE, Cmd, Kind, Op, State, Type
+from .device import RAM
+from .objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
+                      cm_message)
+
+EPOCH_MOVES = 500
+EXTRA_RAM = 0x4000000000
+EDGES = (0, 1, 2, 3, 7, 8, 16, 31, 32, 33, 127, 128, 129, 255, 256, 512, 4095,
+         4096, 4097, 0xffff, 0xffffff, 1 << 24, 2**31 - 1, 1 << 31, 2**32 - 1)
+BELLS = (abi.BELL_SEND, abi.BELL_RECV, abi.BELL_SRQ, abi.BELL_ARM,
+         abi.BELL_ARM_SOL, abi.BELL_POLL)
+LIMITS = dict(max_qp=48, max_cq=64, max_mr=64, max_pd=8, max_srq=4, max_ah=4,
+              max_pinned_bytes="24M", max_queue_bytes="32M")
+
+
+class Epoch:
+    def __init__(self, device, seed):
+        self.device = device
+        self.seed = seed
+        self.random = random.Random(seed)
+        self.pick = self.random.choice
+        self.requests = []
+        self.moves = [
+            (self.send, 36), (self.receive, 16), (self.drain, 8),
+            (self.datagram, 5), (self.key_operation, 6), (self.message, 3),
+            (self.doorbell, 6), (self.scribble, 2), (self.change_state, 3),
+            (self.reconnect, 5), (self.create, 3), (self.destroy, 0.7),
+            (self.mutated_command, 5), (self.register, 0.6),
+            (self.unplug, 0.15)]
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def number(self):
+        if self.chance(0.7):
+            return self.pick(EDGES)
+        if self.chance(0.6):
+            return self.random.randrange(RAM, self.device.free) & -8
+        return self.random.getrandbits(32)
+
+    def mutate(self, address, size):
+        self.device.set_word(address + self.random.randrange(0, size, 4),
+                             self.number())
+
+    def build(self):
+        device = self.device.start()
+        self.pds = [Pd(device), Pd(device, device.new_context())]
+        self.links = [Link(pd, size=3 * PAGE) for pd in self.pds]
+        self.srq = Srq(self.pds[1])
+        shared = Link(self.pds[1], size=3 * PAGE, shared=self.srq,
+                      cq=Cq(device, 1, 8))
+        self.links += [shared, self.links[0]]
+        self.uds = [Qp(pd, Type.UD).connect() for pd in self.pds]
+        self.gsi = Gsi(device)
+        self.dma = DmaMr(self.pds[0])
+        self.fast = [FastMr(self.pds[0]) for _ in range(2)]
+        self.qps = [*self.uds, self.gsi,
+                    *(qp for link in self.links for qp in (link.a, link.b))]
+        self.objects = [*self.pds, *self.qps, *self.fast, self.srq, self.dma,
+                        *(link.sink for link in self.links)]
+        self.rings = [device.async_ring, device.notify_ring, self.srq.rq, *(
+            ring for qp in self.qps for ring in (qp.sq, qp.rq, qp.cq.ring))]
+
+    def sges(self, link):
+        def one():
+            mr = self.pick((link.source, link.sink))
+            length = self.pick((0, 1, 8, 8, 100, 1025, 5000))
+            if not link.a.ctx and self.chance(0.4):
+                if self.chance(0.1):
+                    return (EXTRA_RAM + 9, self.pick((8, 40 * PAGE)),
+                            self.dma.key)
+                return mr.memory + 4000, length, self.dma.key
+            return mr.sge(length)
+        return [one() for _ in range(self.pick((0, 1, 1, 1, 2)))]
+
+    @contextlib.contextmanager
+    def entry_of(self, ring, owner, bell):
+        """Now and then spoils what the block queues, then rings."""
+        slot, real = ring.slot(), self.device.ring
+        self.device.ring = lambda *arguments: None
+        try:
+            yield
+        finally:
+            self.device.ring = real
+        if self.chance(0.06):
+            self.mutate(slot, min(ring.stride, 112))
+        if self.chance(0.8):
+            real(owner.ctx, bell, owner.handle)
+
+    def send(self):
+        link = self.pick(self.links)
+        opcode = self.pick(list(Op)[:7])
+        atomic = opcode in (Op.CMP_SWAP, Op.FETCH_ADD)
+        target = link.sink
+        if not link.a.ctx and self.chance(0.03):
+            target = self.pick(self.fast)
+        with self.entry_of(link.a.sq, link.a, abi.BELL_SEND):
+            link.a.post(opcode, *([link.source.sge(8)] if atomic else
+                                  self.sges(link)),
+                        flags=self.random.getrandbits(4), **target.target())
+
+    def receive(self):
+        link = self.pick(self.links)
+        queue, bell = link.b, abi.BELL_RECV
+        if link is self.links[2]:
+            queue, bell = self.srq, abi.BELL_SRQ
+        with self.entry_of(queue.rq, queue, bell):
+            queue.receive(*self.sges(link)[:1], link.sink.sge())
+
+    def datagram(self):
+        index = self.pick((0, 1))
+        qp, link = self.uds[index], self.links[index]
+        qp.receive(link.sink.sge())
+        with self.entry_of(qp.sq, qp, abi.BELL_SEND):
+            qp.send_to(qp, link.source.sge(self.pick((0, 100, 1024, 1025))),
+                       flow=self.random.randrange(6))
+
+    def key_operation(self):
+        link, mr = self.links[0], self.pick(self.fast)
+        qp = self.pick((link.a, link.b))
+        with self.entry_of(qp.sq, qp, abi.BELL_SEND):
+            mr.register(qp)
+        other = self.pick((link.a, link.b)) if self.chance(0.2) else qp
+        with self.entry_of(other.sq, other, abi.BELL_SEND):
+            other.post(self.pick((Op.LOCAL_INV,) * 4 + (Op.SEND_INV,)),
+                       imm=mr.key)
+
+    def message(self):
+        with self.entry_of(self.gsi.rq, self.gsi, abi.BELL_RECV):
+            self.gsi.listen()
+        with self.entry_of(self.gsi.sq, self.gsi, abi.BELL_SEND):
+            self.gsi.tell(self.gsi, cm_message(
+                self.random.randrange(0xf, 0x1c), self.random.randbytes(90)))
+
+    def drain(self):
+        for ring in self.rings[:2] + self.rings[5::3]:
+            ring.index = self.device.word(ring.tail_at) % (2 * ring.size)
+            self.device.set_word(ring.head_at, ring.index)
+
+    def doorbell(self):
+        if self.chance(0.7):
+            self.pick(self.qps).cq.bell(self.pick(BELLS[3:]))
+        else:
+            self.device.write(vfio.UAR_BAR, self.pick((0, PAGE, 2 * PAGE)) +
+                              self.pick((0, 4, 8, 12, 1)), self.number() |
+                              self.pick(BELLS)[1], self.pick((4, 4, 4, 8)))
+
+    def scribble(self):
+        ring = self.pick(self.rings)
+        self.device.set_word(self.pick((ring.tail_at, ring.head_at)),
+                             self.number() % self.pick((64, 2**32)))
+
+    def change_state(self):
+        qp = self.pick(self.qps)
+        if self.chance(0.3):
+            qp.state()
+        elif self.chance(0.2):
+            self.device.command(Cmd.MODIFY_SRQ, handle=self.srq.handle, mask=2,
+                                limit=self.random.randrange(18))
+        else:
+            qp.modify(state=self.pick((*State, State.RTS, State.SQD)))
+
+    def reconnect(self):
+        link = self.pick(self.links)
+        plan = self.pick([[(link.a, link.b), (link.b, link.a)]] * 3 +
+                         [[(self.pick(self.qps[:3]), None)]])
+        for qp, _ in plan:
+            qp.reset()
+        for qp, peer in plan:
+            qp.connect(peer)
+
+    def create(self):
+        pd, device = self.pick(self.pds), self.device
+        self.objects.append(self.pick((
+            lambda: Qp(pd, self.pick(list(Type)), size=self.pick((1, 64))),
+            lambda: Mr(pd, self.pick((1, PAGE, 9 * PAGE)), self.pick((0, 9))),
+            lambda: Mr(pd, pdir=device.directory([self.number()])),
+            lambda: Mr(pd, pdir=device.directory([EXTRA_RAM])),
+            lambda: Mr(pd, kind=self.pick(list(Kind)), access=1),
+            lambda: Srq(pd), lambda: Cq(device, pd.ctx),
+            lambda: Pd(device, device.new_context())))())
+
+    def destroy(self):
+        self.pick(self.objects).destroy()
+
+    def mutated_command(self):
+        code, body = self.pick(self.requests)
+        body = bytearray(body)
+        for _ in range(self.pick((1, 1, 2))):
+            at = self.random.randrange(0, len(body), self.pick((1, 4, 4)))
+            value = self.number().to_bytes(4, "little")[:self.pick((1, 4))]
+            body[at:at + len(value)] = value
+        if self.chance(0.1):
+            code = self.random.randrange(len(Cmd) + 1)
+        self.submit(code, bytes(body[:168]))
+
+    def register(self):
+        region = self.pick((vfio.REGS_BAR,) * 4 + (vfio.CONFIG, vfio.MSIX_BAR))
+        offset, size = self.random.randrange(0, 48, 2), self.pick((1, 4, 4, 8))
+        self.device.read(region, offset, size)
+        self.device.write(region, offset, self.number() % 256**size, size)
+
+    def unplug(self):
+        self.device.unmap(EXTRA_RAM, len(self.device.extra))
+        self.device.map(EXTRA_RAM, self.device.extra)
+
+    def rewrite_pages(self, end):
+        """Another vCPU. Most of what it changes it puts back at once."""
+        self.random.seed(f"{self.seed} rewriter")
+        device, parent = self.device, os.getppid()
+        while os.getppid() == parent:
+            ring = self.pick(self.rings)
+            address = self.pick((
+                device.cmd_slot + self.random.randrange(8, 80, 4),
+                ring.entries + self.random.randrange(0, PAGE, 4), ring.tail_at,
+                self.random.randrange(RAM, end, 4)))
+            old = device.word(address)
+            device.set_word(address, self.number())
+            if self.chance(0.95):
+                device.set_word(address, old)
+            time.sleep(0.002 * SLOW)
+
+    def run(self):
+        """Returns how many moves it made: it ends once the device is down."""
+        device, patience = self.device, self.device.patience
+        self.submit = device.submit
+
+        def recording(code, body):
+            self.requests.append((code, body))
+            return self.submit(code, body)
+        device.submit = recording
+        self.build()
+        device.submit = self.submit
+        if not (child := os.fork()):
+            try:
+                self.rewrite_pages(device.free)
+            finally:
+                os._exit(0)
+        device.patience = 0.05 * SLOW
+        try:
+            return self.make_moves()
+        finally:
+            device.patience = patience
+            os.kill(child, 9)
+            os.waitpid(child, 0)
+
+    def make_moves(self):
+        moves, weights = zip(*self.moves)
+        down = 0
+        for count, move in enumerate(self.random.choices(
+                moves, weights, k=EPOCH_MOVES), 1):
+            try:
+                move()
+            except OSError as error:
+                down += error.errno == errno.ENODEV
+            if down > 3:
+                break
+        return count

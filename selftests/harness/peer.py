@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The second host and a guest on it. Run there, this keeps them up."""
+
+import os
+import signal
+import sys
+
+from . import SELFTESTS, ktap
+from .guest import Guest
+from .host import DEVICE, address, address6, host
+from .ktap import Skip, fixture, wait_for
+from .machine import Remote
+
+HOST_NUMBER, GUEST_NUMBER = 2, 21
+
+
+@fixture
+def second_host():
+    """Its .guest is the guest on it."""
+    if "PVRDMA_PEER" not in os.environ:
+        raise Skip("no second host; PVRDMA_PEER is not set")
+    host()
+    machine = Remote("host2", os.environ["PVRDMA_PEER"], DEVICE,
+                     address(HOST_NUMBER), address6(HOST_NUMBER))
+    machine.guest = Remote("guest21", address(GUEST_NUMBER), Guest.device,
+                           address(GUEST_NUMBER), address6(GUEST_NUMBER))
+    wait_for(machine.answers, "the second host", 120)
+    with machine.start(f"cd {SELFTESTS}; PVRDMA_HOST_NUMBER={HOST_NUMBER} "
+                       "exec python3 -m harness.peer", 3000) as keeper:
+        keeper.expect("ready")
+        yield machine
+        assert "all released" in keeper.stop(), keeper.output
+
+
+def main():
+    stopped = []
+    signal.signal(signal.SIGTERM, lambda *_: stopped.append(True))
+    try:
+        with Guest(GUEST_NUMBER):
+            print("ready", flush=True)
+            wait_for(lambda: stopped, "the first host to finish", 3000)
+    finally:
+        ktap.release()
+    print("all released")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

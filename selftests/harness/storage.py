@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: GPL-2.0
+"""NVMe-oF and NFS over RDMA, set up by the manual's own recipes."""
+
+import contextlib
+import json
+import re
+import textwrap
+
+from . import TOP
+from .ktap import Skip, equal
+
+MANUAL = TOP / "Documentation/storage.rst"
+NQN = "nqn.2026-01.org.example:disk"
+
+
+def recipe(machine, label, **variables):
+    """Runs the code block that follows a label in the manual."""
+    if not MANUAL.exists():
+        raise Skip("needs the source tree's Documentation")
+    block = re.search(rf"^\.\. _{label}:\n.*?::\n\n((?:(?: +[^\n]*)?\n)+)",
+                      MANUAL.read_text(), re.S | re.M)[1]
+    settings = "".join(f"{name}={value}\n"
+                       for name, value in variables.items())
+    return machine.run(f"set -e\n{settings}{textwrap.dedent(block)}", 200)
+
+
+def _need(machine, *programs):
+    for program in programs:
+        if not machine.succeeds(f"command -v {program}"):
+            raise Skip(f"{machine.name} lacks {program}")
+
+
+def nvme_connect(initiator, target):
+    """Returns the block device."""
+    recipe(initiator, "nvme-connect", TARGET=target.address)
+    found = (f"dirname $(grep -lx {NQN} /sys/class/nvme-subsystem/*/subsysnqn)"
+             " | xargs ls | grep -x 'nvme[0-9]*n1'")
+    initiator.until(f"test -b /dev/$({found})")
+    return "/dev/" + initiator.run(found).strip()
+
+
+def nvme_disconnect(initiator):
+    initiator.run(f"nvme disconnect -n {NQN}")
+
+
+@contextlib.contextmanager
+def nvme_target(target, megabytes=64):
+    _need(target, "nvme", "fio")
+    disk = target.run(f"modprobe loop; truncate -s {megabytes}M /dev/shm/disk;"
+                      " losetup -f --show /dev/shm/disk").strip()
+    try:
+        recipe(target, "nvme-export", TARGET=target.address, DISK=disk)
+        yield
+        recipe(target, "nvme-unexport")
+    finally:
+        target.run(f"losetup -d {disk}; rm /dev/shm/disk")
+
+
+@contextlib.contextmanager
+def nvme_disk(initiator, target, megabytes=64):
+    with nvme_target(target, megabytes):
+        try:
+            yield nvme_connect(initiator, target)
+        finally:
+            nvme_disconnect(initiator)
+
+
+def start_fio(machine, disk, *jobs, seconds=280):
+    """Each job is a string of options. They run one after another."""
+    named = " ".join(f"--name=job{number} --stonewall {job}"
+                     for number, job in enumerate(jobs))
+    return machine.start(
+        f"fio --output-format=json --thread --filename={disk} --direct=1 "
+        f"--ioengine=libaio --verify_state_save=0 {named}", seconds)
+
+
+def fio_results(job):
+    output = job.wait()
+    results = json.loads(output[output.index("{"):])["jobs"]
+    equal([result["error"] for result in results], [0] * len(results))
+    return results
+
+
+@contextlib.contextmanager
+def nfs_mount(client, server):
+    _need(server, "exportfs")
+    server.run("mkdir -p /srv/share && mount -t tmpfs share /srv/share")
+    recipe(server, "nfs-export", CLIENT=client.address)
+    try:
+        recipe(client, "nfs-mount", SERVER=server.address)
+        yield "/mnt/share", "/srv/share"
+    finally:
+        client.run("umount /mnt/share", check=False)
+        server.run("exportfs -ua; rpc.nfsd 0; "
+                   "umount /srv/share", check=False)

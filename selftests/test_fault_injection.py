@@ -1,0 +1,186 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Fails each allocation of each create path in turn.
+
+Pins and verbs fail with the allocations inside VFIO and Soft-RoCE, so this
+reaches their error paths too.
+"""
+
+import contextlib
+import itertools
+import os
+from pathlib import Path
+
+from driver import abi, vfio
+from driver.abi import PAGE, Ctl, Op, Reg, State, Type
+from driver.device import Device
+from driver.fixtures import OURS, addresses, new_device
+from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
+from harness import ktap, memory
+from harness.host import host
+from harness.ktap import Skip, case, equal, fixture, wait_for
+from harness.mdev import Mdev
+
+DEBUGFS = Path("/sys/kernel/debug")
+KNOBS = {"failslab/ignore-gfp-wait": "N", "failslab/verbose": "0",
+         "fail_page_alloc/ignore-gfp-wait": "N",
+         "fail_page_alloc/min-order": "0", "fail_page_alloc/verbose": "0"}
+
+
+@fixture
+def countdown():
+    """This thread's file that makes its Nth allocation fail."""
+    addresses()
+    if not (DEBUGFS / "failslab").exists():
+        raise Skip("needs a kernel with fault injection: make test-debug")
+    old = {name: (DEBUGFS / name).read_text() for name in KNOBS}
+    for name, value in KNOBS.items():
+        (DEBUGFS / name).write_text(value)
+    fd = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
+    yield fd
+    os.close(fd)
+    for name, value in old.items():
+        (DEBUGFS / name).write_text(value)
+
+
+@contextlib.contextmanager
+def failing(nth, outcome):
+    fd = countdown()
+    os.pwrite(fd, b"%d" % nth, 0)
+    try:
+        yield
+    finally:
+        outcome["injected"] = os.pread(fd, 16, 0) == b"0\n"
+        os.pwrite(fd, b"0", 0)
+
+
+def each_fault(attempt):
+    """attempt(nth, outcome) returns whether it failed."""
+    failures = 0
+    for nth in itertools.count(1):
+        outcome = {}
+        failed = attempt(nth, outcome)
+        failures += failed
+        if not outcome["injected"]:
+            break
+    assert not failed and failures, f"{failures} failures in {nth} attempts"
+    ktap.note(f"{nth - 1} allocations, {failures} failures")
+
+
+def in_device(prepare, region=vfio.REGS_BAR, offset=Reg.REQUEST):
+    """prepare(device) returns the action; its last such write gets faults."""
+    def attempt(nth, outcome):
+        def write(*arguments):
+            with (failing(nth, outcome) if arguments[:2] == (region, offset)
+                  else contextlib.nullcontext()):
+                Device.write(device, *arguments)
+
+        # A new device, since a failed pin holds others off for a while.
+        with new_device(megabytes=4) as device:
+            action = prepare(device)
+            before = device.mdev.gauges()
+            device.write = write
+            try:
+                return bool(action() is False)
+            except OSError:
+                if offset == Reg.REQUEST:
+                    equal(device.mdev.gauges(), before)
+                return True
+    countdown()
+    each_fault(attempt)
+    equal(host().verbs_objects(), [])
+
+
+def with_pd(create):
+    def prepare(device):
+        pd = Pd(device)
+        pd.cq = Cq(device)
+        return lambda: create(pd)
+    return prepare
+
+
+def posting(post):
+    def prepare(device):
+        link = Link(Pd(device), size=40 * PAGE)
+        link.dma, link.fast = DmaMr(link.a.pd), FastMr(link.a.pd)
+        link.ud = Qp(link.a.pd, Type.UD, cq=link.a.cq).connect()
+
+        def action():
+            post(link)
+            return not abi.CQE.unpack(wait_for(link.a.cq.ring.pop,
+                                               "a CQE")).status
+        return action
+    return prepare
+
+
+def dma_write(length):
+    return posting(lambda link: link.a.post(
+        Op.WRITE, (link.source.memory, length, link.dma.key),
+        **link.sink.target()))
+
+
+def activation(device):
+    device.share()
+    return lambda: device.register(Reg.CTL, Ctl.ACTIVATE)
+
+
+for name, *arguments in (
+        ("shared_region", lambda device: device.share, vfio.REGS_BAR,
+         Reg.DSRHIGH),
+        ("activation", activation, vfio.REGS_BAR, Reg.CTL),
+        ("context", lambda device: device.new_context),
+        ("pd", lambda device: lambda: Pd(device)),
+        ("cq", lambda device: lambda: Cq(device)),
+        ("user_mr", with_pd(lambda pd: Mr(pd, 3 * PAGE))),
+        ("dma_mr", with_pd(DmaMr)), ("fast_mr", with_pd(FastMr)),
+        ("srq", with_pd(Srq)),
+        ("rc_qp", with_pd(lambda pd: Qp(pd, cq=pd.cq))),
+        ("ud_qp", with_pd(lambda pd: Qp(pd, Type.UD, cq=pd.cq))),
+        ("qp1", with_pd(lambda pd: Qp(pd, Type.GSI, cq=pd.cq))),
+        ("cached_pages", dma_write(2 * PAGE), vfio.UAR_BAR, 0),
+        ("region_of_a_request", dma_write(10 * PAGE), vfio.UAR_BAR, 0),
+        ("fast_registration", posting(
+            lambda link: link.fast.register(link.a)), vfio.UAR_BAR, 0),
+        ("address_handle", posting(lambda link: link.ud.send_to(
+            link.ud, link.source.sge(8))), vfio.UAR_BAR, 0)):
+    ktap.add_case(name, in_device, *arguments)
+
+
+@case
+def opening():
+    def attempt(nth, outcome):
+        real = vfio.fcntl.ioctl
+
+        def ioctl(fd, request, *arguments):
+            with (failing(nth, outcome) if request == vfio.GET_DEVICE_FD
+                  else contextlib.nullcontext()):
+                return real(fd, request, *arguments)
+        vfio.fcntl.ioctl = ioctl
+        try:
+            vfio.Vfio(mdev).close()
+        except OSError:
+            return True
+        finally:
+            vfio.fcntl.ioctl = real
+        return False
+
+    def some_attempts(nth, outcome):
+        """The doorbell pages are 512 allocations, all alike."""
+        return attempt(nth + 500 * (nth > 12), outcome)
+
+    countdown()
+    with Mdev(addresses=OURS) as mdev:
+        each_fault(some_attempts)
+        with Device(mdev, OURS) as device:
+            link = Link(Pd(device.start()))
+            link.check()
+            equal(link.a.state(), State.RTS)
+
+
+@case
+def nothing_leaked():
+    countdown()
+    memory.check_no_leaks()
+
+
+ktap.main()

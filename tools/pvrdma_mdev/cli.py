@@ -1,0 +1,155 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The command line. A command's module is imported only when it runs."""
+
+import argparse
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from . import Error, values
+
+DEVICE_HELP = "a UUID, or an address granted to the device"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}; try --help\n")
+
+    def flag(self, name: str, text: str) -> None:
+        self.add_argument(name, action="store_true", help=text)
+
+    def devices(self) -> None:
+        self.add_argument("devices", nargs="*", metavar="DEVICE",
+                          help=f"{DEVICE_HELP} (default: all)")
+
+
+def _describe_create(create: Parser) -> None:
+    create.add_argument("-a", "--address", action="append", default=[],
+                        help="an address of the guest; may be repeated")
+    create.add_argument("-p", "--parent", help="the host's RDMA device "
+                        "(default: the only one)")
+    create.add_argument("-u", "--uuid", type=values.parse_uuid,
+                        help="default: derived from the addresses")
+    create.add_argument("--doorbell", choices=values.ROUTES, type=str.lower)
+    create.add_argument("--limit", action="append", default=[],
+                        type=values.parse_limit, metavar="NAME=VALUE",
+                        help="one of " + ", ".join(values.LIMITS))
+    create.add_argument("--tap", type=values.parse_interface,
+                        help="the guest's existing tap (default: make one)")
+    create.add_argument("--mac", type=values.parse_mac,
+                        help="of the guest's NIC (default: from the UUID)")
+    create.flag("--libvirt", "print libvirt XML; libvirt makes the tap")
+    create.flag("--no-network", "leave addresses, routes and tc alone")
+    create.flag("--transient", "do not define the device in mdevctl")
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="pvrdmactl",
+                    description="Set up and watch PVRDMA mdevs.")
+    commands = parser.add_subparsers(dest="command", required=True,
+                                     metavar="COMMAND")
+
+    def command(name: str, text: str) -> Parser:
+        return commands.add_parser(name, help=text, description=text)
+
+    create = command("create", "make a device and its network rules")
+    _describe_create(create)
+    remove = command("remove", "undo create")
+    network = command("network", "restore the network rules")
+    network.add_argument("--tap", type=values.parse_interface,
+                         help="the guest's tap")
+    listing = command("list", "list the devices")
+    show = command("show", "show a device's settings and objects")
+    doctor = command("doctor", "find what keeps RDMA from working")
+    doctor.add_argument("--user", help="who runs QEMU (default: you)")
+
+    stat = command("stat", "print counters")
+    stat.add_argument("-i", "--interval", type=values.parse_seconds,
+                      metavar="SECONDS", help="print rates at this interval")
+    stat.add_argument("-c", "--count", type=values.parse_count,
+                      help="stop after this many intervals")
+    styles = stat.add_mutually_exclusive_group()
+    for style in ("json", "prometheus"):
+        styles.add_argument(f"--{style}", dest="style", action="store_const",
+                            const=style, help="instead of a table")
+    latency = command("latency", "show where the time of requests goes")
+    latency.add_argument("--buffer-kb", type=values.parse_count, default=16384,
+                         help="the trace buffer of each CPU (default: 16384)")
+    errors = command("errors", "explain failures as they happen")
+    hook = command("libvirt-hook", "what libvirt's qemu hook runs")
+    hook.add_argument("words", nargs=argparse.REMAINDER)
+
+    for one, default in ((latency, "5"), (errors, None)):
+        one.add_argument("-d", "--duration", type=values.parse_seconds,
+                         default=default, metavar="SECONDS",
+                         help=f"default: {default or 'until Ctrl-C'}")
+    for one in (create, remove, network):
+        one.flag("--dry-run", "print the commands, and change nothing")
+    for one in (listing, show, latency):
+        one.flag("--json", "print JSON")
+    for one in (remove, show):
+        one.add_argument("device", metavar="DEVICE", help=DEVICE_HELP)
+    for one in (network, doctor, stat, latency, errors):
+        one.devices()
+    return parser
+
+
+def _change(args: argparse.Namespace) -> None:
+    from . import setup
+
+    if args.command == "create":
+        settings = {name: str(value) for name, value in args.limit}
+        if args.doorbell:
+            settings["doorbell"] = args.doorbell
+        setup.create(setup.Wish(
+            args.uuid, args.parent, values.parse_addresses(args.address),
+            settings, args.tap, args.mac, args.libvirt, not args.no_network,
+            args.transient), args.dry_run)
+    elif args.command == "remove":
+        setup.remove(args.device, args.dry_run)
+    elif args.command == "network":
+        setup.restore_network(args.devices, args.tap, args.dry_run)
+    else:
+        setup.libvirt_hook("".join(args.words[1:2]))
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.command == "stat":
+        from .stats import stat
+        stat(args.devices, args.style, args.interval, args.count)
+    elif args.command == "latency":
+        from .latency import latency
+        latency(args.devices, args.duration, args.buffer_kb, args.json)
+    elif args.command == "errors":
+        from .failures import errors
+        errors(args.devices, args.duration)
+    elif args.command == "list":
+        from .inventory import list_devices
+        list_devices(args.json)
+    elif args.command == "show":
+        from .inventory import show
+        show(args.device, args.json)
+    elif args.command == "doctor":
+        from .doctor import doctor
+        return doctor(args.devices, args.user)
+    else:
+        _change(args)
+    return 0
+
+
+def main() -> int:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        status = _run(_parser().parse_args())
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (Error, OSError) as error:
+        print(f"pvrdmactl: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-2.0
+"""pvrdmactl latency: where the time of each request goes."""
+
+import collections
+import contextlib
+import json
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any, Iterable
+
+from .mdev import mdevs
+from .tracing import Event, trace
+
+POSTS = ("post_send", "post_rw", "post_recv")
+COMPLETIONS = ("wc_send", "wc_read", "wc_write", "wc_recv")
+EVENTS = ("uar_write", *POSTS, *COMPLETIONS, "post_cqe", "interrupt")
+STAGES = ("doorbell to post", "post to completion", "completion to CQE",
+          "completion to interrupt")
+BAR_WIDTH = 40
+
+# Microseconds, by device id, opcode and stage.
+Samples = dict[tuple[str, str, int], list[int]]
+
+
+@dataclass
+class Request:
+    opcode: str
+    since: int
+    completed: bool = False
+
+
+def join(events: Iterable[Event]) -> Samples:
+    samples: Samples = collections.defaultdict(list)
+    doorbells: dict[tuple[str, ...], int] = {}
+    requests: dict[tuple[str, str], Request] = {}
+    notified: dict[str, list[Request]] = collections.defaultdict(list)
+
+    for now, name, fields in events:
+        dev = fields["dev"]
+        request = requests.get((dev, fields.get("cid", "")))
+        if name == "uar_write":
+            doorbells[dev, fields["class"], fields["op"],
+                      fields["handle"]] = now
+        elif name in POSTS:
+            receive = name == "post_recv"
+            opcode = fields.get("opcode", "RECV")
+            rung = doorbells.get((
+                dev, "SRQ" if receive and fields["cq_id"] == "0" else "QP",
+                "RECV" if receive else "SEND", fields["qp"]))
+            if rung is not None:
+                samples[dev, opcode, 0].append(now - rung)
+            requests[dev, fields["cid"]] = Request(opcode, now)
+        elif name == "interrupt" and fields["vector"] == "CQ":
+            for waiting in notified.pop(dev, []):
+                samples[dev, waiting.opcode, 3].append(now - waiting.since)
+        elif request and name in COMPLETIONS:
+            if fields["status"] != "WR_FLUSH_ERR":
+                samples[dev, request.opcode, 1].append(now - request.since)
+                request.since, request.completed = now, True
+        elif request and request.completed and name == "post_cqe":
+            del requests[dev, fields["cid"]]
+            samples[dev, request.opcode, 2].append(now - request.since)
+            if fields["notify"] == "1":
+                notified[dev].append(request)
+    return samples
+
+
+def summarize(values: list[int]) -> dict[str, Any]:
+    """A bucket is named after the power of two that its values are below."""
+    values.sort()
+    buckets = collections.Counter(value.bit_length() for value in values)
+    return {"count": len(values),
+            "p50_us": values[math.ceil(len(values) * 0.5) - 1],
+            "p99_us": values[math.ceil(len(values) * 0.99) - 1],
+            "below_us": {1 << bits: buckets[bits]
+                         for bits in range(min(buckets), max(buckets) + 1)}}
+
+
+def _print_histogram(entry: dict[str, Any]) -> None:
+    print("{device} {opcode}, {stage}: {count} requests, p50 {p50_us} us, "
+          "p99 {p99_us} us".format(**entry))
+    most = max(entry["below_us"].values())
+    for limit, count in entry["below_us"].items():
+        bar = "#" * math.ceil(BAR_WIDTH * count / most)
+        print(f"  < {limit:>8} us {count:>8} {bar}".rstrip())
+
+
+def latency(names: list[str], seconds: float, kilobytes: int,
+            as_json: bool) -> None:
+    with trace(names, EVENTS, kilobytes) as instance:
+        uuids = {str(mdev.id()): mdev.uuid for mdev in mdevs()}
+        print(f"tracing for {seconds:g} s; Ctrl-C ends early",
+              file=sys.stderr, flush=True)
+        with contextlib.closing(instance.record(seconds)) as events:
+            samples = join(events)
+        lost = instance.lost()
+
+    entries = [{"device": uuids.get(dev, f"dev {dev}"), "opcode": opcode,
+                "stage": STAGES[stage], **summarize(values)}
+               for (dev, opcode, stage), values in sorted(samples.items())]
+    if as_json:
+        print(json.dumps({"lost_events": lost, "histograms": entries},
+                         indent=2))
+    elif not entries:
+        print("no requests were seen")
+    else:
+        for entry in entries:
+            _print_histogram(entry)
+    if lost:
+        print(f"pvrdmactl: the trace buffer lost {lost} events, so requests "
+              "are missing; raise --buffer-kb or shorten --duration",
+              file=sys.stderr)
