@@ -3,10 +3,55 @@
 # Documentation/testing.rst describes the lab's targets and their variables.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
+PREFIX ?= /usr/local
+UDEVDIR ?= /etc/udev
+
 LAB := selftests/lab/run
+VERSION := $(shell sed -n 's/^PVRDMA_MDEV_VERSION := //p' Kbuild)
+RELEASE = $(shell cut -d '"' -f 2 $(KDIR)/include/generated/utsrelease.h)
+FILL_IN := sed -e 's|@BINDIR@|$(PREFIX)/bin|g' -e 's|@VERSION@|$(VERSION)|'
+
+ROOT = $(DESTDIR)$(PREFIX)
+MODULE = $(DESTDIR)/lib/modules/$(RELEASE)/updates/pvrdma_mdev.ko
+AUTOLOAD = $(ROOT)/lib/modules-load.d/pvrdma-mdev.conf
+RULES = $(DESTDIR)$(UDEVDIR)/rules.d/70-pvrdma-mdev.rules
+HOOK = $(DESTDIR)/etc/libvirt/hooks/qemu.d/pvrdma-mdev
+MANPAGE = $(ROOT)/share/man/man8/pvrdmactl.8
+COMPLETION = $(ROOT)/share/bash-completion/completions/pvrdmactl
+SOURCE = $(ROOT)/src/pvrdma-mdev-$(VERSION)
 
 modules:
 	$(MAKE) -C $(KDIR) M=$(CURDIR) modules
+
+install: modules install-tool
+	install -D -m 644 pvrdma_mdev.ko "$(MODULE)"
+	install -D -m 644 tools/integration/modules-load.conf "$(AUTOLOAD)"
+	$(if $(DESTDIR),,depmod $(RELEASE))
+
+install-tool:
+	install -D tools/pvrdmactl "$(ROOT)/bin/pvrdmactl"
+	install -D -m 644 -t "$(ROOT)/share/pvrdma-mdev/pvrdma_mdev" tools/pvrdma_mdev/*.py
+	install -D -m 644 tools/pvrdmactl.8 "$(MANPAGE)"
+	install -D -m 644 tools/integration/pvrdmactl.bash "$(COMPLETION)"
+	$(FILL_IN) tools/integration/70-pvrdma-mdev.rules | install -D -m 644 /dev/stdin "$(RULES)"
+	$(FILL_IN) tools/integration/libvirt-hook | install -D /dev/stdin "$(HOOK)"
+
+# What DKMS builds from.
+install-source:
+	for file in Kbuild $$(find drivers include -name '*.[ch]'); do \
+		install -D -m 644 $$file "$(SOURCE)/$$file" || exit; \
+	done
+	$(FILL_IN) tools/integration/dkms.conf >"$(SOURCE)/dkms.conf"
+	install -D -m 644 tools/integration/modules-load.conf "$(AUTOLOAD)"
+
+uninstall:
+	$(RM) "$(MODULE)" "$(AUTOLOAD)" "$(ROOT)/bin/pvrdmactl" "$(MANPAGE)" "$(COMPLETION)" \
+		"$(RULES)" "$(HOOK)"
+	$(RM) -r "$(ROOT)/share/pvrdma-mdev"
+	$(if $(DESTDIR),,depmod $(RELEASE))
+
+deb:
+	@debian/build
 
 clean:
 	if [ -d $(KDIR) ]; then $(MAKE) -C $(KDIR) M=$(CURDIR) clean; fi
@@ -33,8 +78,18 @@ fuzz:
 		FUZZ_SEED=$(or $(FUZZ_SEED),$$(date +%s)) FUZZ_MOVES=$(or $(FUZZ_MOVES),100000)" \
 		selftests/lab/test fuzz
 
+soak:
+	@HOST_KERNEL=$(or $(HOST_KERNEL),debug) LAB_BEFORE="TEST_TIMEOUT=86400 \
+		SOAK_MINUTES=$(or $(SOAK_MINUTES),20)" selftests/lab/test soak
+
+coverage:
+	$(RM) -r results/gcov
+	@$(MAKE) -s test-debug
+	@selftests/lab/coverage results/gcov
+
 bench:
 	@$(LAB) $(if $(DEVICE),-l) -t 7200 PVRDMA_DEVICE=$(DEVICE) BENCH_ROUNDS=$(ROUNDS) \
 		python3 -m bench $(B) </dev/null
 
-.PHONY: modules clean demo shell test test-debug lint fuzz bench
+.PHONY: modules install install-tool install-source uninstall deb clean
+.PHONY: demo shell test test-debug lint fuzz soak coverage bench

@@ -249,7 +249,7 @@ def c16_fast_registration(device):
 
 @hostile()
 def c16_invalidation_that_proves_nothing(device):
-    """The registration runs after it, so the pages must stay pinned."""
+    """The registration runs after it, so until then the pages stay."""
     pd = Pd(device)
     held, other, mr = Link(pd), Link(pd), FastMr(pd)
     first_key = mr.key
@@ -261,18 +261,20 @@ def c16_invalidation_that_proves_nothing(device):
     other.a.post(Op.SEND_INV, imm=first_key)
     other.a.cq.take()
     other.b.cq.take()
+    Qp(pd).destroy()
+    equal(device.mdev.stats()["cached_pages"], 4)
     held.a.modify(state=State.RTS)
     held.write()
     held.a.cq.take()
     held.a.cq.take()
-    Qp(pd).destroy()
-    equal(device.mdev.stats()["cached_pages"], 4)
 
-    # The guest takes the MR for invalid, and may use it again.
-    mr.register(held.a, npages=1, length=PAGE)
-    held.a.cq.take()
+    # Then it ends up invalid, as the guest was told, and can be used again.
     other.write(**mr.target())
-    other.a.cq.take()
+    other.a.cq.take(Status.REM_ACCESS_ERR)
+    mr.register(held.b, npages=1, length=PAGE)
+    held.b.cq.take()
+    held.write(**mr.target())
+    held.a.cq.take()
 
 
 @hostile()

@@ -58,7 +58,8 @@ def spellings():
                                  UUID.replace("a", "g"), "../" * 10 + "ab")),
             (values.parse_address, ("10.0.0", "10.0.0.1/33", "010.0.0.1", "::",
                                     "224.0.0.1", "[fd00::1", "$(id)", "-a")),
-            (values.parse_limit, ("qp", "qp=1K", "qps=1", "qp=-1", "qp=\u0663")),
+            (values.parse_limit, ("qp", "qp=1K", "qps=1", "qp=-1",
+                                  "qp=\u0663")),
             (values.parse_mac, ("01:00:00:00:00:01", "52:54:00")),
             (values.parse_interface, ("", "a b", "-x", "../x", "x" * 16))):
         for text in texts:

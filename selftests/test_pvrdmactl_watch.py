@@ -54,7 +54,7 @@ def promtool_accepts_the_metrics():
 @case
 def rates():
     other = bystander()
-    with host().start(f"pvrdmactl stat -i 1 --json {THEIRS}") as job:
+    with host().start(f"exec pvrdmactl stat -i 1 --json {THEIRS}") as job:
         job.expect("\n")
         for _ in range(50):
             other.link.check()
@@ -70,7 +70,7 @@ def rates():
 
 
 def histograms(device, action, options=""):
-    with host().start(f"pvrdmactl latency -d 100 {options} "
+    with host().start(f"exec pvrdmactl latency -d 100 {options} "
                       f"{device.mdev.uuid}") as job:
         job.expect("tracing for")
         action()
@@ -134,7 +134,7 @@ def errors_are_explained():
         line, = (line for line in job.output.splitlines() if words in line)
         assert f" {device.mdev.uuid}{subject}: " in line, line
 
-    with host().start("pvrdmactl errors") as job:
+    with host().start("exec pvrdmactl errors") as job:
         job.expect("following")
         with new_device() as device:
             pd = user_pd(device)
@@ -191,7 +191,7 @@ def a_full_send_queue_shows():
 def every_way_out_removes_the_instance():
     bystander()
     for signal in ("TERM", "HUP"):
-        with host().start("pvrdmactl errors") as job:
+        with host().start("exec pvrdmactl errors") as job:
             job.expect("following")
             job.stop(signal)
         no_instance_is_left()

@@ -22,7 +22,8 @@ def suite():
     if not machine.succeeds(f"test -d {SUITE}/tests"):
         raise Skip("the guest lacks python3-pyverbs")
     output = machine.run(
-        f"cd {SUITE}; PYTHONPATH=. python3 {SELFTESTS}/harness/rdma_core.py "
+        f"cd {SUITE}; PYTHONPATH=tests python3 -P "
+        f"{SELFTESTS}/harness/rdma_core.py "
         f"--dev {machine.device} --gid {machine.gid_index()}", 1100)
     results = {}
     for line in output.splitlines():

@@ -132,6 +132,9 @@ def in_cgroup():
         yield group
     finally:
         (CGROUPS / "cgroup.procs").write_text("0")
+        # The kernel leaves a dangling entry for a cgroup removed with limits.
+        (group / "rdma.max").write_text(
+            f"{DEVICE} hca_handle=max hca_object=max")
         wait_for(lambda: not (group / "cgroup.procs").read_text(), "threads")
         group.rmdir()
 
@@ -245,11 +248,15 @@ def reload(*commands):
     need_lab("unloads modules")
     ktap.release()
     machine = host()
-    machine.run("modprobe -r pvrdma_mdev rdma_ucm nvme_rdma nvmet_rdma rpcrdma"
-                "; ! grep -E '^(pvrdma_mdev|ib_cm) ' /proc/modules")
-    assert not Path("/sys/kernel/debug/pvrdma_mdev").exists()
-    machine.run(" && ".join(f"modprobe {command}" for command in commands))
-    relay_works()
+    try:
+        machine.run("rmmod pvrdma_mdev nvme_rdma nvmet_rdma rpcrdma rdma_ucm "
+                    "rdma_cm ib_cm; ! grep -E '^(pvrdma_mdev|ib_cm) ' "
+                    "/proc/modules")
+        assert not Path("/sys/kernel/debug/pvrdma_mdev").exists()
+        machine.run(" && ".join(f"modprobe {name}" for name in commands))
+        relay_works()
+    finally:
+        machine.run("rmmod pvrdma_mdev; modprobe pvrdma_mdev")
 
 
 ktap.add_case("loaded_before_the_cm", reload, "pvrdma_mdev", "rdma_ucm")

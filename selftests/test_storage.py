@@ -26,7 +26,6 @@ def ends(guest_is_client, route="auto"):
 def nvme_verifies(guest_is_initiator, route):
     initiator, target = ends(guest_is_initiator, route)
     machine = guest(route)
-    gauges = machine.mdev.gauges()
     with storage.nvme_disk(initiator, target) as disk:
         for result in storage.fio_results(storage.start_fio(
                 initiator, disk, *(
@@ -34,8 +33,9 @@ def nvme_verifies(guest_is_initiator, route):
                     for size, depth, amount in LOADS),
                 f"{VERIFY} --bsrange=512-1m --iodepth=16 --size=12m")):
             assert result["read"]["io_bytes"], result
-    del gauges["cached_ahs"]
-    machine.mdev.check_gauges(gauges)
+    # The guest's kernel keeps a pool of CQs.
+    machine.mdev.check_gauges(dict(qp_used=1, mr_used=1, pd_used=1,
+                                   missing_cqe=0, cached_pages=0))
 
 
 def nvme_reconnects_under_load(guest_is_initiator):

@@ -42,6 +42,7 @@ def address6(number):
 
 def need_module():
     if not os.path.isdir("/sys/module/pvrdma_mdev"):
+        assert "PVRDMA_LAB" not in os.environ, "the lab has lost the module"
         raise Skip("pvrdma_mdev is not loaded")
     if os.geteuid():
         raise Skip("needs root")

@@ -7,6 +7,7 @@ fails or asks for another fixture of the same kind.
 """
 
 import contextlib
+import difflib
 import functools
 import os
 import re
@@ -65,6 +66,10 @@ def note(text):
 
 
 def equal(actual, expected, what="value"):
+    if actual != expected and isinstance(expected, str) and "\n" in expected:
+        raise AssertionError(f"{what} differs:\n" + "\n".join(
+            difflib.unified_diff(expected.split("\n"), str(actual).split("\n"),
+                                 "expected", "actual", lineterm="", n=0)))
     assert actual == expected, f"{what} is {actual!r}, not {expected!r}"
 
 

@@ -24,7 +24,7 @@ class Job:
         self.socket.sendall(
             f"timeout -k 5 {seconds} sh -c {shlex.quote(command)} "
             f"</dev/null 2>&1 & echo @$!; wait $!; "
-            f"printf '{STATUS_MARK}%d' $?; exit\n".encode())
+            f"printf '{STATUS_MARK}%d ' $?; exit\n".encode())
         self.reader = self.socket.makefile("r", errors="replace")
         self.output = ""
         self.pid = None
@@ -59,7 +59,7 @@ class Job:
                 text = self.output + self.reader.read()
             self.output, found, status = text.rpartition(STATUS_MARK)
             assert found, f"{self}: the machine went away:\n{text}"
-            self.status = int(status)
+            self.status = int(status.split()[0])
         assert not check or self.status == 0, \
             f"{self}: status {self.status}:\n{self.output[-3000:]}"
         return self.output

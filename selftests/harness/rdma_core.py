@@ -45,7 +45,7 @@ def main():
     # The package's own __init__ would import every vendor's library.
     package = sys.modules["tests"] = type(sys)("tests")
     package.__path__ = ["tests"]
-    importlib.import_module("tests.args_parser").parser.parse_args()
+    importlib.import_module("args_parser").parser.parse_args()
     for path in sorted(Path("tests").glob("test_*.py")):
         if any(word in path.name for word in LEFT_OUT):
             continue

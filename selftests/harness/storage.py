@@ -50,8 +50,10 @@ def nvme_target(target, megabytes=64):
                       " losetup -f --show /dev/shm/disk").strip()
     try:
         recipe(target, "nvme-export", TARGET=target.address, DISK=disk)
-        yield
-        recipe(target, "nvme-unexport")
+        try:
+            yield
+        finally:
+            recipe(target, "nvme-unexport")
     finally:
         target.run(f"losetup -d {disk}; rm /dev/shm/disk")
 
@@ -70,7 +72,7 @@ def start_fio(machine, disk, *jobs, seconds=280):
     named = " ".join(f"--name=job{number} --stonewall {job}"
                      for number, job in enumerate(jobs))
     return machine.start(
-        f"fio --output-format=json --thread --filename={disk} --direct=1 "
+        f"exec fio --output-format=json --thread --filename={disk} --direct=1 "
         f"--ioengine=libaio --verify_state_save=0 {named}", seconds)
 
 

@@ -38,6 +38,7 @@ qemu_command()
 {
 	local dir=$CACHE/qemu
 
+	# shellcheck disable=SC2034 # for vm.sh
 	VM=(env "LD_LIBRARY_PATH=$dir/usr/lib/x86_64-linux-gnu:$dir/lib/x86_64-linux-gnu"
 		"$dir/usr/bin/qemu-system-x86_64" -L "$dir/usr/share/qemu" -L "$dir/usr/share/seabios")
 }

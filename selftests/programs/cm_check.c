@@ -94,15 +94,15 @@ static bool serve(bool accepting, const char *tag)
 
 	if (type == RDMA_CM_EVENT_ESTABLISHED)
 		return false;
-	if (type == RDMA_CM_EVENT_DISCONNECTED) {
-		rdma_disconnect(id);
-	} else if (accepting) {
+	if (type == RDMA_CM_EVENT_CONNECT_REQUEST && accepting) {
 		add_qp(id);
 		check(!rdma_accept(id, &param));
 		return false;
-	} else {
-		check(!rdma_reject(id, tag, param.private_data_len));
 	}
+	if (type == RDMA_CM_EVENT_DISCONNECTED)
+		rdma_disconnect(id);
+	else
+		check(!rdma_reject(id, tag, param.private_data_len));
 	finish(id);
 	return true;
 }

@@ -25,11 +25,11 @@ void check_at(bool good, const char *text, const char *file, int line)
 		err(1, "%s:%d: %s is false; errno", file, line, text);
 }
 
-void check_eq_at(uint64_t actual, uint64_t expected, const char *text, const char *file,
+void check_eq_at(__u64 actual, __u64 expected, const char *text, const char *file,
 		 int line)
 {
 	if (actual != expected)
-		errx(1, "%s:%d: %s is %#lx, not %#lx", file, line, text, actual, expected);
+		errx(1, "%s:%d: %s is %#llx, not %#llx", file, line, text, actual, expected);
 }
 
 double now(void)
@@ -112,7 +112,7 @@ void *memory_map(size_t size)
 struct region region_open(void *data, size_t size, int access)
 {
 	struct ibv_mr *mr = ibv_reg_mr(pd, data, size, access);
-	uint64_t peer[2] = { (uintptr_t)data };
+	__u64 peer[2] = { (uintptr_t)data };
 
 	check(mr);
 	peer[1] = mr->rkey;
@@ -128,7 +128,7 @@ void region_close(struct region *region)
 
 struct endpoint endpoint_create(struct qp_options options)
 {
-	uint32_t depth = options.depth ?: 128, sges = options.sges ?: 1;
+	__u32 depth = options.depth ?: 128, sges = options.sges ?: 1;
 	struct endpoint ep = { .options = options };
 	struct ibv_qp_init_attr init = {
 		.srq = options.srq,
@@ -207,7 +207,7 @@ void endpoint_close(struct endpoint *ep)
 	check(!ibv_destroy_cq(ep->cq));
 }
 
-struct ibv_sge sge_at(const struct region *region, size_t offset, uint32_t length)
+struct ibv_sge sge_at(const struct region *region, size_t offset, __u32 length)
 {
 	return (struct ibv_sge){ (uintptr_t)region->data + offset, length, region->mr->lkey };
 }
@@ -236,7 +236,7 @@ void post_send(struct endpoint *ep, struct ibv_send_wr *wr)
 	check_eq(ibv_post_send(ep->qp, wr, &wr), 0);
 }
 
-void post_recv(struct endpoint *ep, uint64_t id, struct ibv_sge *sges, int count)
+void post_recv(struct endpoint *ep, __u64 id, struct ibv_sge *sges, int count)
 {
 	struct ibv_recv_wr *bad, wr = { .wr_id = id, .sg_list = sges, .num_sge = count };
 

@@ -8,6 +8,7 @@
 #include <err.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <linux/types.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -27,9 +28,9 @@
 /* A registered buffer, and the peer's counterpart. */
 struct region {
 	struct ibv_mr *mr;
-	uint8_t *data;
-	uint64_t peer_addr;
-	uint32_t peer_key;
+	__u8 *data;
+	__u64 peer_addr;
+	__u32 peer_key;
 };
 
 /* Zero is the default of each. */
@@ -37,8 +38,8 @@ struct qp_options {
 	enum ibv_qp_type type;
 	enum ibv_mtu mtu;
 	struct ibv_srq *srq;
-	uint32_t depth;
-	uint32_t sges;
+	__u32 depth;
+	__u32 sges;
 	bool impatient;		/* no RNR retry, and one short retry */
 };
 
@@ -47,7 +48,7 @@ struct endpoint {
 	struct qp_options options;
 	struct ibv_qp *qp;
 	struct ibv_cq *cq;
-	uint32_t peer_qpn;
+	__u32 peer_qpn;
 };
 
 extern bool initiator;
@@ -58,7 +59,7 @@ extern struct ibv_pd *pd;
 extern struct ibv_ah_attr peer_path;
 
 void check_at(bool good, const char *text, const char *file, int line);
-void check_eq_at(uint64_t actual, uint64_t expected, const char *text, const char *file,
+void check_eq_at(__u64 actual, __u64 expected, const char *text, const char *file,
 		 int line);
 double now(void);
 
@@ -78,11 +79,11 @@ void endpoint_move(struct endpoint *ep, enum ibv_qp_state state);
 enum ibv_qp_state endpoint_state(struct endpoint *ep);
 void endpoint_close(struct endpoint *ep);
 
-struct ibv_sge sge_at(const struct region *region, size_t offset, uint32_t length);
+struct ibv_sge sge_at(const struct region *region, size_t offset, __u32 length);
 struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sges, int count,
 			   const struct region *region, size_t peer_offset);
 void post_send(struct endpoint *ep, struct ibv_send_wr *wr);
-void post_recv(struct endpoint *ep, uint64_t id, struct ibv_sge *sges, int count);
+void post_recv(struct endpoint *ep, __u64 id, struct ibv_sge *sges, int count);
 struct ibv_wc await(struct endpoint *ep, enum ibv_wc_status status);
 void await_nothing(struct endpoint *ep);
 bool readable(int fd, int milliseconds);

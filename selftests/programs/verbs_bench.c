@@ -25,7 +25,9 @@
 
 static int compare(const void *a, const void *b)
 {
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+	const double *x = a, *y = b;
+
+	return (*x > *y) - (*x < *y);
 }
 
 static double median(double *samples, int count)

@@ -16,6 +16,7 @@
 #define IMMEDIATE	0x11223344
 #define GRH_SIZE	40
 #define MAX_SGES	32
+#define VMWARE		0x15ad
 
 static const enum ibv_wr_opcode data_opcodes[] = {
 	IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
@@ -23,22 +24,22 @@ static const enum ibv_wr_opcode data_opcodes[] = {
 };
 
 static struct region buffer;
-static uint32_t seed;
+static __u32 seed;
 
-static uint8_t pattern(size_t position)
+static __u8 pattern(size_t position)
 {
 	return ((position + seed) * 2654435761U >> 13) % GUARD;
 }
 
 /* Writes the message's bytes from @position on, or with @blank none, between guards. */
-static void fill(uint8_t *data, size_t length, size_t position, bool blank)
+static void fill(__u8 *data, size_t length, size_t position, bool blank)
 {
 	memset(data - MARGIN, GUARD, length + 2 * MARGIN);
 	for (size_t i = 0; i < length && !blank; i++)
 		data[i] = pattern(position + i);
 }
 
-static void verify(const uint8_t *data, size_t length, size_t position, bool blank)
+static void verify(const __u8 *data, size_t length, size_t position, bool blank)
 {
 	for (ssize_t i = -MARGIN; i < (ssize_t)length + MARGIN; i++) {
 		bool inside = i >= 0 && i < (ssize_t)length && !blank;
@@ -50,12 +51,12 @@ static void verify(const uint8_t *data, size_t length, size_t position, bool bla
 
 /* One message of @pieces parts of @size bytes. The target's RDMA side is one part. */
 static void transfer(struct endpoint *ep, struct region *region, enum ibv_wr_opcode opcode,
-		     size_t offset, int pieces, uint32_t size)
+		     size_t offset, int pieces, __u32 size)
 {
 	bool send = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
 	bool imm = opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 	bool sink = initiator == (opcode == IBV_WR_RDMA_READ);
-	uint32_t total = pieces * size;
+	__u32 total = pieces * size;
 	struct ibv_sge sges[MAX_SGES];
 	struct ibv_send_wr wr;
 	struct ibv_wc wc;
@@ -67,7 +68,7 @@ static void transfer(struct endpoint *ep, struct region *region, enum ibv_wr_opc
 	}
 	for (int i = 0; i < pieces; i++) {
 		sges[i] = sge_at(region, offset + i * (size + 2 * MARGIN), size);
-		fill((uint8_t *)sges[i].addr, size, i * size, sink);
+		fill((__u8 *)sges[i].addr, size, i * size, sink);
 	}
 	if (!initiator && (send || imm))
 		post_recv(ep, seed, sges, send ? pieces : 0);
@@ -80,7 +81,8 @@ static void transfer(struct endpoint *ep, struct region *region, enum ibv_wr_opc
 		post_send(ep, &wr);
 		wc = await(ep, IBV_WC_SUCCESS);
 		check_eq(wc.wr_id, seed);
-		check_eq(wc.opcode, send ? IBV_WC_SEND : sink ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE);
+		check_eq(wc.opcode, send ? IBV_WC_SEND :
+				    sink ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE);
 		check(!sink || wc.byte_len == total);
 	}
 	link_sync();
@@ -93,11 +95,11 @@ static void transfer(struct endpoint *ep, struct region *region, enum ibv_wr_opc
 		check(!imm || wc.imm_data == IMMEDIATE);
 	}
 	for (int i = 0; i < pieces; i++)
-		verify((uint8_t *)sges[i].addr, size, i * size, false);
+		verify((__u8 *)sges[i].addr, size, i * size, false);
 }
 
 static void transfer_each(struct endpoint *ep, struct region *region, size_t offset,
-			  int pieces, uint32_t size)
+			  int pieces, __u32 size)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(data_opcodes); i++)
 		transfer(ep, region, data_opcodes[i], offset, pieces, size);
@@ -105,7 +107,7 @@ static void transfer_each(struct endpoint *ep, struct region *region, size_t off
 
 static void payload(void)
 {
-	static const uint32_t sizes[] = { 0, 1, 63, 1024, 1025, 4096, 8193, 65537, MIB + 3 };
+	static const __u32 sizes[] = { 0, 1, 63, 1024, 1025, 4096, 8193, 65537, MIB + 3 };
 	struct endpoint ep = endpoint_open((struct qp_options){});
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
@@ -141,7 +143,7 @@ static void mtus(void)
 static void exact_region(struct endpoint *ep, size_t offset, size_t size)
 {
 	size_t mapped = 4096 + offset + size + MARGIN, part = size < 5000 ? size : 5000;
-	uint8_t *memory = memory_map(mapped);
+	__u8 *memory = memory_map(mapped);
 	struct region region = region_open(memory + 4096 + offset, size, ALL_ACCESS);
 
 	transfer_each(ep, &region, 0, 1, part);
@@ -170,12 +172,12 @@ static void gigabyte(void)
 	endpoint_close(&ep);
 }
 
-static void atomic(struct endpoint *ep, enum ibv_wr_opcode opcode, uint64_t operand,
-		   uint64_t swap, uint64_t before, uint64_t after)
+static void atomic(struct endpoint *ep, enum ibv_wr_opcode opcode, __u64 operand,
+		   __u64 swap, __u64 before, __u64 after)
 {
 	struct ibv_sge sge = sge_at(&buffer, 4088, 8);
 	struct ibv_send_wr wr = request(opcode, &sge, 1, &buffer, 4088);
-	uint64_t *word = (uint64_t *)sge.addr;
+	__u64 *word = (__u64 *)sge.addr;
 
 	*word = initiator ? 0 : before;
 	link_sync();
@@ -192,7 +194,7 @@ static void atomic(struct endpoint *ep, enum ibv_wr_opcode opcode, uint64_t oper
 
 static void atomics(void)
 {
-	const uint64_t a = 0x0102030405060708, b = 0x70605040f0f0f0ff;
+	const __u64 a = 0x0102030405060708, b = 0x70605040f0f0f0ff;
 	struct endpoint ep = endpoint_open((struct qp_options){});
 
 	atomic(&ep, IBV_WR_ATOMIC_FETCH_AND_ADD, b, 0, a, a + b);
@@ -257,8 +259,8 @@ static void fence(void)
 /* @wr fails, though unsignaled; the one behind it is flushed; no byte moves. */
 static void refused(struct ibv_send_wr wr, enum ibv_wc_status status)
 {
-	struct endpoint ep = endpoint_open((struct qp_options){
-		.impatient = status == IBV_WC_RNR_RETRY_EXC_ERR || status == IBV_WC_RETRY_EXC_ERR });
+	bool impatient = status == IBV_WC_RNR_RETRY_EXC_ERR || status == IBV_WC_RETRY_EXC_ERR;
+	struct endpoint ep = endpoint_open((struct qp_options){ .impatient = impatient });
 	struct ibv_sge sge = sge_at(&buffer, MARGIN, 10);
 	struct ibv_send_wr next = request(IBV_WR_RDMA_WRITE, &sge, 1, &buffer, MARGIN);
 
@@ -308,13 +310,16 @@ static void states(void)
 	struct endpoint ep = endpoint_open((struct qp_options){ .depth = 8 });
 	struct ibv_sge sge = sge_at(&buffer, MARGIN, 10);
 	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, 1, &buffer, 0);
+	int posted = 0;
 
 	check_eq(endpoint_state(&ep), IBV_QPS_RTS);
-	for (int i = 0; i < 5; i++)
-		post_recv(&ep, i, &sge, 1);
+	while (posted < 5)
+		post_recv(&ep, posted++, &sge, 1);
 	endpoint_move(&ep, IBV_QPS_ERR);
-	post_recv(&ep, 5, &sge, 1);
-	for (int i = 0; i < 6; i++)
+	/* Soft-RoCE's library does not tell its driver of a new receive. */
+	if (device_attr.vendor_id == VMWARE)
+		post_recv(&ep, posted++, &sge, 1);
+	for (int i = 0; i < posted; i++)
 		check_eq(await(&ep, IBV_WC_WR_FLUSH_ERR).wr_id, i);
 	wr.wr_id = 9;
 	post_send(&ep, &wr);
@@ -418,7 +423,7 @@ static void shared_receives(void)
 	check(!ibv_destroy_srq(srq));
 }
 
-static void datagram(struct endpoint *ep, struct ibv_ah *ah, uint32_t size, bool imm)
+static void datagram(struct endpoint *ep, struct ibv_ah *ah, __u32 size, bool imm)
 {
 	struct ibv_sge parts[] = { sge_at(&buffer, MIB, GRH_SIZE), sge_at(&buffer, MARGIN, size) };
 	struct ibv_send_wr wr = request(imm ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND, &parts[1], 1,
@@ -496,7 +501,8 @@ int main(int argc, char **argv)
 	buffer = region_open(memory_map(2 * MIB), 2 * MIB, ALL_ACCESS);
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		if (strcmp(argv[4], "all") ? !strstr(argv[4], cases[i].name) : cases[i].on_request)
+		if (!strstr(argv[4], cases[i].name) &&
+		    (strcmp(argv[4], "all") || cases[i].on_request))
 			continue;
 		cases[i].run();
 		printf("passed %s\n", cases[i].name);

@@ -5,6 +5,7 @@ import argparse
 import os
 import signal
 import sys
+import time
 from typing import NoReturn
 
 from . import Error, values
@@ -138,9 +139,22 @@ def _run(args: argparse.Namespace) -> int:
     return 0
 
 
-def main() -> int:
+def _catch_signals() -> None:
+    """timeout(1) sends its signal twice, and that must count as once."""
+    last = -1.0
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal last
+        if time.monotonic() > last + 0.5:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, interrupt)
+
+
+def main() -> int:
+    _catch_signals()
     try:
         status = _run(_parser().parse_args())
         sys.stdout.flush()

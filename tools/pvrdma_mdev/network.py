@@ -86,7 +86,7 @@ def _route(what: str, kind: str, address: Address, table: object,
     return Step(what,
                 lambda: bool(_routes(address.version, "table", table,
                                      "type", kind, "exact", address)),
-                Run("ip", family, "route", "add", *route),
+                Run("ip", family, "route", "prepend", *route),
                 Run("ip", family, "route", "del", *route))
 
 

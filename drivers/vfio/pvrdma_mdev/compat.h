@@ -13,7 +13,7 @@
 #include <linux/vfio.h>
 #include <rdma/ib_verbs.h>
 
-#if __has_include(<linux/unaligned.h>)
+#ifdef HAVE_LINUX_UNALIGNED
 #include <linux/unaligned.h>
 #else
 #include <asm/unaligned.h>
@@ -78,13 +78,10 @@ static inline void pvrdma_rdmacg_uncharge(struct rdma_cgroup *cgroup, struct ib_
 #endif
 
 #ifdef HAVE_VFIO_REGION_INFO_CAPS
-#define PVRDMA_VFIO_REGION_OP(describe)	.get_region_info_caps = describe,
+#define PVRDMA_VFIO_REGION_OP	.get_region_info_caps = pvrdma_vfio_region_info,
 #else
-#define PVRDMA_VFIO_REGION_OP(describe)
+#define PVRDMA_VFIO_REGION_OP
 #endif
-
-#define PVRDMA_VFIO_COMPAT_OPS(describe) \
-	PVRDMA_VFIO_RELEASE_OP PVRDMA_VFIO_IOMMUFD_OPS PVRDMA_VFIO_REGION_OP(describe)
 
 /* A core that has get_region_info_caps() does this itself, and never asks us. */
 static inline int pvrdma_region_info_ioctl(struct vfio_device *vdev, void __user *arg,

@@ -3,12 +3,11 @@
  * The PVRDMA device interface, version 20: registers, the shared region and
  * the rings. The kernel's UAPI header already describes doorbells, WQEs and
  * CQEs. Everything is little-endian, in pages of 4 KiB.
- *
- * The selftests include this folder too, so it uses UAPI types alone.
  */
 #ifndef PVRDMA_ABI_H
 #define PVRDMA_ABI_H
 
+#include <linux/build_bug.h>
 #include <linux/types.h>
 #include <rdma/vmw_pvrdma-abi.h>
 
@@ -158,9 +157,9 @@ struct pvrdma_eqe {
 	__u32 info;
 };
 
-_Static_assert(sizeof(struct pvrdma_dsr) == 280, "shared region");
-_Static_assert(sizeof(struct pvrdma_sq_wqe_hdr) == 80, "send WQE");
-_Static_assert(sizeof(struct pvrdma_rq_wqe_hdr) == 16, "receive WQE");
-_Static_assert(sizeof(struct pvrdma_cqe) == 64, "CQE");
+static_assert(sizeof(struct pvrdma_dsr) == 280, "shared region");
+static_assert(sizeof(struct pvrdma_sq_wqe_hdr) == 80, "send WQE");
+static_assert(sizeof(struct pvrdma_rq_wqe_hdr) == 16, "receive WQE");
+static_assert(sizeof(struct pvrdma_cqe) == 64, "CQE");
 
 #endif /* PVRDMA_ABI_H */

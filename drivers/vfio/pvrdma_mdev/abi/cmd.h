@@ -6,6 +6,7 @@
 #ifndef PVRDMA_ABI_CMD_H
 #define PVRDMA_ABI_CMD_H
 
+#include <linux/build_bug.h>
 #include <linux/types.h>
 
 enum pvrdma_cmd {
@@ -229,10 +230,10 @@ struct pvrdma_response {
 	};
 };
 
-_Static_assert(sizeof(struct pvrdma_port_attr) == 48, "port attributes");
-_Static_assert(sizeof(struct pvrdma_path) == 40, "path");
-_Static_assert(sizeof(struct pvrdma_cmd_create_qp) == 64, "CREATE_QP");
-_Static_assert(sizeof(struct pvrdma_request) == 184, "request");
-_Static_assert(sizeof(struct pvrdma_response) == 176, "response");
+static_assert(sizeof(struct pvrdma_port_attr) == 48, "port attributes");
+static_assert(sizeof(struct pvrdma_path) == 40, "path");
+static_assert(sizeof(struct pvrdma_cmd_create_qp) == 64, "CREATE_QP");
+static_assert(sizeof(struct pvrdma_request) == 184, "request");
+static_assert(sizeof(struct pvrdma_response) == 176, "response");
 
 #endif /* PVRDMA_ABI_CMD_H */

@@ -24,7 +24,10 @@ struct pvrdma_cm_port {
 	struct mutex lock;		/* guards all below */
 	unsigned int users;
 	struct ib_mad_agent *agent;
-	typeof_member(struct ib_device_ops, process_mad) driver_op;
+	int (*driver_op)(struct ib_device *ibdev, int flags, u32 port_num,
+			 const struct ib_wc *wc, const struct ib_grh *grh,
+			 const struct ib_mad *in, struct ib_mad *out,
+			 size_t *out_size, u16 *out_pkey_index);
 	struct completion unhooked;
 };
 
@@ -45,17 +48,17 @@ struct pvrdma_cm_claim {
 	struct list_head link;
 };
 
-/* A received message. From @grh on it is what a QP1 receive buffer gets. */
+/* A received message. @wire is what a QP1 receive buffer gets. */
 struct pvrdma_cm_msg {
 	struct list_head link;
 	union ib_gid sgid;
 	union ib_gid dgid;
 	u32 src_qp;
 	enum rdma_network_type network;
-	struct_group(wire,
-		     struct ib_grh grh;
-		     struct ib_mad mad;
-	);
+	struct {
+		struct ib_grh grh;
+		struct ib_mad mad;
+	} wire;
 };
 
 /* hook.c */

@@ -104,7 +104,7 @@ static void pvrdma_cm_enqueue(struct pvrdma_cm *cm, const struct pvrdma_cm_msg *
 	struct pvrdma_cm_msg *copy = NULL;
 
 	if (length != sizeof(msg->wire) ||
-	    !pvrdma_cm_is_valid(&msg->mad, &msg->sgid, &msg->dgid))
+	    !pvrdma_cm_is_valid(&msg->wire.mad, &msg->sgid, &msg->dgid))
 		pvrdma_inc(obs, bad_mad);
 	else if (cm->inbox_len < PVRDMA_CM_MAX_INBOX)
 		copy = kmemdup(msg, sizeof(*msg), GFP_NOWAIT | __GFP_NOWARN);
@@ -134,12 +134,12 @@ bool pvrdma_cm_deliver(struct pvrdma_cm_port *cm_port, const struct ib_wc *wc,
 
 	/* The bytes before an IPv4 header are whatever the host's buffer held. */
 	if (msg.network == RDMA_NETWORK_IPV4)
-		((union rdma_network_hdr *)&msg.grh)->roce4grh = hdr->roce4grh;
+		((union rdma_network_hdr *)&msg.wire.grh)->roce4grh = hdr->roce4grh;
 	else if (msg.network == RDMA_NETWORK_IPV6)
-		msg.grh = *grh;
+		msg.wire.grh = *grh;
 	else
 		return false;
-	msg.mad = *mad;
+	msg.wire.mad = *mad;
 	if (ib_get_gids_from_rdma_hdr(hdr, msg.network, &msg.sgid, &msg.dgid))
 		return false;
 

@@ -34,6 +34,14 @@ void pvrdma_fast_reg_destroy(struct pvrdma_dev *dev, struct pvrdma_mr *mr)
 	pvrdma_obj_free(dev, PVRDMA_MR, &mr->obj);
 }
 
+/* Makes sure of a peer's invalidation, once no request could undo ours. */
+static void pvrdma_fast_reg_settle(struct pvrdma_dev *dev, struct pvrdma_mr *mr)
+{
+	if (mr->disowned && !mr->registering &&
+	    !pvrdma_registrar_invalidate(&mr->pd->hpd, mr->key))
+		pvrdma_pages_put(dev, mr);
+}
+
 static struct pvrdma_mr *pvrdma_fast_reg_find(struct pvrdma_wq *wq, u32 key)
 {
 	struct pvrdma_mr *mr = pvrdma_mr_find(wq, key);
@@ -90,12 +98,8 @@ u8 pvrdma_fast_reg_build(struct pvrdma_req *req, struct ib_reg_wr *wr)
 	if (mr && (mr->invalidating ||
 		   (mr->registering && (mr->disowned || mr->registering_on != wq))))
 		return PVRDMA_WC_AGAIN;
-	if (mr && mr->disowned) {
-		/* This waits for the host device, so it is the last request of the pass. */
-		dev->budget = 0;
-		if (!pvrdma_registrar_invalidate(&mr->pd->hpd, mr->key))
-			pvrdma_pages_put(dev, mr);
-	}
+	if (mr)
+		pvrdma_fast_reg_settle(dev, mr);
 	if (!mr || mr->valid)
 		return pvrdma_refuse(&dev->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
 	access = pvrdma_mr_access_check(dev, reg->access_flags);
@@ -123,6 +127,8 @@ u8 pvrdma_fast_reg_build(struct pvrdma_req *req, struct ib_reg_wr *wr)
 	mr->registering++;
 	mr->registering_on = wq;
 	req->mr = mr;
+	/* Its completion is what makes a remote invalidation cheap; see below. */
+	wr->wr.send_flags |= IB_SEND_SIGNALED;
 	wr->mr = mr->hmr->mr;
 	wr->key = mr->key;
 	wr->access = access;
@@ -159,6 +165,8 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 	}
 	if (mr->destroyed)
 		pvrdma_fast_reg_destroy(dev, mr);
+	else
+		pvrdma_fast_reg_settle(dev, mr);
 }
 
 /*
@@ -166,7 +174,7 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
  * invalid only if it came after the registration's last effect: Soft-RoCE lets
  * a peer invalidate an MR that is not yet valid, and repeats a registration
  * when it retries a send. One host CQ shows that order. Without the proof the
- * pages stay, until we invalidate the MR ourselves before its next use.
+ * pages stay, until we have invalidated the MR ourselves.
  */
 void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
 {
@@ -178,4 +186,5 @@ void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
 		mr->disowned = true;
 	else
 		pvrdma_pages_put(qp->sq.dev, mr);
+	pvrdma_fast_reg_settle(qp->sq.dev, mr);
 }

@@ -118,7 +118,7 @@ static bool pvrdma_gsi_receive(struct pvrdma_dev *dev, struct pvrdma_cm_msg *msg
 	else if (pvrdma_gsi_copy(dev, req->sges, (char *)&msg->wire, sizeof(msg->wire), true))
 		status = PVRDMA_WC_LOC_PROT_ERR;
 	else
-		pvrdma_cm_trace(&dev->cm, PVRDMA_DIRECTION_RX, &msg->mad, &msg->sgid);
+		pvrdma_cm_trace(&dev->cm, PVRDMA_DIRECTION_RX, &msg->wire.mad, &msg->sgid);
 
 	req->length = sizeof(msg->wire);
 	req->src_qp = msg->src_qp;

@@ -117,6 +117,7 @@ struct pvrdma_req {
 	struct pvrdma_wq *wq;
 	struct pvrdma_qp *qp;		/* for an SRQ, known once it completes */
 	u64 wr_id;
+
 	struct_group(state,		/* zeroed for each WQE */
 		struct pvrdma_ah *ah;
 		struct pvrdma_mr *mr;	/* that it registers or invalidates */

@@ -17,48 +17,55 @@
 #define PVRDMA_MAX_RETRIES	7
 #define PVRDMA_MAX_SL		15
 
-static bool pvrdma_within(u32 value, u32 lowest, u32 highest)
-{
-	return value >= lowest && value <= highest;
-}
-
-/* Copies a field that is in the mask, and evaluates to whether it is in range. */
-#define pvrdma_take(to, from, mask, bit, field, lowest, highest) \
-	(!((mask) & (bit)) || pvrdma_within((to)->field = (from)->field, lowest, highest))
-
-static bool pvrdma_qp_attr_copy(const struct pvrdma_qp *qp, struct ib_qp_attr *to,
-				const struct pvrdma_qp_attr *from, u32 mask)
+/* Whether each field in the mask is in its range. */
+static bool pvrdma_qp_attr_check(const struct pvrdma_qp *qp, const struct pvrdma_qp_attr *attr,
+				 u32 mask)
 {
 	const struct pvrdma_caps *caps = &qp->sq.dev->caps;
+	const struct {
+		u32 bit, value, lowest, highest;
+	} *field, fields[] = {
+		{ IB_QP_STATE, attr->qp_state, IB_QPS_RESET, IB_QPS_ERR },
+		{ IB_QP_CUR_STATE, attr->cur_qp_state, IB_QPS_RESET, IB_QPS_ERR },
+		/* A Q_Key with the high bit is privileged. */
+		{ IB_QP_QKEY, attr->qkey, 0, qp->type == IB_QPT_GSI ? U32_MAX : S32_MAX },
+		{ IB_QP_PKEY_INDEX, attr->pkey_index, 0, 0 },
+		{ IB_QP_PORT, attr->port_num, PVRDMA_PORT, PVRDMA_PORT },
+		{ IB_QP_PATH_MTU, attr->path_mtu, IB_MTU_256, IB_MTU_4096 },
+		{ IB_QP_PATH_MIG_STATE, attr->path_mig_state, IB_MIG_MIGRATED, IB_MIG_MIGRATED },
+		{ IB_QP_TIMEOUT, attr->timeout, 0, PVRDMA_MAX_TIMER },
+		{ IB_QP_MIN_RNR_TIMER, attr->min_rnr_timer, 0, PVRDMA_MAX_TIMER },
+		{ IB_QP_RETRY_CNT, attr->retry_cnt, 0, PVRDMA_MAX_RETRIES },
+		{ IB_QP_RNR_RETRY, attr->rnr_retry, 0, PVRDMA_MAX_RETRIES },
+		{ IB_QP_DEST_QPN, attr->dest_qp_num, 0, PVRDMA_24_BITS },
+		{ IB_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic, 0, caps->max_qp_init_rd_atom },
+		{ IB_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic, 0, caps->max_qp_rd_atom },
+	};
 
-	if (mask & IB_QP_RQ_PSN)
-		to->rq_psn = from->rq_psn & PVRDMA_24_BITS;
-	if (mask & IB_QP_SQ_PSN)
-		to->sq_psn = from->sq_psn & PVRDMA_24_BITS;
-	if (mask & IB_QP_EN_SQD_ASYNC_NOTIFY)
-		to->en_sqd_async_notify = !!from->en_sqd_async_notify;
-	/* A Q_Key with the high bit is privileged. */
-	if (qp->type != IB_QPT_GSI && !pvrdma_take(to, from, mask, IB_QP_QKEY, qkey, 0, S32_MAX))
-		return false;
+	for (field = fields; field < fields + ARRAY_SIZE(fields); field++)
+		if ((mask & field->bit) &&
+		    (field->value < field->lowest || field->value > field->highest))
+			return false;
+	return !(mask & ~PVRDMA_QP_MASK) && (!(mask & IB_QP_AV) || qp->type == IB_QPT_RC);
+}
 
-	return pvrdma_take(to, from, mask, IB_QP_STATE, qp_state, IB_QPS_RESET, IB_QPS_ERR) &&
-	       pvrdma_take(to, from, mask, IB_QP_CUR_STATE, cur_qp_state,
-			   IB_QPS_RESET, IB_QPS_ERR) &&
-	       pvrdma_take(to, from, mask, IB_QP_PKEY_INDEX, pkey_index, 0, 0) &&
-	       pvrdma_take(to, from, mask, IB_QP_PORT, port_num, PVRDMA_PORT, PVRDMA_PORT) &&
-	       pvrdma_take(to, from, mask, IB_QP_PATH_MTU, path_mtu, IB_MTU_256, IB_MTU_4096) &&
-	       pvrdma_take(to, from, mask, IB_QP_PATH_MIG_STATE, path_mig_state,
-			   IB_MIG_MIGRATED, IB_MIG_MIGRATED) &&
-	       pvrdma_take(to, from, mask, IB_QP_TIMEOUT, timeout, 0, PVRDMA_MAX_TIMER) &&
-	       pvrdma_take(to, from, mask, IB_QP_MIN_RNR_TIMER, min_rnr_timer,
-			   0, PVRDMA_MAX_TIMER) &&
-	       pvrdma_take(to, from, mask, IB_QP_RETRY_CNT, retry_cnt, 0, PVRDMA_MAX_RETRIES) &&
-	       pvrdma_take(to, from, mask, IB_QP_RNR_RETRY, rnr_retry, 0, PVRDMA_MAX_RETRIES) &&
-	       pvrdma_take(to, from, mask, IB_QP_DEST_QPN, dest_qp_num, 0, PVRDMA_24_BITS) &&
-	       pvrdma_take(to, from, mask, IB_QP_MAX_QP_RD_ATOMIC, max_rd_atomic,
-			   0, caps->max_qp_init_rd_atom) &&
-	       pvrdma_take(to, from, mask, IB_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic,
-			   0, caps->max_qp_rd_atom);
+/* A field outside the mask is garbage. Drivers do look at some, so it becomes 0. */
+static void pvrdma_qp_attr_copy(struct ib_qp_attr *to, const struct pvrdma_qp_attr *from, u32 mask)
+{
+	to->qp_state = mask & IB_QP_STATE ? from->qp_state : 0;
+	to->cur_qp_state = mask & IB_QP_CUR_STATE ? from->cur_qp_state : 0;
+	to->en_sqd_async_notify = (mask & IB_QP_EN_SQD_ASYNC_NOTIFY) && from->en_sqd_async_notify;
+	to->qkey = mask & IB_QP_QKEY ? from->qkey : 0;
+	to->path_mtu = mask & IB_QP_PATH_MTU ? from->path_mtu : 0;
+	to->timeout = mask & IB_QP_TIMEOUT ? from->timeout : 0;
+	to->min_rnr_timer = mask & IB_QP_MIN_RNR_TIMER ? from->min_rnr_timer : 0;
+	to->retry_cnt = mask & IB_QP_RETRY_CNT ? from->retry_cnt : 0;
+	to->rnr_retry = mask & IB_QP_RNR_RETRY ? from->rnr_retry : 0;
+	to->rq_psn = mask & IB_QP_RQ_PSN ? from->rq_psn & PVRDMA_24_BITS : 0;
+	to->sq_psn = mask & IB_QP_SQ_PSN ? from->sq_psn & PVRDMA_24_BITS : 0;
+	to->dest_qp_num = mask & IB_QP_DEST_QPN ? from->dest_qp_num : 0;
+	to->max_rd_atomic = mask & IB_QP_MAX_QP_RD_ATOMIC ? from->max_rd_atomic : 0;
+	to->max_dest_rd_atomic = mask & IB_QP_MAX_DEST_RD_ATOMIC ? from->max_dest_rd_atomic : 0;
 }
 
 static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 mask)
@@ -152,9 +159,9 @@ int pvrdma_cmd_modify_qp(struct pvrdma_dev *dev, const struct pvrdma_request *re
 
 	if (!qp)
 		return -ENOENT;
-	if ((mask & ~PVRDMA_QP_MASK) || !pvrdma_qp_attr_copy(qp, &attr, from, mask) ||
-	    ((mask & IB_QP_AV) && qp->type != IB_QPT_RC))
+	if (!pvrdma_qp_attr_check(qp, from, mask))
 		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
+	pvrdma_qp_attr_copy(&attr, from, mask);
 	if (mask & IB_QP_ACCESS_FLAGS) {
 		attr.qp_access_flags = pvrdma_access_check(dev, from->qp_access_flags);
 		if (attr.qp_access_flags < 0)

@@ -20,7 +20,7 @@
 #define PVRDMA_WAKES_PER_NAP	12
 #define PVRDMA_NAP_MAX_NS	NSEC_PER_MSEC
 #define PVRDMA_WATCH_NS		(10 * NSEC_PER_MSEC)
-#define PVRDMA_TIDY_NS		(2ULL * NSEC_PER_SEC)
+#define PVRDMA_TIDY_NS		NSEC_PER_SEC
 #define PVRDMA_FOREVER		U64_MAX
 
 static unsigned int poll_spin_us = 200;
@@ -58,11 +58,10 @@ void pvrdma_worker_kick(struct pvrdma_dev *dev)
 /* Gives back what the caches hold for work that has ended. */
 static void pvrdma_tidy(struct pvrdma_dev *dev)
 {
-	if (dev->now < dev->last_tidy + PVRDMA_TIDY_NS / 2)
+	if (dev->now < dev->last_tidy + PVRDMA_TIDY_NS)
 		return;
 	dev->last_tidy = dev->now;
-	if (dev->now > dev->last_work + PVRDMA_TIDY_NS)
-		pvrdma_pages_trim(&dev->host, 0);
+	pvrdma_pages_expire(&dev->host);
 	pvrdma_ahs_expire(&dev->host, false);
 	dev->retry = true;
 }
@@ -111,7 +110,7 @@ static u64 pvrdma_worker_round(struct pvrdma_dev *dev, struct pvrdma_pace *pace)
 		return min_t(u64, max(nap, idle / 8), PVRDMA_NAP_MAX_NS);
 	if (!list_empty(&dev->watched))
 		return PVRDMA_WATCH_NS;
-	return pvrdma_has_cache(dev) ? PVRDMA_TIDY_NS / 2 : PVRDMA_FOREVER;
+	return pvrdma_has_cache(dev) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;
 }
 
 /* An affinity that somebody else has set meanwhile becomes the one to narrow. */

@@ -138,6 +138,7 @@ int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages,
 	if (!PAGE_ALIGNED(iova) || last < iova || last == U64_MAX)
 		return pvrdma_mem_pin_failed(mem, iova, npages, -EINVAL);
 
+	/* A stale answer costs one pin or one log line. */
 	if (data_race(mem->memlock_refusals >= PVRDMA_MEMLOCK_BURST && pvrdma_mem_backs_off(mem)))
 		return pvrdma_refuse(mem->obs, over_limit, -ENOMEM);
 

@@ -108,6 +108,7 @@ struct pvrdma_page {
 	struct page *page;
 	u32 users;
 	struct list_head idle;
+	unsigned long idle_since;
 };
 
 /**
@@ -238,6 +239,7 @@ void pvrdma_registrar_stop(struct pvrdma_registrar *reg);
 struct pvrdma_page *pvrdma_page_get(struct pvrdma_host *host, u64 iova);
 void pvrdma_page_put(struct pvrdma_host *host, struct pvrdma_page *page);
 void pvrdma_pages_trim(struct pvrdma_host *host, u32 keep);
+void pvrdma_pages_expire(struct pvrdma_host *host);
 bool pvrdma_pages_revoke(struct pvrdma_host *host, u64 first, u64 last);
 
 /* address.c */

@@ -8,6 +8,8 @@
  */
 #include "host/host.h"
 
+#define PVRDMA_PAGE_LIFETIME	(2 * HZ)
+
 static void pvrdma_page_evict(struct pvrdma_host *host, struct pvrdma_page *page)
 {
 	list_del(&page->idle);
@@ -27,6 +29,16 @@ void pvrdma_pages_trim(struct pvrdma_host *host, u32 keep)
 	while (host->nr_idle_pages > keep)
 		pvrdma_page_evict(host, list_first_entry(&host->idle_pages,
 							 struct pvrdma_page, idle));
+}
+
+/* Unpins the pages that have been idle for a while. */
+void pvrdma_pages_expire(struct pvrdma_host *host)
+{
+	struct pvrdma_page *page;
+
+	while ((page = list_first_entry_or_null(&host->idle_pages, struct pvrdma_page, idle)) &&
+	       time_after(jiffies, page->idle_since + PVRDMA_PAGE_LIFETIME))
+		pvrdma_page_evict(host, page);
 }
 
 static struct pvrdma_page *pvrdma_page_add(struct pvrdma_host *host, u64 iova)
@@ -90,6 +102,7 @@ void pvrdma_page_put(struct pvrdma_host *host, struct pvrdma_page *page)
 {
 	if (--page->users)
 		return;
+	page->idle_since = jiffies;
 	list_add_tail(&page->idle, &host->idle_pages);
 	host->nr_idle_pages++;
 	pvrdma_pages_trim(host, PVRDMA_CACHE_PAGES);

@@ -14,7 +14,7 @@
 
 /* Per CPU. A gauge's shares wrap around zero; their sum does not. */
 struct pvrdma_counters {
-#define COUNTER(name) u64 name;
+#define COUNTER(name) u64 n_##name
 #include "observe/counters.h"
 #undef COUNTER
 };
@@ -35,8 +35,8 @@ struct pvrdma_obs {
 	struct ratelimit_state log_limit;
 };
 
-#define pvrdma_add(obs, name, n)	this_cpu_add((obs)->counters->name, n)
-#define pvrdma_sub(obs, name, n)	this_cpu_sub((obs)->counters->name, (u64)(n))
+#define pvrdma_add(obs, name, n)	this_cpu_add((obs)->counters->n_##name, n)
+#define pvrdma_sub(obs, name, n)	this_cpu_sub((obs)->counters->n_##name, (u64)(n))
 #define pvrdma_inc(obs, name)		pvrdma_add(obs, name, 1)
 #define pvrdma_dec(obs, name)		pvrdma_sub(obs, name, 1)
 

@@ -8,33 +8,28 @@
 
 #include "observe/observe.h"
 
-static const char * const pvrdma_counter_names[] = {
-#define COUNTER(name) #name,
-#include "observe/counters.h"
-#undef COUNTER
-};
-
 static struct dentry *pvrdma_debugfs;
 static DEFINE_XARRAY_ALLOC1(pvrdma_ids);
 static u32 pvrdma_next_id;
 
+static void pvrdma_counter_show(struct seq_file *m, const char *name, u64 __percpu *counter)
+{
+	s64 sum = 0;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		sum += READ_ONCE(*per_cpu_ptr(counter, cpu));
+	/* A moving gauge can be read with a fall but not its rise. */
+	seq_printf(m, "%s %lld\n", name, max(sum, 0LL));
+}
+
 static int pvrdma_stats_show(struct seq_file *m, void *unused)
 {
 	const struct pvrdma_obs *obs = m->private;
-	unsigned int i;
-	int cpu;
 
-	for (i = 0; i < ARRAY_SIZE(pvrdma_counter_names); i++) {
-		s64 sum = 0;
-
-		for_each_possible_cpu(cpu) {
-			const u64 *values = (u64 *)per_cpu_ptr(obs->counters, cpu);
-
-			sum += READ_ONCE(values[i]);
-		}
-		/* A moving gauge can be read with a fall but not its rise. */
-		seq_printf(m, "%s %lld\n", pvrdma_counter_names[i], max(sum, 0LL));
-	}
+#define COUNTER(name) pvrdma_counter_show(m, #name, &obs->counters->n_##name)
+#include "observe/counters.h"
+#undef COUNTER
 	return 0;
 }
 DEFINE_SHOW_ATTRIBUTE(pvrdma_stats);

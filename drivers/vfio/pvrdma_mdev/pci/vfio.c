@@ -184,5 +184,7 @@ const struct vfio_device_ops pvrdma_vfio_ops = {
 	.ioctl		= pvrdma_vfio_ioctl,
 	.request	= pvrdma_vfio_request,
 	.dma_unmap	= pvrdma_vfio_dma_unmap,
-	PVRDMA_VFIO_COMPAT_OPS(pvrdma_vfio_region_info)
+	PVRDMA_VFIO_RELEASE_OP
+	PVRDMA_VFIO_IOMMUFD_OPS
+	PVRDMA_VFIO_REGION_OP
 };
