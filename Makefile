@@ -75,7 +75,7 @@ lint:
 
 fuzz:
 	@LAB_TIME_LIMIT=90000 LAB_BEFORE="TEST_TIMEOUT=86400 \
-		FUZZ_SEED=$(or $(FUZZ_SEED),$$(date +%s)) FUZZ_MOVES=$(or $(FUZZ_MOVES),100000)" \
+		FUZZ_SEED=$(or $(FUZZ_SEED),$$(date +%s)) FUZZ_OPERATIONS=$(or $(FUZZ_OPERATIONS),100000)" \
 		selftests/lab/test fuzz
 
 soak:

@@ -210,7 +210,7 @@ def c15_destroying_what_is_in_use(device):
 
     idle = device.mdev.gauges()
     for victim in ("a", "b", "source", "sink"):
-        link = Link(user_pd(device), size=1 << 20)
+        link = Link(user_pd(device), length=1 << 20)
         link.source.randomize()
         for _ in range(12):
             link.write()

@@ -332,7 +332,7 @@ def c16_invalidating_another_guest(device):
 def c16_dma_key_spans_pages(device):
     """Within the host's SGEs, and beyond them."""
     pd = Pd(device)
-    link, dma = Link(pd, size=64 * PAGE), DmaMr(pd)
+    link, dma = Link(pd, length=64 * PAGE), DmaMr(pd)
     for length in (PAGE, 5 * PAGE, 60 * PAGE):
         data = link.source.randomize()[100:100 + length]
         link.b.receive((link.sink.memory + 7, length, dma.key))
@@ -356,7 +356,7 @@ def c17_inline_flag(device):
 @hostile()
 def c19_memory_unplugged(device):
     pd = Pd(device)
-    link, dma = Link(pd, size=1 << 20), DmaMr(pd)
+    link, dma = Link(pd, length=1 << 20), DmaMr(pd)
     extra = device.add_memory(ELSEWHERE, 1 << 20)
 
     # Pins that only the cache holds go quietly.

@@ -44,10 +44,11 @@ def programs(peer):
         for text in (server.address, server.address6):
             traffic.rping(client, server, text)
             tcp_works(client, server, text)
-        for program in ("ucmatose", "udaddy"):
+        # udaddy's port cannot be chosen.
+        for program, port in (("ucmatose -p {port}", None), ("udaddy", 7174)):
             output = traffic.finish(traffic.over_cm(
-                client, server, f"{program} -s {{address}} -p {{port}}",
-                f"{program} -b {{address}} -p {{port}}"))
+                client, server, program + " -s {address}",
+                program + " -b {address}", port=port))
             assert "return status 0" in output, output
         perftest = "ib_write_bw -R -F -s 4000 -n 100 -p {port}"
         equal(traffic.result_rows(traffic.finish(traffic.over_cm(
@@ -96,13 +97,16 @@ def lost_answers_are_retried():
 @case
 def two_hundred_rounds_leak_nothing():
     machine = ours()
+    cm_check(machine, host(), "accept")
+    cm_check(host(), machine, "accept")
     machine.mdev.check_gauges({"qp_used": 1, "uc_used": 0})
     gauges = machine.mdev.gauges()
     equal(cm_check(machine, host(), "accept", 100, seconds=140),
           ["accepted tag"] * 100)
     equal(cm_check(host(), machine, "accept", 100, seconds=140),
           ["accepted tag"] * 100)
-    assert machine.mdev.gauges()["cached_ahs"] <= gauges.pop("cached_ahs") + 2
+    # Address handles expire by themselves.
+    assert machine.mdev.gauges()["cached_ahs"] <= gauges.pop("cached_ahs") + 1
     machine.mdev.check_gauges(gauges)
 
 

@@ -101,7 +101,7 @@ def with_pd(create):
 
 def posting(post):
     def prepare(device):
-        link = Link(Pd(device), size=40 * PAGE)
+        link = Link(Pd(device), length=40 * PAGE)
         link.dma, link.fast = DmaMr(link.a.pd), FastMr(link.a.pd)
         link.ud = Qp(link.a.pd, Type.UD, cq=link.a.cq).connect()
 

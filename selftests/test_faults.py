@@ -36,10 +36,11 @@ def await_traffic(machine):
 
 
 @contextlib.contextmanager
-def under_traffic(machine, survives=True):
+def under_traffic(machine, survives=True, peer=None):
     """Writes go both ways until the block ends."""
-    with traffic.start_perftest(machine, host(), "ib_write_bw -b -s 8192 -t 16"
-                                " -n 100000000", 280) as (caller, listener):
+    with traffic.start_perftest(
+            machine, peer or host(), "ib_write_bw -b -s 8192 -t 16 "
+            "-n 100000000", 280) as (caller, listener):
         await_traffic(machine)
         try:
             yield caller, listener
@@ -86,22 +87,6 @@ def peer_vanishes():
         listener.stop()
         caller.wait(check=False)
         assert "status 12" in caller.output, caller.output
-    works(machine)
-
-
-@case
-def host_interface_down_and_up():
-    machine = guest()
-    held = [ip_address(machine.address), ip_address(machine.address6)]
-    with under_traffic(machine) as (caller, _):
-        host().run(f"ip link set {BRIDGE} down")
-        machine.until("grep -q DOWN /sys/class/infiniband/*/ports/1/state")
-        caller.wait(check=False)
-        assert caller.status not in (0, 124), caller.output
-    host().run(f"ip link set {BRIDGE} up; ip address replace "
-               f"{host().address6}/64 dev {BRIDGE} nodad")
-    network.connect(BRIDGE, held, machine.tap)
-    machine.await_port()
     works(machine)
 
 
@@ -192,6 +177,24 @@ def qemu_is_killed():
 
 
 @case
+def host_interface_down_and_up():
+    """Soft-RoCE loses the host's QP1 for good, so no rdma_cm follows."""
+    machine = guest()
+    held = [ip_address(machine.address), ip_address(machine.address6)]
+    with under_traffic(machine) as (caller, _):
+        host().run(f"ip link set {BRIDGE} down")
+        machine.until("grep -q DOWN /sys/class/infiniband/*/ports/1/state")
+        caller.wait(check=False)
+        assert caller.status not in (0, 124), caller.output
+    host().run(f"ip link set {BRIDGE} up; ip address replace "
+               f"{host().address6}/64 dev {BRIDGE} nodad")
+    network.connect(BRIDGE, held, machine.tap)
+    machine.await_port()
+    traffic.verbs_check(machine, host(), "mtus,events")
+    machine.mdev.check_gauges(FRESH)
+
+
+@case
 def mdev_removed_while_open():
     """QEMU is asked to unplug it, and can."""
     machine = guest()
@@ -201,7 +204,7 @@ def mdev_removed_while_open():
         assert caller.status not in (0, 124), caller.output
     assert not machine.mdev.path.exists()
     equal(host().verbs_objects(), [])
-    ktap.release(keep=1)
+    ktap.release()
 
 
 @case
@@ -209,11 +212,12 @@ def host_device_removed_while_open():
     """On the root bus QEMU cannot unplug it, so the removal waits."""
     ktap.release(keep=1)
     with Guest() as machine:
-        with under_traffic(machine) as (caller, listener):
+        # A program on the host would hold the removal up before it reached us.
+        with under_traffic(machine, peer=machine) as (caller, listener):
             with in_background(lambda: host().run(
                     f"rdma link del {DEVICE}")) as removal:
                 machine.mdev.check_released()
-                caller.wait(check=False)
+                caller.stop()
                 listener.stop()
                 assert removal.is_alive()
                 machine.run("true")

@@ -14,7 +14,6 @@ from .vfio import MMAP, REGS_BAR, UAR_BAR, Vfio, take_signal
 
 RAM = 0x10000000
 UAR_PFN = 0xfe000
-WORD = struct.Struct("<I")
 
 
 def gid(address):
@@ -66,6 +65,7 @@ class Device(Vfio):
         super().__init__(mdev)
         self.gid = gid(address)
         self.ram = self.add_memory(RAM, megabytes << 20)
+        self.words = self.enter_context(memoryview(self.ram).cast("I"))
         self.free = RAM
         self.doorbells = None
         flags, size, _ = self.region(UAR_BAR)
@@ -79,12 +79,10 @@ class Device(Vfio):
         self.ram[address - RAM:address - RAM + len(data)] = data
 
     def word(self, address):
-        return WORD.unpack_from(self.ram, address - RAM)[0]
+        return self.words[(address - RAM) // 4]
 
     def set_word(self, address, value):
-        # One aligned store, which pack_into() does not promise.
-        with memoryview(self.ram).cast("I") as words:
-            words[(address - RAM) // 4] = value
+        self.words[(address - RAM) // 4] = value
 
     def allocate(self, size):
         address = self.free

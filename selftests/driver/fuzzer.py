@@ -6,6 +6,7 @@ another process rewrites shared pages. The moves follow from the seed; how they
 interleave with that process and with the device's threads does not.
 """
 
+import collections
 import contextlib
 import errno
 import os
@@ -21,6 +22,8 @@ from .objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                       cm_message)
 
 EPOCH_MOVES = 500
+# The share of WQEs that are spoiled, where they come singly and in lists.
+SPOILED, SPOILED_IN_LISTS = 0.06, 0.01
 EXTRA_RAM = 0x4000000000
 EDGES = (0, 1, 2, 3, 7, 8, 16, 31, 32, 33, 127, 128, 129, 255, 256, 512, 4095,
          4096, 4097, 0xffff, 0xffffff, 1 << 24, 2**31 - 1, 1 << 31, 2**32 - 1)
@@ -37,11 +40,14 @@ class Epoch:
         self.random = random.Random(seed)
         self.pick = self.random.choice
         self.requests = []
+        self.entries = collections.defaultdict(list)
+        self.operations = 0
         self.moves = [
-            (self.send, 36), (self.receive, 16), (self.drain, 8),
+            (self.send, 12), (self.receive, 6), (self.lists, 45),
+            (self.drain, 4),
             (self.datagram, 5), (self.key_operation, 6), (self.message, 3),
             (self.doorbell, 6), (self.scribble, 2), (self.change_state, 3),
-            (self.reconnect, 5), (self.create, 3), (self.destroy, 0.7),
+            (self.reconnect, 7), (self.create, 3), (self.destroy, 0.7),
             (self.mutated_command, 5), (self.register, 0.6),
             (self.unplug, 0.15)]
 
@@ -62,9 +68,9 @@ class Epoch:
     def build(self):
         device = self.device.start()
         self.pds = [Pd(device), Pd(device, device.new_context())]
-        self.links = [Link(pd, size=3 * PAGE) for pd in self.pds]
+        self.links = [Link(pd, length=3 * PAGE, size=64) for pd in self.pds]
         self.srq = Srq(self.pds[1])
-        shared = Link(self.pds[1], size=3 * PAGE, shared=self.srq,
+        shared = Link(self.pds[1], length=3 * PAGE, shared=self.srq,
                       cq=Cq(device, 1, 8))
         self.links += [shared, self.links[0]]
         self.uds = [Qp(pd, Type.UD).connect() for pd in self.pds]
@@ -99,7 +105,9 @@ class Epoch:
             yield
         finally:
             self.device.ring = real
-        if self.chance(0.06):
+        self.entries[ring, owner, bell].append(
+            self.device.load(slot, ring.stride))
+        if self.chance(SPOILED):
             self.mutate(slot, min(ring.stride, 112))
         if self.chance(0.8):
             real(owner.ctx, bell, owner.handle)
@@ -123,6 +131,26 @@ class Epoch:
             queue, bell = self.srq, abi.BELL_SRQ
         with self.entry_of(queue.rq, queue, bell):
             queue.receive(*self.sges(link)[:1], link.sink.sge())
+
+    def lists(self):
+        """Fills a ring or two with entries that it has had before."""
+        self.drain()
+        for ring, owner, bell in self.random.sample(
+                list(self.entries), min(2, len(self.entries))):
+            used = (ring.index - self.device.word(ring.head_at)) % (
+                2 * ring.size)
+            count = max(1, ring.size - used)
+            for entry in self.random.choices(self.entries[ring, owner, bell],
+                                             k=count):
+                slot = ring.slot()
+                self.device.store(slot, entry)
+                if self.chance(SPOILED_IN_LISTS):
+                    self.mutate(slot, min(ring.stride, 112))
+                ring.index += 1
+            ring.index -= 1
+            ring.advance(ring.tail_at)
+            self.device.ring(owner.ctx, bell, owner.handle)
+            self.operations += count
 
     def datagram(self):
         index = self.pick((0, 1))
@@ -235,10 +263,10 @@ class Epoch:
             device.set_word(address, self.number())
             if self.chance(0.95):
                 device.set_word(address, old)
-            time.sleep(0.002 * SLOW)
+            time.sleep(0.005 * SLOW)
 
     def run(self):
-        """Returns how many moves it made: it ends once the device is down."""
+        """Returns how many moves and list entries it made."""
         device, patience = self.device, self.device.patience
         self.submit = device.submit
 
@@ -253,7 +281,7 @@ class Epoch:
                 self.rewrite_pages(device.free)
             finally:
                 os._exit(0)
-        device.patience = 0.05 * SLOW
+        device.patience = 0.05
         try:
             return self.make_moves()
         finally:
@@ -264,12 +292,12 @@ class Epoch:
     def make_moves(self):
         moves, weights = zip(*self.moves)
         down = 0
-        for count, move in enumerate(self.random.choices(
-                moves, weights, k=EPOCH_MOVES), 1):
+        for move in self.random.choices(moves, weights, k=EPOCH_MOVES):
+            self.operations += 1
             try:
                 move()
             except OSError as error:
                 down += error.errno == errno.ENODEV
             if down > 3:
                 break
-        return count
+        return self.operations

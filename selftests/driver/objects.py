@@ -229,10 +229,10 @@ class Qp(Object):
 class Link:
     """RC QP .a with MR .source, connected to QP .b with MR .sink."""
 
-    def __init__(self, pd, other_pd=None, size=PAGE, **options):
+    def __init__(self, pd, other_pd=None, length=PAGE, **options):
         other_pd = other_pd or pd
         self.a, self.b = Qp(pd, **options), Qp(other_pd, **options)
-        self.source, self.sink = Mr(pd, size), Mr(other_pd, size)
+        self.source, self.sink = Mr(pd, length), Mr(other_pd, length)
         self.a.connect(self.b)
         self.b.connect(self.a)
 

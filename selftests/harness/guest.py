@@ -75,7 +75,7 @@ class Guest(Machine):
 
     def functions(self):
         """The NIC and the RDMA device, as QEMU's properties."""
-        slot = "bus=port,addr=0" if self.hotplug else "addr=10"
+        slot = "bus=slot1,addr=0" if self.hotplug else "addr=10"
         return [f"vmxnet3,id=nic,{slot}.0,multifunction=on,netdev=net,"
                 f"mac={self.mac},romfile=", self.rdma_function(f"{slot}.1")]
 
@@ -104,7 +104,7 @@ class Guest(Machine):
             words += ["-drive", f"file={disk},format=raw,if=virtio,"
                       "readonly=on,file.locking=off"]
         if self.hotplug:
-            words += ["-device", "pcie-root-port,id=port,chassis=1"]
+            words += ["-device", "pcie-root-port,id=slot1,chassis=1"]
         for function in self.functions():
             words += ["-device", function]
         return words + self.options

@@ -1,6 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """The code of pvrdmactl."""
 
+import signal
+
+# The signals that end a command as Ctrl-C does.
+ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
 
 class Error(Exception):
     """A failure that is reported to the user in one line."""

@@ -8,7 +8,7 @@ import sys
 import time
 from typing import NoReturn
 
-from . import Error, values
+from . import ENDING, Error, values
 
 DEVICE_HELP = "a UUID, or an address granted to the device"
 
@@ -149,7 +149,7 @@ def _catch_signals() -> None:
             last = time.monotonic()
             raise KeyboardInterrupt
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in ENDING:
         signal.signal(number, interrupt)
 
 
@@ -167,3 +167,5 @@ def main() -> int:
     except (Error, OSError) as error:
         print(f"pvrdmactl: {error}", file=sys.stderr)
         return 1
+    finally:
+        signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)

@@ -10,11 +10,10 @@ import time
 from pathlib import Path
 from typing import Generator, Iterable, Iterator, NamedTuple
 
-from . import Error
+from . import ENDING, Error
 from .mdev import DEBUGFS, need_debugfs, need_root, select
 
 TRACEFS = (Path("/sys/kernel/tracing"), DEBUGFS / "tracing")
-ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 LINE = re.compile(r" (\d+)\.(\d{6}): pvrdma_(\w+): (dev=.*)")
 
 

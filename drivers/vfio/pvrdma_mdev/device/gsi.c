@@ -68,6 +68,8 @@ static u8 pvrdma_gsi_relay(struct pvrdma_req *req)
 	if (pvrdma_gsi_copy(dev, batch->sges, (char *)&batch->mad, req->length, false))
 		return PVRDMA_WC_LOC_PROT_ERR;
 
+	/* Each connection has a label of its own, and would need an address handle. */
+	dest.flow_label = 0;
 	err = pvrdma_cm_send(&dev->cm, &dest, &batch->mad);
 	return err ? pvrdma_datagram_status(dev, &dest, err) : 0;
 }
