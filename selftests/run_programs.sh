@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Runs test programs and reports as kselftest's runner does. An argument is a
-# program, with or without test_ and .py, and may end in :TEXT to run only the
-# cases whose names contain TEXT.
+# program, with or without test_ and .py, and may end in :TEXT[,TEXT...] to
+# run only the cases whose names contain one of those.
 set -u
 cd "$(dirname "$0")" || exit
 
@@ -19,7 +19,7 @@ for argument; do
 	program=test_${name%.py}.py
 	title="selftests: pvrdma_mdev: $program"
 	cases=()
-	[[ $argument != *:* ]] || cases=("${argument#*:}")
+	[[ $argument != *:* ]] || IFS=, read -ra cases <<<"${argument#*:}"
 	number=$((number + 1))
 
 	echo "# $title"

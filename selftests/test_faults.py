@@ -85,8 +85,10 @@ def peer_vanishes():
     machine = guest()
     with under_traffic(machine) as (caller, listener):
         listener.stop()
-        caller.wait(check=False)
-        assert "status 12" in caller.output, caller.output
+        # Soft-RoCE takes perftest's retry count of 7 to mean for ever.
+        time.sleep(1)
+        assert machine.mdev.stats()["missing_cqe"]
+        caller.stop()
     works(machine)
 
 
@@ -140,6 +142,7 @@ def memory_unplugged():
 
 
 def comes_back(machine, restart):
+    machine.qmp("set-action", {"reboot": "reset"})
     with under_traffic(machine, survives=False):
         restart()
         wait_for(lambda: not machine.mdev.stats()["pinned_pages"], "the reset",
@@ -148,6 +151,7 @@ def comes_back(machine, restart):
     # The second boot's log begins after the panic's.
     machine.log.read()
     machine.await_boot()
+    machine.qmp("set-action", {"reboot": "shutdown"})
     works(machine)
 
 

@@ -85,7 +85,7 @@ class Guest(Machine):
     def command_line(self):
         words = [
             "qemu-system-x86_64", "-nodefaults", "-display", "none",
-            "-M", "q35", "-accel", "kvm", "-cpu", "host",
+            "-no-reboot", "-M", "q35", "-accel", "kvm", "-cpu", "host",
             "-smp", str(self.cpus), "-m", self.memory,
             "-kernel", os.environ["PVRDMA_GUEST_KERNEL"],
             "-initrd", os.environ["PVRDMA_GUEST_INITRD"],
@@ -111,7 +111,7 @@ class Guest(Machine):
 
     def boot(self):
         self.console = RESULTS / f"{self.name}.console"
-        self.console.touch()
+        self.console.write_text("")
         self.log = ktap.Log(self.console)
         ktap.logs.append(self.log)
         # It ends with this program, which has a time limit.
@@ -141,12 +141,17 @@ class Guest(Machine):
         """Ends QEMU with no warning to it or the guest."""
         if not self.qemu:
             return
+        reset_itself = self.qemu.poll() == 0
         self.qemu.kill()
         self.qemu.wait(120)
         self.qemu = None
         ktap.logs.remove(self.log)
         with contextlib.closing(self.log):
             self.log.check()
+        if reset_itself:
+            with open(self.console, errors="replace") as file:
+                if not ktap.WARNING.search(file.read()):
+                    ktap.silent_resets.append(self.name)
 
     def shell(self, attempts=15):
         """An attempt lasts 2 s, which is too short for a busy guest."""
@@ -162,13 +167,15 @@ class Guest(Machine):
 
     def monitor(self, command):
         """The output of a human monitor command."""
+        return self.qmp("human-monitor-command", {"command-line": command})
+
+    def qmp(self, command, arguments):
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(120)
             link.connect(f"{self.folder}/qmp")
             stream = link.makefile("rw")
             for request in ({"execute": "qmp_capabilities"},
-                            {"execute": "human-monitor-command",
-                             "arguments": {"command-line": command}}):
+                            {"execute": command, "arguments": arguments}):
                 print(json.dumps(request), file=stream, flush=True)
                 while "return" not in (reply := json.loads(stream.readline())):
                     assert "error" not in reply, reply

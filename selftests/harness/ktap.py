@@ -25,6 +25,8 @@ SLOW = 4 if os.path.exists("/sys/kernel/debug/kmemleak") else 1
 _cases = []
 _fixtures = []
 logs = []
+# Guests that were reset with no request, warning or panic.
+silent_resets = []
 
 
 class Skip(Exception):
@@ -149,6 +151,20 @@ def _attempt(function, seconds):
     return "ok", ""
 
 
+def _run(function, seconds, last, again=True):
+    silent_resets.clear()
+    result = _attempt(function, seconds)
+    if (result[0] != "ok" or last) and _attempt(release, 120)[0] != "ok":
+        result = "not ok", ""
+    # See "The lab" in Documentation/testing.rst.
+    if (result[0] != "ok" and silent_resets and again
+            and "PVRDMA_EMULATED" in os.environ):
+        note(f"{silent_resets[0]} reset silently on the emulated CPU; "
+             "running the case once more")
+        return _run(function, seconds, last, again=False)
+    return result
+
+
 def main():
     chosen = [entry for entry in _cases
               if any(word in entry[0] for word in sys.argv[1:] or [""])]
@@ -164,10 +180,7 @@ def main():
     try:
         for number, (name, function, seconds) in enumerate(chosen, 1):
             start = time.monotonic()
-            result, directive = _attempt(function, seconds)
-            if result != "ok" or number == len(chosen):
-                if _attempt(release, 120)[0] != "ok":
-                    result, directive = "not ok", ""
+            result, directive = _run(function, seconds, number == len(chosen))
             directive = directive or f" # {time.monotonic() - start:.1f} s"
             print(f"{result} {number} {name}{directive}", flush=True)
             results.append(result + directive)
