@@ -204,8 +204,9 @@ def mdev_removed_while_open():
     machine = guest()
     with under_traffic(machine) as (caller, _), \
             in_background(lambda: machine.mdev.set("remove", 1)):
-        caller.wait(check=False)
-        assert caller.status not in (0, 124), caller.output
+        wait_for(lambda: not host().verbs_objects(), "the device to stop")
+        # The guest lets the device go only when its users have.
+        caller.stop()
     assert not machine.mdev.path.exists()
     equal(host().verbs_objects(), [])
     ktap.release()

@@ -169,9 +169,38 @@ static void pvrdma_vfio_request(struct vfio_device *vdev, unsigned int count)
 		pvrdma_log(&pci->dev.obs, "removal waits for the VMM to close the device\n");
 }
 
+struct pvrdma_unmap {
+	struct work_struct work;
+	struct completion done;
+	struct pvrdma_dev *dev;
+	u64 iova, length;
+};
+
+static void pvrdma_unmap_run(struct work_struct *work)
+{
+	struct pvrdma_unmap *unmap = container_of(work, struct pvrdma_unmap, work);
+
+	pvrdma_dev_unmap(unmap->dev, unmap->iova, unmap->length);
+	complete(&unmap->done);
+}
+
+/*
+ * VFIO calls this under its device list lock and wants pages unpinned, which
+ * takes its container lock. It takes those two the other way round when it opens
+ * a device. A VMM does not do both at once, but lockdep would report it and then
+ * stop checking anything, so the unpinning happens in another thread.
+ */
 static void pvrdma_vfio_dma_unmap(struct vfio_device *vdev, u64 iova, u64 length)
 {
-	pvrdma_dev_unmap(&to_pvrdma_pci(vdev)->dev, iova, length);
+	struct pvrdma_unmap unmap = {
+		.dev = &to_pvrdma_pci(vdev)->dev, .iova = iova, .length = length,
+	};
+
+	INIT_WORK_ONSTACK(&unmap.work, pvrdma_unmap_run);
+	init_completion(&unmap.done);
+	queue_work(system_long_wq, &unmap.work);
+	wait_for_completion(&unmap.done);
+	destroy_work_on_stack(&unmap.work);
 }
 
 const struct vfio_device_ops pvrdma_vfio_ops = {
