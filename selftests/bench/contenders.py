@@ -40,9 +40,11 @@ class QemuGuest(Guest):
     @staticmethod
     def multiplexer(server):
         """Answers each request with itself, as a response with no error."""
-        with contextlib.suppress(OSError), server.accept()[0] as link:
-            while request := link.recv(4096):
-                link.sendall(b"\1" + request[1:24] + bytes(4) + request[28:])
+        with contextlib.suppress(OSError):
+            while True:
+                with server.accept()[0] as link:
+                    while data := link.recv(4096):
+                        link.sendall(b"\1" + data[1:24] + bytes(4) + data[28:])
 
     def rdma_function(self, where):
         return (f"pvrdma,{where},ibdev={host().device},netdev={BRIDGE},"

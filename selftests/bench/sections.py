@@ -11,7 +11,7 @@ from harness import memory, storage, traffic
 from harness.host import host
 from harness.trace import FAILURES, TRACING
 
-from .contenders import NAMES
+from .contenders import NAMES, QemuGuest
 
 SIZES = (2, 64, 2048, 65536, 1 << 20)
 WRITES = 30000
@@ -19,7 +19,15 @@ WRITE_BW = "ib_write_bw -s 64"
 
 
 def perftest(machine, command, count):
-    return traffic.perftest(machine, host(), f"{command} -m 1024 -n {count}")
+    command += f" -m 1024 -n {count}"
+    if isinstance(machine, QemuGuest):
+        try:
+            return traffic.perftest(machine, host(), command, 30)
+        except AssertionError:
+            print("QEMU's device hung; starting that guest again")
+            machine.kill()
+            machine.boot()
+    return traffic.perftest(machine, host(), command)
 
 
 def write_rate(machine, count=WRITES):
@@ -85,6 +93,9 @@ def costs(contenders):
 @contextlib.contextmanager
 def holding(machine, arguments):
     """Yields the host kernel's growth, in KiB, for idle objects."""
+    # What the last program had is freed in the background.
+    machine.mdev.check_gauges({"uc_used": 0})
+    time.sleep(2)
     before = memory.kernel_kb()
     with traffic.start_own(machine, host(), "verbs_bench", arguments,
                            400) as (caller, _):
