@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """usage: python3 -m bench [SECTION...]"""
 
+import contextlib
 import json
 import os
 import sys
@@ -13,6 +14,19 @@ from .contenders import Contenders
 ROUNDS = int(os.environ.get("BENCH_ROUNDS") or 5)
 
 
+def one_round(section, contenders):
+    try:
+        return list(section(contenders))
+    except (AssertionError, OSError):
+        with contextlib.suppress(AssertionError):
+            contenders.close()
+        if not ktap.emulator_faults or "PVRDMA_EMULATED" not in os.environ:
+            raise
+    print(f"{ktap.emulator_faults.pop()} met the emulator's fault; "
+          "running the round once more")
+    return list(section(contenders))
+
+
 def measure(chosen):
     rows = {}
     with Contenders() as contenders:
@@ -20,7 +34,7 @@ def measure(chosen):
             for number in range(1, ROUNDS + 1):
                 print(f"{section.__name__}: round {number} of {ROUNDS}",
                       flush=True)
-                for row, unit, name, value in section(contenders):
+                for row, unit, name, value in one_round(section, contenders):
                     entry = rows.setdefault(row, {"unit": unit, "results": {}})
                     old = entry["results"].get(name, {"samples": []})
                     entry["results"][name] = report.summarize(

@@ -65,6 +65,10 @@ class Contenders(contextlib.ExitStack):
                       doorbell=name))
         return self.running[name]
 
+    def close(self):
+        self.running = {"native": host()}
+        super().close()
+
     def among(self, *names):
         """Those that can run here."""
         found = {}

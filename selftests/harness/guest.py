@@ -4,6 +4,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ from .ktap import Skip, fixture, wait_for
 from .machine import SHELL_PORT, Machine
 from .mdev import Mdev
 
+ENTRY_CRASH = re.compile("ENTRY_TRAMPOLINE stack guard|double.fault")
 ROUTES = ("trap", "kvm", "poll", "auto")
 
 
@@ -146,12 +148,13 @@ class Guest(Machine):
         self.qemu.wait(120)
         self.qemu = None
         ktap.logs.remove(self.log)
+        console = self.console.read_text(errors="replace")
+        first = ktap.WARNING.search(console)
+        if (ENTRY_CRASH.search(console, 0, first.end() + 80) if first
+                else reset_itself):
+            ktap.emulator_faults.append(self.name)
         with contextlib.closing(self.log):
             self.log.check()
-        if reset_itself:
-            with open(self.console, errors="replace") as file:
-                if not ktap.WARNING.search(file.read()):
-                    ktap.silent_resets.append(self.name)
 
     def shell(self, attempts=15):
         """An attempt lasts 2 s, which is too short for a busy guest."""

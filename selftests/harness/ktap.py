@@ -25,8 +25,8 @@ SLOW = 4 if os.path.exists("/sys/kernel/debug/kmemleak") else 1
 _cases = []
 _fixtures = []
 logs = []
-# Guests that were reset with no request, warning or panic.
-silent_resets = []
+# Guests that crashed on entry to an interrupt, or reset with no message.
+emulator_faults = []
 
 
 class Skip(Exception):
@@ -152,14 +152,14 @@ def _attempt(function, seconds):
 
 
 def _run(function, seconds, last, again=True):
-    silent_resets.clear()
+    emulator_faults.clear()
     result = _attempt(function, seconds)
     if (result[0] != "ok" or last) and _attempt(release, 120)[0] != "ok":
         result = "not ok", ""
     # See "The lab" in Documentation/testing.rst.
-    if (result[0] != "ok" and silent_resets and again
+    if (result[0] != "ok" and emulator_faults and again
             and "PVRDMA_EMULATED" in os.environ):
-        note(f"{silent_resets[0]} reset silently on the emulated CPU; "
+        note(f"{emulator_faults[0]} met the emulator's fault; "
              "running the case once more")
         return _run(function, seconds, last, again=False)
     return result

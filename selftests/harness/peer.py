@@ -12,6 +12,7 @@ from .ktap import Skip, fixture, wait_for
 from .machine import Remote
 
 HOST_NUMBER, GUEST_NUMBER = 2, 21
+EMULATOR_FAULT = "emulator fault"
 
 
 @fixture
@@ -29,7 +30,9 @@ def second_host():
                        "exec python3 -m harness.peer", 3000) as keeper:
         keeper.expect("ready")
         yield machine
-        assert "all released" in keeper.stop(), keeper.output
+        if EMULATOR_FAULT in keeper.stop():
+            ktap.emulator_faults.append(machine.guest.name)
+        assert "all released" in keeper.output, keeper.output
 
 
 def main():
@@ -41,6 +44,8 @@ def main():
             wait_for(lambda: stopped, "the first host to finish", 3000)
     finally:
         ktap.release()
+        if ktap.emulator_faults:
+            print(EMULATOR_FAULT)
     print("all released")
 
 
