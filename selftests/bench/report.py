@@ -67,7 +67,7 @@ def print_all(rows, targets):
                  for name, result in entry["results"].items()], 3)
     print("\nTargets, on auto")
     print_table([(target["row"],
-                  f"over {target['against']}" if target["against"] else "",
+                  f"/ {target['against']}" if target["against"] else "",
                   number(target["value"]),
                   f">= {target['least']}" if target["least"] else
                   f"<= {target['most']:.3g}",

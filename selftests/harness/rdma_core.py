@@ -7,6 +7,7 @@ The arguments are the suite's own. Each result is a line of JSON.
 import importlib
 import json
 import os
+import random
 import signal
 import sys
 import unittest
@@ -33,6 +34,8 @@ def report(outcome, test, detail=""):
 
 def run(test):
     signal.alarm(SECONDS)
+    # Many cases pick their sizes at random, and the list must hold each time.
+    random.seed(test.id())
     result = unittest.TestResult()
     test.run(result)
     if problems := result.failures + result.errors:

@@ -153,9 +153,13 @@ def _filters(device: str, hook: str) -> list[dict[str, Any]]:
     return query("tc", "filter", "show", "dev", device, hook)
 
 
+def _handle(address: Address) -> int:
+    return zlib.crc32(address.packed) >> 1 | 1
+
+
 def _redirect(device: str, field: str, address: Address, to: str) -> Step:
     """Turns RoCE packets that leave by one device into input of another."""
-    handle = zlib.crc32(address.packed) >> 1 | 1
+    handle = _handle(address)
     pref = FILTER_PREF[address.version]
     name = ("dev", device, "egress", "pref", pref, "protocol",
             "ip" if address.version == 4 else "ipv6", "handle", handle,
@@ -227,8 +231,13 @@ def connect(bridge: str, addresses: Iterable[Address],
     apply(plan(bridge, addresses, tap))
 
 
-def _revert_clsact(device: str, dry_run: bool) -> None:
-    if not _filters(device, "egress") and not _filters(device, "ingress"):
+def _revert_clsact(device: str, addresses: list[Address],
+                   dry_run: bool) -> None:
+    """If it has no filter but theirs, which a dry run has left in place."""
+    ours = list(map(_handle, addresses))
+    if all(entry["options"].get("handle") in ours
+           for hook in ("egress", "ingress")
+           for entry in _filters(device, hook) if "options" in entry):
         revert([_clsact(device)], dry_run)
 
 
@@ -239,7 +248,7 @@ def disconnect(bridge: str, addresses: Iterable[Address],
     for tap in taps_of(bridge, addresses):
         revert([_tap_filter(bridge, tap, address) for address in addresses],
                dry_run)
-        _revert_clsact(tap, dry_run)
+        _revert_clsact(tap, addresses, dry_run)
     for address in addresses:
         revert(_address_steps(bridge, address), dry_run)
 
@@ -251,7 +260,7 @@ def disconnect(bridge: str, addresses: Iterable[Address],
     if 6 in versions - still_held:
         revert(_holder(bridge), dry_run)
     if 6 in versions:
-        _revert_clsact("lo", dry_run)
+        _revert_clsact("lo", addresses, dry_run)
     for version in versions:
         if all(ip_address(route["dst"]) in addresses
                for route in _routes(version, "table", TABLE)):
