@@ -97,10 +97,12 @@ def driver_reloaded():
     machine = guest()
     with under_traffic(machine) as (caller, _):
         # The guest's driver waits for its users to go.
-        with machine.start("rmmod vmw_pvrdma") as unload:
+        with machine.start("cd /sys/bus/pci/drivers/vmw_pvrdma && "
+                           "echo 0000:* >unbind") as unbind:
             time.sleep(1)
             caller.stop()
-            unload.wait()
+            unbind.wait()
+    machine.run("rmmod vmw_pvrdma")
     machine.mdev.check_released()
     machine.bring_up()
     works(machine)

@@ -71,7 +71,8 @@ def invariants_hold_under_nvme():
     check_invariants(trace)
     check_mappings_pair(trace)
     assert len(trace.of("post_send", opcode="FAST_REG_MR")) > 500
-    assert trace.counters["no_cqe"] and trace.counters["mad_rx"]
+    assert len(trace.of("wc_recv", status="SUCCESS")) > 500
+    assert trace.of("cm_event", direction="RX", event="REP")
 
 
 def pin_cache_is_bounded():
