@@ -57,10 +57,10 @@ start_peer()
 {
 	vm_arguments peer
 	link_hosts peer
-	timeout "$1" "${VM[@]}" </dev/null &
+	timeout "$1" "${VM[@]}" </dev/null >"$RUN/out/peer.qemu" 2>&1 &
 	PEER_PID=$!
 	until [ -S "$RUN/link1" ]; do
-		kill -0 "$PEER_PID" || die "the second host did not start"
+		kill -0 "$PEER_PID" || die "the second host did not start: $(cat "$RUN/out/peer.qemu")"
 		sleep 0.1
 	done
 }
