@@ -381,6 +381,21 @@ def c19_memory_unplugged(device):
     assert not any(extra[:]), "written after the unmap"
 
 
+@hostile()
+def c19_memory_pinned_again_after_each_notice(device):
+    """VFIO's patience ends after ten notices, with a BUG_ON."""
+    pd = Pd(device)
+    link, dma = Link(pd), DmaMr(pd)
+    extra = device.add_memory(ELSEWHERE, 1 << 20)
+    for _ in range(7):
+        equal(device.mdev.stats()["mem_revoked"], 0)
+        link.a.post(Op.WRITE, (ELSEWHERE, PAGE, dma.key), **link.sink.target())
+        link.a.cq.take()
+        device.unmap(ELSEWHERE, len(extra))
+        device.map(ELSEWHERE, extra)
+    device.await_event(Event.DEVICE_FATAL, 1)
+
+
 @hostile(*BOTH)
 def c22_ring_refilled_without_end(device):
     link = Link(user_pd(device))

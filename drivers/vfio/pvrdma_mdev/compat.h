@@ -9,7 +9,9 @@
 
 #include <linux/cgroup_rdma.h>
 #include <linux/eventfd.h>
+#include <linux/interrupt.h>
 #include <linux/mm.h>
+#include <linux/version.h>
 #include <linux/vfio.h>
 #include <rdma/ib_verbs.h>
 
@@ -36,6 +38,48 @@ static inline void pvrdma_vm_flags_set(struct vm_area_struct *vma, vm_flags_t fl
 	vma->vm_flags |= flags;
 #endif
 }
+
+/*
+ * Before Linux 6.4 Soft-RoCE calls a CQ's handler from a tasklet, and frees the
+ * CQ without waiting for it. Nothing in a header shows that.
+ */
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 4, 0)
+static inline void pvrdma_marker_run(struct tasklet_struct *marker)
+{
+}
+
+static inline void pvrdma_marker_queue(void *markers)
+{
+	struct tasklet_struct __percpu *all = (void __percpu __force *)markers;
+	struct tasklet_struct *marker = this_cpu_ptr(all);
+
+	tasklet_setup(marker, pvrdma_marker_run);
+	tasklet_schedule(marker);
+}
+
+/* Waits for the handler of a CQ that has no QP left. Each CPU runs its tasklets in order. */
+static inline void pvrdma_cq_quiesce(struct ib_cq *cq)
+{
+	static DEFINE_PER_CPU(struct tasklet_struct, markers);
+	static DEFINE_MUTEX(markers_lock);
+	int cpu, round;
+
+	if (cq->device->ops.driver_id != RDMA_DRIVER_RXE)
+		return;
+	mutex_lock(&markers_lock);
+	/* A tasklet that finds itself running elsewhere goes to the back of the queue. */
+	for (round = 0; round < 2; round++) {
+		on_each_cpu(pvrdma_marker_queue, (void __force *)&markers, true);
+		for_each_possible_cpu(cpu)
+			tasklet_kill(per_cpu_ptr(&markers, cpu));
+	}
+	mutex_unlock(&markers_lock);
+}
+#else
+static inline void pvrdma_cq_quiesce(struct ib_cq *cq)
+{
+}
+#endif
 
 /* The rdma cgroup */
 

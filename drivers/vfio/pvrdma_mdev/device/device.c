@@ -104,8 +104,8 @@ void pvrdma_dev_unmap(struct pvrdma_dev *dev, u64 iova, u64 length)
 	mutex_lock(&dev->cmd_lock);
 	if (dev->open) {
 		mutex_lock(&dev->lock);
-		pvrdma_mem_leaving(&dev->mem, iova, last);
-		in_use = !pvrdma_pages_revoke(&dev->host, iova, last) ||
+		in_use = !pvrdma_mem_leaving(&dev->mem, iova, last) ||
+			 !pvrdma_pages_revoke(&dev->host, iova, last) ||
 			 pvrdma_pins_within(&dev->mem, iova, last);
 		mutex_unlock(&dev->lock);
 		if (in_use) {
@@ -133,8 +133,9 @@ static struct task_struct *pvrdma_thread_start(struct pvrdma_dev *dev,
 	task = kthread_create(fn, data, "pvrdma-%s/%u", role, dev->obs.id);
 	if (IS_ERR(task))
 		return task;
-	wake_up_process(task);
-	err = cgroup_attach_task_all(current, task);
+	/* A new thread may set its own affinity, which must not undo the cpuset's. */
+	err = kthread_park(task) ?: cgroup_attach_task_all(current, task);
+	kthread_unpark(task);
 	if (!err)
 		return task;
 	kthread_stop(task);

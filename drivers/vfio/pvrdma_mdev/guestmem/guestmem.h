@@ -58,7 +58,7 @@ void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages);
 int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages,
 		   struct page **pages);
 void pvrdma_mem_unpin(struct pvrdma_mem *mem, u64 iova, u32 npages);
-void pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last);
+bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last);
 
 /* pinset.c */
 struct pvrdma_pins *pvrdma_pins_from_pdir(struct pvrdma_mem *mem, u64 pdir,

@@ -15,6 +15,7 @@
 #define PVRDMA_MEMLOCK_BACKOFF	(5 * HZ)
 #define PVRDMA_MEMLOCK_BURST	5
 #define PVRDMA_LEAVING_WINDOW	(5 * HZ)
+#define PVRDMA_LEAVING_REPEATS	6U
 
 static_assert(PAGE_SIZE == PVRDMA_PAGE_SIZE, "the host must use 4 KiB pages");
 
@@ -73,19 +74,25 @@ void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages)
  * ten repeats. It never says when it has finished, so a guest that pins again
  * at once could drive it there. Each repeat therefore doubles the time for
  * which new pins in the range wait, up to a second.
+ *
+ * Return: false if even that has not helped, and the device must stop.
  */
-void pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last)
+bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last)
 {
+	bool patient;
+
 	spin_lock(&mem->lock);
 	if (first == mem->leaving_first && last == mem->leaving_last &&
 	    time_before(jiffies, mem->leaving_time + PVRDMA_LEAVING_WINDOW))
-		mem->leaving_repeats = min(mem->leaving_repeats + 1, 6U);
+		mem->leaving_repeats = min(mem->leaving_repeats + 1, PVRDMA_LEAVING_REPEATS);
 	else
 		mem->leaving_repeats = 0;
 	mem->leaving_first = first;
 	mem->leaving_last = last;
 	mem->leaving_time = jiffies;
+	patient = mem->leaving_repeats < PVRDMA_LEAVING_REPEATS;
 	spin_unlock(&mem->lock);
+	return patient;
 }
 
 static void pvrdma_mem_await_unmap(struct pvrdma_mem *mem, u64 first, u64 last)

@@ -7,6 +7,7 @@
  * a list are ever looked at, so an idle CQ costs nothing. The handlers run in
  * atomic context, under the driver's CQ lock, and only queue the CQ.
  */
+#include "compat.h"
 #include "host/host.h"
 
 /* An active CQ is armed again after this many empty polls. */
@@ -76,9 +77,11 @@ void pvrdma_hcq_detach(struct pvrdma_hcq *hcq)
 	list_del_init(&hcq->active);
 }
 
-void pvrdma_hcq_destroy(struct pvrdma_hcq *hcq)
+/* On return the CQ's handlers neither run nor are about to. */
+void pvrdma_host_cq_destroy(struct ib_cq *cq)
 {
-	ib_destroy_cq(hcq->cq);
+	pvrdma_cq_quiesce(cq);
+	ib_destroy_cq(cq);
 }
 
 /*

@@ -213,7 +213,7 @@ u32 pvrdma_hsrq_post_recv(struct pvrdma_hsrq *hsrq, const struct ib_recv_wr *wr)
 
 /* complete.c; serialized but for the first three */
 int pvrdma_hcq_create(struct pvrdma_hcq *hcq, struct pvrdma_host *host, u32 depth);
-void pvrdma_hcq_destroy(struct pvrdma_hcq *hcq);
+void pvrdma_host_cq_destroy(struct ib_cq *cq);
 void pvrdma_hcq_event(struct ib_event *event, void *hcq);
 u32 pvrdma_hcq_reap(struct pvrdma_hcq *hcq);
 void pvrdma_hcq_detach(struct pvrdma_hcq *hcq);

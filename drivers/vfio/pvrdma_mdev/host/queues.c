@@ -61,7 +61,7 @@ int pvrdma_hsrq_create(struct pvrdma_hsrq *hsrq, struct pvrdma_hpd *hpd,
 	return 0;
 
 destroy_cq:
-	pvrdma_hcq_destroy(&hsrq->hcq);
+	pvrdma_host_cq_destroy(hsrq->hcq.cq);
 unreserve:
 	pvrdma_host_unreserve(hpd->host, hsrq->bytes);
 	return err;
@@ -86,7 +86,7 @@ int pvrdma_hsrq_get_limit(struct pvrdma_hsrq *hsrq, u32 *limit)
 void pvrdma_hsrq_destroy(struct pvrdma_hsrq *hsrq)
 {
 	ib_destroy_srq(hsrq->srq);
-	pvrdma_hcq_destroy(&hsrq->hcq);
+	pvrdma_host_cq_destroy(hsrq->hcq.cq);
 	pvrdma_host_unreserve(hsrq->hcq.host, hsrq->bytes);
 }
 
@@ -133,7 +133,7 @@ int pvrdma_hqp_create(struct pvrdma_hqp *hqp, struct pvrdma_hpd *hpd,
 destroy_qp:
 	ib_destroy_qp(hqp->qp);
 destroy_cq:
-	pvrdma_hcq_destroy(&hqp->hcq);
+	pvrdma_host_cq_destroy(hqp->hcq.cq);
 unreserve:
 	pvrdma_host_unreserve(host, hqp->bytes);
 	return err;
@@ -165,7 +165,7 @@ void pvrdma_hqp_destroy(struct pvrdma_hqp *hqp)
 
 	xa_erase(&host->port->qp_owner, hqp->qp->qp_num);
 	ib_destroy_qp(hqp->qp);
-	pvrdma_hcq_destroy(&hqp->hcq);
+	pvrdma_host_cq_destroy(hqp->hcq.cq);
 	pvrdma_host_unreserve(host, hqp->bytes);
 }
 

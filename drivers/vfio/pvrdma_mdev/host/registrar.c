@@ -58,7 +58,7 @@ void pvrdma_registrar_stop(struct pvrdma_registrar *reg)
 	if (!IS_ERR_OR_NULL(reg->qp))
 		ib_destroy_qp(reg->qp);
 	if (!IS_ERR_OR_NULL(reg->cq))
-		ib_destroy_cq(reg->cq);
+		pvrdma_host_cq_destroy(reg->cq);
 	reg->qp = NULL;
 	reg->cq = NULL;
 }

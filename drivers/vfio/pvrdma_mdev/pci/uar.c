@@ -38,6 +38,8 @@ static void pvrdma_uar_slot_removed(struct kvm_page_track_notifier_node *node, u
 	mutex_lock(&uar->lock);
 	for_each_set_bit(page, uar->tracked, PVRDMA_MAX_UAR) {
 		if (uar->gfn + page - gfn < npages) {
+			/* If this was the slot for SMM, the one that counts is still there. */
+			pvrdma_kvm_track(uar->kvm, uar->gfn + page, false);
 			__clear_bit(page, uar->tracked);
 			pvrdma_dev_tracking_lost(&pci->dev);
 		}
