@@ -24,6 +24,7 @@ pvrdma-have = $(if $(shell grep -ls '$(3)' $(srctree)/$(2)),-DHAVE_$(1))
 
 ccflags-y := -I$(src)/$(pvrdma-dir) -I$(src)/include \
 	-DPVRDMA_MDEV_VERSION='"$(PVRDMA_MDEV_VERSION)"' \
+	$(if $(filter 6.1 6.2 6.3,$(VERSION).$(PATCHLEVEL)),-DHAVE_RXE_CQ_TASKLET) \
 	$(call pvrdma-have,EVENTFD_SIGNAL_COUNT,include/linux/eventfd.h,eventfd_signal.struct.*__u64 n) \
 	$(call pvrdma-have,LINUX_UNALIGNED,include/linux/unaligned.h,get_unaligned) \
 	$(call pvrdma-have,VM_FLAGS_SET,include/linux/mm.h,void vm_flags_set) \

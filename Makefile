@@ -70,6 +70,12 @@ test:
 test-debug:
 	@HOST_KERNEL=debug selftests/lab/test $(T)
 
+test-install:
+	@selftests/lab/series install
+
+test-matrix:
+	@selftests/lab/series matrix
+
 lint:
 	@selftests/lab/lint
 
@@ -92,4 +98,4 @@ bench:
 		python3 -m bench $(B) </dev/null
 
 .PHONY: modules install install-tool install-source uninstall deb clean
-.PHONY: demo shell test test-debug lint fuzz soak coverage bench
+.PHONY: demo shell test test-debug test-install test-matrix lint fuzz soak coverage bench

@@ -9,6 +9,7 @@ reaches their error paths too.
 import contextlib
 import itertools
 import os
+import uuid
 from pathlib import Path
 
 from driver import abi, vfio
@@ -17,7 +18,7 @@ from driver.device import Device
 from driver.fixtures import OURS, addresses, new_device
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
 from harness import ktap, memory
-from harness.host import host
+from harness.host import PARENTS, host
 from harness.ktap import Skip, case, equal, fixture, wait_for
 from harness.mdev import Mdev
 
@@ -175,6 +176,24 @@ def opening():
             link = Link(Pd(device.start()))
             link.check()
             equal(link.a.state(), State.RTS)
+
+
+@case
+def creating_the_mdev():
+    def attempt(nth, outcome):
+        create, = (PARENTS / host().device).glob("*/*-standard/create")
+        name = str(uuid.uuid4())
+        with open(create, "wb", buffering=0) as file:
+            with contextlib.suppress(OSError), failing(nth, outcome):
+                file.write(name.encode())
+        path = Path("/sys/bus/mdev/devices") / name
+        if made := path.exists():
+            (path / "remove").write_text("1")
+        assert not (DEBUGFS / "pvrdma_mdev" / name).exists()
+        return not made
+
+    countdown()
+    each_fault(attempt)
 
 
 @case

@@ -32,6 +32,7 @@ class Guest(Machine):
         self.number = number
         self.cid = 7700 + number
         self.name = f"guest{number}"
+        self.console = RESULTS / f"{self.name}.console"
         self.address = address(number)
         self.address6 = address6(number)
         self.mac = f"52:54:00:77:01:{number}"
@@ -84,27 +85,35 @@ class Guest(Machine):
     def rdma_function(self, where):
         return f"vfio-pci,id=rdma,{where},sysfsdev={self.mdev.path}"
 
-    def command_line(self):
+    def kernel_arguments(self):
+        return ("console=ttyS0 loglevel=5 mitigations=off panic=1 "
+                "net.ifnames=0 tsc=reliable no_timer_check cryptomgr.notests "
+                "memhp_default_state=online_movable "
+                f"lab_role=guest lab_name={self.name} "
+                f"lab_addresses={self.address},{self.address6}")
+
+    def machine_options(self):
+        """Those that have nothing to do with RDMA."""
         words = [
-            "qemu-system-x86_64", "-nodefaults", "-display", "none",
-            "-no-reboot", "-M", "q35", "-accel", "kvm", "-cpu", "host",
-            "-smp", str(self.cpus), "-m", self.memory,
+            "-nodefaults", "-display", "none", "-no-reboot", "-M", "q35",
+            "-cpu", "host", "-smp", str(self.cpus), "-m", self.memory,
             "-kernel", os.environ["PVRDMA_GUEST_KERNEL"],
             "-initrd", os.environ["PVRDMA_GUEST_INITRD"],
-            "-append", "console=ttyS0 loglevel=5 mitigations=off panic=1 "
-            "net.ifnames=0 tsc=reliable no_timer_check cryptomgr.notests "
-            "memhp_default_state=online_movable "
-            f"lab_role=guest lab_name={self.name} "
-            f"lab_addresses={self.address},{self.address6}",
+            "-append", self.kernel_arguments(),
             "-chardev", f"file,id=log,path={self.console},append=on",
             "-serial", "chardev:log",
-            "-qmp", f"unix:{self.folder}/qmp,server=on,wait=off",
-            "-netdev", f"tap,id=net,ifname={self.tap},script=no,downscript=no",
             "-device", f"vhost-vsock-pci,guest-cid={self.cid}",
             "-device", "virtio-rng-pci"]
         for disk in os.environ["PVRDMA_GUEST_DISKS"].split(":"):
             words += ["-drive", f"file={disk},format=raw,if=virtio,"
                       "readonly=on,file.locking=off"]
+        return words
+
+    def command_line(self):
+        words = [
+            "qemu-system-x86_64", "-accel", "kvm", *self.machine_options(),
+            "-qmp", f"unix:{self.folder}/qmp,server=on,wait=off",
+            "-netdev", f"tap,id=net,ifname={self.tap},script=no,downscript=no"]
         if self.hotplug:
             words += ["-device", "pcie-root-port,id=slot1,chassis=1"]
         for function in self.functions():
@@ -112,7 +121,6 @@ class Guest(Machine):
         return words + self.options
 
     def boot(self):
-        self.console = RESULTS / f"{self.name}.console"
         self.console.write_text("")
         self.log = ktap.Log(self.console)
         ktap.logs.append(self.log)

@@ -3,25 +3,17 @@
 
 import contextlib
 import json
-import re
-import textwrap
 
-from . import TOP
 from .ktap import Skip, equal
+from .manual import block
 
-MANUAL = TOP / "Documentation/storage.rst"
 NQN = "nqn.2026-01.org.example:disk"
 
 
 def recipe(machine, label, **variables):
-    """Runs the code block that follows a label in the manual."""
-    if not MANUAL.exists():
-        raise Skip("needs the source tree's Documentation")
-    block = re.search(rf"^\.\. _{label}:\n.*?::\n\n((?:(?: +[^\n]*)?\n)+)",
-                      MANUAL.read_text(), re.S | re.M)[1]
     settings = "".join(f"{name}={value}\n"
                        for name, value in variables.items())
-    return machine.run(f"set -e\n{settings}{textwrap.dedent(block)}", 200)
+    return machine.run(f"set -e\n{settings}{block('storage', label)}", 200)
 
 
 def _need(machine, *programs):

@@ -45,7 +45,7 @@ def finish(pair):
         return caller.output
 
 
-def _over_tcp(client, server, template, seconds):
+def over_tcp(client, server, template, seconds):
     port = new_port()
 
     def command(machine):
@@ -56,13 +56,13 @@ def _over_tcp(client, server, template, seconds):
 
 
 def pingpong(client, server, command, seconds=120):
-    return finish(_over_tcp(client, server, command +
-                            " -d {device} -g {gid} -p {port}", seconds))
+    return finish(over_tcp(client, server, command +
+                           " -d {device} -g {gid} -p {port}", seconds))
 
 
 def start_perftest(client, server, command, seconds=120):
-    return _over_tcp(client, server, command +
-                     " -F -d {device} -x {gid} -p {port}", seconds)
+    return over_tcp(client, server, command +
+                    " -F -d {device} -x {gid} -p {port}", seconds)
 
 
 def perftest(client, server, command, seconds=120):
@@ -81,9 +81,9 @@ def result_rows(output):
 
 def start_own(client, server, program, arguments, seconds=240):
     """One of the programs that share programs/link.c."""
-    return _over_tcp(client, server,
-                     f"{program} {{device}} {{gid}} {{port}} {arguments}",
-                     seconds)
+    return over_tcp(client, server,
+                    f"{program} {{device}} {{gid}} {{port}} {arguments}",
+                    seconds)
 
 
 def verbs_check(client, server, cases="all", seconds=240):

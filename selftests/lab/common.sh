@@ -54,6 +54,32 @@ apt_refresh()
 	APT_FRESH=1
 }
 
+# with_sources LINES COMMAND...: the command's apt sees those sources alone,
+# and this machine's own lists stay as they are.
+with_sources()
+{
+	local dir APT_CONFIG APT_FRESH=1
+
+	dir=$(mktemp -d "$CACHE/apt.XXXXXX")
+	mkdir -p "$dir"/{lists,archives}/partial
+	echo "$1" >"$dir/sources.list"
+	shift
+	cat >"$dir/config" <<-EOF
+		Dir::Etc::sourcelist "$dir/sources.list";
+		Dir::Etc::sourceparts "-";
+		Dir::State::lists "$dir/lists";
+		Dir::Cache "$dir";
+		Debug::NoLocking "true";
+		Acquire::Check-Valid-Until "false";
+		APT::Architecture "${APT_ARCH:-amd64}";
+		APT::Architectures { "${APT_ARCH:-amd64}"; };
+	EOF
+	export APT_CONFIG=$dir/config
+	quietly apt-update apt-get update
+	"$@"
+	rm -rf "$dir"
+}
+
 # need_packages NAME...: install those that this machine lacks.
 need_packages()
 {
@@ -109,4 +135,23 @@ lock_cache()
 unlock_cache()
 {
 	exec 9>&-
+}
+
+# run_checks KIND FUNCTION...: prints a TAP line for each.
+run_checks()
+{
+	local kind=$1 check number=0 failed=0
+
+	shift
+	echo "1..$#"
+	for check; do
+		number=$((number + 1))
+		if "$check" 2>&1 | sed 's/^/# /'; then
+			echo "# ok $number ${kind}_$check"
+		else
+			echo "# not ok $number ${kind}_$check"
+			failed=1
+		fi
+	done
+	return "$failed"
 }

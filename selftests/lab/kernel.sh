@@ -40,24 +40,58 @@ relocate_headers()
 	done
 }
 
-unpack_kernel()
+# unpack_headers DIR FLAVOUR
+unpack_headers()
 {
-	local dir=$1 flavour=$2 image headers
+	local dir=$1 headers
 
 	apt_refresh
-	image=$(depends_on "linux-image-$flavour" '^linux-image-')
-	headers=$(depends_on "linux-headers-$flavour" '^linux-headers-')
-	[ -n "$image" ] || die "apt does not know linux-image-$flavour"
+	headers=$(depends_on "linux-headers-$2" '^linux-headers-')
+	[ -n "$headers" ] || die "apt does not know linux-headers-$2"
 	# shellcheck disable=SC2046 # a list of names
-	unpack_packages "$dir/tree" "$image" "$headers" \
-		$(depends_on "$headers" '^linux-(headers|kbuild)-')
+	unpack_packages "$dir/tree" "$headers" $(depends_on "$headers" '^linux-(headers|kbuild)-')
 	relocate_headers "$dir/tree"
 	ln -s "tree/usr/src/$headers" "$dir/build"
+}
+
+unpack_kernel()
+{
+	local dir=$1
+
+	unpack_headers "$dir" "$2"
+	unpack_packages "$dir/tree" "$(depends_on "linux-image-$2" '^linux-image-')"
 	cp "$dir"/tree/boot/vmlinuz-* "$dir/vmlinuz"
 	if [ ! -d "$dir/tree/lib/modules" ]; then
 		mkdir -p "$dir/tree/lib"
 		mv "$dir/tree/usr/lib/modules" "$dir/tree/lib"
 	fi
+}
+
+# Debian 12 has no compiler for this kernel, so its tree is a Debian 13 system.
+unpack_backport()
+{
+	local dir=$1 version=$2 release
+
+	release=$(apt-cache pkgnames "linux-image-$version." |
+		sed -n 's/^linux-image-\([^-]*-amd64\)$/\1/p' | sort -V | tail -n 1)
+	[ -n "$release" ] || die "trixie-backports has no Linux $version"
+	echo "$release" >"$dir/release"
+	unpack_packages "$dir/image" "linux-"{binary,modules}"-$release"
+}
+
+bootstrap_backport()
+{
+	local dir=$1 release
+
+	mkdir -p "$dir"
+	with_sources "$(backports_source trixie)" unpack_backport "$@"
+	release=$(cat "$dir/release")
+	EXTRA_SOURCE=$(backports_source trixie) bootstrap trixie "$dir/tree" \
+		"binutils,make,linux-headers-$release"
+	as_root chown -R "$(id -u)" "$dir/tree"
+	cp -r "$dir/image/usr/lib/modules" "$dir/tree/usr/lib"
+	cp "$(find "$dir/image" -type f -name 'vmlinuz*')" "$dir/vmlinuz"
+	rm -rf "$dir/image"
 }
 
 # Debian does not build the guest's driver. This is its source, unchanged.
@@ -86,14 +120,15 @@ pack_modules()
 # An initramfs that mounts the root file system and the modules.
 build_initrd()
 {
-	local dir=$1 modules=$2 root=$1/initramfs module
+	local dir=$1 modules=$2 root=$1/initramfs module names=(virtio_pci virtio_blk ext4 overlay)
 
 	rm -rf "$root"
 	mkdir -p "$root"/{bin,modules}
 	cp /bin/busybox "$root/bin"
 	install -m 755 "$LAB/initramfs-init" "$root/init"
-	modprobe -d "$dir/tree" -S "${modules##*/}" -C /dev/null -a --show-depends \
-		virtio_pci virtio_blk crc32c_generic ext4 overlay |
+	# ext4 loads this by itself, where it still needs it.
+	! grep -q crc32c_generic "$modules/modules.dep" || names=(crc32c_generic "${names[@]}")
+	modprobe -d "$dir/tree" -S "${modules##*/}" -C /dev/null -a --show-depends "${names[@]}" |
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' | while read -r module; do
 		cp "$module" "$root/modules"
 		echo "${module##*/}" >>"$root/modules/order"
@@ -101,7 +136,7 @@ build_initrd()
 	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$dir/initrd"
 }
 
-# prepare_kernel NAME: 6.1, 6.12 or debug.
+# prepare_kernel NAME: 6.1, 6.12, 7.3 or debug.
 prepare_kernel()
 {
 	local dir=$CACHE/kernel-$1 stamp modules
@@ -111,12 +146,13 @@ prepare_kernel()
 	is_current "$dir" "$stamp" && return
 	kernel_source
 	say "preparing kernel $1"
-	rm -rf "$dir"
+	as_root rm -rf --one-file-system "$dir"
 	case $1 in
 	6.1) unpack_kernel "$dir" amd64 ;;
 	6.12) unpack_kernel "$dir" 6.12-amd64 ;;
+	7.3) bootstrap_backport "$dir" 7.3 ;;
 	debug) build_debug_kernel "$dir" ;;
-	*) die "no kernel $1; choose 6.1, 6.12 or debug" ;;
+	*) die "no kernel $1; choose 6.1, 6.12, 7.3 or debug" ;;
 	esac
 	modules=$(echo "$dir"/tree/lib/modules/*)
 	case $1 in
@@ -141,11 +177,19 @@ prepare_kernel()
 # build_module KERNEL DIR [MAKE ARGUMENT...]: builds in DIR, not in the checkout.
 build_module()
 {
-	local build=$CACHE/kernel-$1/build dir=$2
+	local kernel=$CACHE/kernel-$1 dir=$2 make=(make -s -j"$JOBS" CONFIG_DEBUG_INFO_BTF_MODULES=)
+	local copy=(rsync -a --checksum --no-times --include='*/' --include='*.[ch]'
+		--include=Kbuild --exclude='*' "$TOP"/{Kbuild,drivers,include})
 
 	shift 2
 	mkdir -p "$dir"
-	rsync -a --checksum --no-times --include='*/' --include='*.[ch]' --include=Kbuild \
-		--exclude='*' "$TOP"/{Kbuild,drivers,include} "$dir"
-	make -s -j"$JOBS" -C "$build" M="$dir" CONFIG_DEBUG_INFO_BTF_MODULES= "$@" modules
+	if [ -e "$kernel/build" ]; then
+		"${copy[@]}" "$dir"
+		"${make[@]}" -C "$kernel/build" M="$dir" "$@" modules
+		return
+	fi
+	"${copy[@]}" "$kernel/tree/${dir##*/}"
+	as_root unshare --root="$kernel/tree" --mount-proc --setuid="$(id -u)" "${make[@]}" \
+		-C "/usr/src/linux-headers-$(cat "$kernel/release")" M="/${dir##*/}" "$@" modules &&
+		cp "$kernel/tree/${dir##*/}/pvrdma_mdev.ko" "$dir"
 }

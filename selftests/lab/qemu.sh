@@ -5,31 +5,26 @@
 # Debian 12's own can keep a stale translation of code that another emulated CPU
 # patches, which crashes a kernel that flips a static key. Guests do use that one.
 
-backports_source()
+download_qemu()
 {
-	apt_sources bookworm | awk '$3 == "bookworm" { print $1, $2, "bookworm-backports", $4 }'
+	local deb
+
+	quietly qemu-download apt-get install -y --download-only --no-install-recommends \
+		--reinstall {qemu-system-{x86,common,data},seabios}/bookworm-backports
+	for deb in "${APT_CONFIG%/*}"/archives/*.deb; do
+		dpkg-deb -x "$deb" "$1"
+	done
 }
 
 prepare_qemu()
 {
-	local dir=$CACHE/qemu apt deb
+	local dir=$CACHE/qemu
 
 	is_current "$dir" 1 && return
 	say "unpacking QEMU"
 	rm -rf "$dir"
-	mkdir -p "$dir"/apt/{lists,archives}/partial
 	apt_refresh
-	{ apt_sources bookworm; backports_source; } >"$dir/apt/sources.list"
-	apt=(apt-get -o "Dir::Etc::sourcelist=$dir/apt/sources.list" -o Dir::Etc::sourceparts=-
-		-o "Dir::State::lists=$dir/apt/lists" -o "Dir::Cache=$dir/apt"
-		-o Debug::NoLocking=1 -o Acquire::Check-Valid-Until=false)
-	quietly qemu-update "${apt[@]}" update
-	quietly qemu-download "${apt[@]}" install -y --download-only --no-install-recommends \
-		--reinstall {qemu-system-{x86,common,data},seabios}/bookworm-backports
-	for deb in "$dir"/apt/archives/*.deb; do
-		dpkg-deb -x "$deb" "$dir"
-	done
-	rm -rf "$dir/apt"
+	with_sources "$(apt_sources bookworm; backports_source bookworm)" download_qemu "$dir"
 	echo 1 >"$dir/stamp"
 }
 

@@ -15,6 +15,11 @@ apt_sources()
 		}' | sort -u
 }
 
+backports_source()
+{
+	apt_sources "$1" | awk -v suite="$1" '$3 == suite { print $1, $2, suite "-backports", $4 }'
+}
+
 # make_image TREE IMAGE: an ext4 image of TREE with some room to write in.
 make_image()
 {
@@ -40,7 +45,7 @@ bootstrap()
 		--include="$packages" \
 		--aptopt='Acquire::Check-Valid-Until "false"' \
 		--dpkgopt='path-exclude=/usr/share/locale/*' \
-		"$@" "$suite" "$tree" "${sources[@]}"
+		"$@" "$suite" "$tree" "${sources[@]}" ${EXTRA_SOURCE:+"$EXTRA_SOURCE"}
 }
 
 package_list()
@@ -61,7 +66,7 @@ build_rootfs()
 	as_root find "$dir/tree/usr/share/doc/rdma-core/tests" -name '*.gz' \
 		-exec gunzip {} +
 	quietly compileall as_root chroot "$dir/tree" \
-		python3 -m compileall -q /usr/share/doc/rdma-core/tests /usr/lib/python3.11
+		python3 -m compileall -q /usr/share/doc/rdma-core/tests /usr/lib/python3.1{1,3}
 	make_image "$dir/tree" "$dir/root.img"
 	as_root rm -rf --one-file-system "$dir/tree"
 	echo "$stamp" >"$dir/stamp"

@@ -11,8 +11,9 @@ accelerator()
 	if [ -w /dev/kvm ] && grep -qsx '[Y1]' /sys/module/kvm_{intel,amd}/parameters/nested; then
 		echo "-accel kvm -cpu host"
 	else
-		# Emulated XSAVE makes a nested guest warn. The other two only cost time.
-		echo "-accel tcg,thread=multi -cpu max,xsave=off,la57=off,erms=off"
+		# Emulated XSAVE makes a nested guest warn, and LA57 and ERMS only cost
+		# time. Linux 6.1 crashes if AVX or FSRM is left on without them.
+		echo "-accel tcg,thread=multi -cpu max,xsave=off,avx=off,avx2=off,la57=off,erms=off,fsrm=off"
 	fi
 }
 
@@ -24,17 +25,22 @@ disk()
 # vm_arguments ROLE: sets VM to a QEMU command line.
 vm_arguments()
 {
-	local kernel=$CACHE/kernel-$HOST_KERNEL
+	local kernel=$CACHE/kernel-$HOST_KERNEL boot=$CACHE/kernel-$HOST_KERNEL root=
 
+	[ -z "${LAB_DISK:-}" ] || boot=$CACHE/system/$HOST_KERNEL root="root=/dev/vda rw"
 	qemu_command
 	# shellcheck disable=SC2207 # plain words
 	VM+=(-nodefaults -display none -no-reboot -M q35 $(accelerator)
-		-smp 2 -m "${LAB_MEMORY:-5G}" -kernel "$kernel/vmlinuz" -initrd "$kernel/initrd"
+		-smp 2 -m "${LAB_MEMORY:-5G}" -kernel "$boot/vmlinuz" -initrd "$boot/initrd"
 		-append "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off
-			net.ifnames=0 tsc=reliable lab_role=$1 ${LAB_CMDLINE:-}"
+			net.ifnames=0 tsc=reliable lab_role=$1 $root ${LAB_CMDLINE:-}"
 		-serial "file:$RUN/out/$1.console" -device virtio-rng-pci
 		-virtfs "local,path=${RUN//,/,,}/out,mount_tag=out,security_model=none")
-	disk "$CACHE/rootfs-$HOST_SUITE/root.img"
+	if [ -n "$root" ]; then
+		VM+=(-drive "file=${LAB_DISK//,/,,},format=raw,if=virtio,cache=unsafe")
+	else
+		disk "$CACHE/rootfs-$HOST_SUITE/root.img"
+	fi
 	disk "$kernel/modules.img"
 	disk "$RUN/payload.img"
 	disk "$CACHE/kernel-$GUEST_KERNEL/modules.img"

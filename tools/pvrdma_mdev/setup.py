@@ -4,6 +4,7 @@
 import fcntl
 import os
 import sys
+import time
 import uuid
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from .steps import Run, Step, Write, apply, revert
 from .values import parse_addresses, parse_uuid
 
 LOCK = "/run/pvrdmactl.lock"
+BOOT_SECONDS = 30
 
 
 @dataclass
@@ -181,10 +183,26 @@ def restore_network(names: list[str], tap: str | None, dry_run: bool) -> None:
         _restore(mdev, tap, dry_run)
 
 
+def _await_mdev(mdev: Mdev) -> None:
+    """At boot, libvirt can be ahead of the RDMA device and of mdevctl."""
+    if mdev.exists() and mdev.addresses():
+        return
+    if (persist.definition(mdev) or (None, {}))[1].get("addresses"):
+        deadline = time.monotonic() + BOOT_SECONDS
+        while time.monotonic() < deadline and not mdev.exists():
+            time.sleep(0.1)
+        Run("udevadm", "settle")()
+
+
 def libvirt_hook(operation: str) -> None:
     """libvirt has made the taps once a domain has started."""
-    if operation in ("started", "reconnect") and MODULE.exists():
+    if not MODULE.exists():
+        return
+    if operation == "prepare":
+        for mdev in vmconfig.taps_in_domain(sys.stdin.read()):
+            _await_mdev(mdev)
+    elif operation in ("started", "reconnect"):
         _begin(False)
         for mdev, tap in vmconfig.taps_in_domain(sys.stdin.read()).items():
-            if mdev.exists():
+            if mdev.exists() and tap:
                 _restore(mdev, tap, False)

@@ -39,18 +39,18 @@ def _slot(device: ElementTree.Element) -> list[int] | None:
     return [int(address.get(key, "0"), 0) for key in ("domain", "bus", "slot")]
 
 
-def taps_in_domain(xml: str) -> dict[Mdev, str]:
-    """Each mdev of a running domain, with the tap of the NIC in its slot."""
+def taps_in_domain(xml: str) -> dict[Mdev, str | None]:
+    """Each mdev of a domain, with any tap of the NIC in its slot."""
     try:
         domain = ElementTree.fromstring(xml)
     except ElementTree.ParseError as error:
         raise Error(f"the domain's XML is bad: {error}") from None
     taps = {}
     for device in domain.iterfind("devices/hostdev[@type='mdev']"):
-        source = device.find("source/address")
-        for nic in domain.iterfind("devices/interface"):
-            target = nic.find("target[@dev]")
-            if (source is not None and target is not None
-                    and _slot(nic) == _slot(device)):
-                taps[Mdev(source.get("uuid", ""))] = target.attrib["dev"]
+        for source in device.iterfind("source/address[@uuid]"):
+            taps[Mdev(source.attrib["uuid"])] = next(
+                (target.attrib["dev"]
+                 for nic in domain.iterfind("devices/interface")
+                 for target in nic.iterfind("target[@dev]")
+                 if _slot(nic) == _slot(device)), None)
     return taps

@@ -11,7 +11,6 @@
 #include <linux/eventfd.h>
 #include <linux/interrupt.h>
 #include <linux/mm.h>
-#include <linux/version.h>
 #include <linux/vfio.h>
 #include <rdma/ib_verbs.h>
 
@@ -41,9 +40,9 @@ static inline void pvrdma_vm_flags_set(struct vm_area_struct *vma, vm_flags_t fl
 
 /*
  * Before Linux 6.4 Soft-RoCE calls a CQ's handler from a tasklet, and frees the
- * CQ without waiting for it. Nothing in a header shows that.
+ * CQ without waiting for it. No header shows that, so this goes by version.
  */
-#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 4, 0)
+#ifdef HAVE_RXE_CQ_TASKLET
 static inline void pvrdma_marker_run(struct tasklet_struct *marker)
 {
 }

@@ -1,0 +1,185 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""An administrator's first two boots, on an ordinary Debian system.
+
+The cases of each boot build on those before them; make test-install runs both.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+from pathlib import Path
+
+from harness import RESULTS, TOP, ktap, traffic
+from harness.guest import Guest
+from harness.host import Host, need_lab
+from harness.ktap import equal, wait_for
+
+CLONE = "/root/clone"
+INTERFACES = Path("/etc/network/interfaces")
+QEMU_OPTIONS = Path("/root/qemu-options")
+BRIDGE = """
+auto br0
+iface br0 inet static
+    address 192.168.77.1/24
+    pre-up ip link add uplink type dummy
+    bridge_ports uplink
+    bridge_hw 52:54:00:77:00:01
+"""
+DOMAIN = """
+<domain type="kvm">
+  <name>{guest.name}</name>
+  <memory unit="MiB">768</memory>
+  <cpu mode="host-passthrough"/>
+  <os>
+    <type machine="q35">hvm</type>
+    <kernel>/var/lib/libvirt/boot/vmlinuz</kernel>
+    <initrd>/var/lib/libvirt/boot/initrd</initrd>
+    <cmdline>{arguments}</cmdline>
+  </os>
+  <features><acpi/></features>
+  <devices>
+    {disks}
+    <serial type="file"><source path="{guest.console}"/></serial>
+    <vsock model="virtio"><cid address="{guest.cid}"/></vsock>
+    <rng model="virtio"><backend model="random">/dev/urandom</backend></rng>
+    <controller type="usb" model="none"/>
+    <memballoon model="none"/>
+    {device}
+  </devices>
+</domain>"""
+DISK = """<disk type="block"><source dev="{}"/><readonly/>
+<target dev="vd{}" bus="virtio"/></disk>"""
+
+host = Host(1)
+host.device = "rxe0"
+plain, managed = Guest(11), Guest(12)
+managed.console = Path("/var/log/libvirt/qemu/guest12.console")
+
+
+def bash(script):
+    return "bash -ec " + shlex.quote(script)
+
+
+def await_guest(guest):
+    wait_for(guest.answers, f"{guest.name} to boot", 300)
+    guest.await_port()
+
+
+def check_rdma(guest):
+    await_guest(guest)
+    traffic.rping(guest, host)
+    traffic.rping(host, guest)
+    assert not ktap.WARNING.search(guest.console.read_text(errors="replace"))
+
+
+@contextlib.contextmanager
+def plain_qemu():
+    """Yields a line of bash that sets its options, and later ends it."""
+    pidfile = Path("/run/plain-qemu.pid")
+    options = plain.machine_options() + ["-pidfile", str(pidfile)]
+    try:
+        yield f"guest=({shlex.join(options)})\n"
+    finally:
+        if pidfile.exists():
+            os.kill(int(pidfile.read_text()), signal.SIGTERM)
+            wait_for(lambda: not pidfile.exists(), "QEMU to exit", 60)
+
+
+def built_kernels():
+    return re.findall(r"^pvrdma-mdev/.*, (\d+\.\d+)\..*: installed",
+                      host.run("dkms status"), re.M)
+
+
+def first_quick_start():
+    on_host, in_guest = re.findall(
+        r"```sh\n(.*?)```",
+        (TOP / "README.md").read_text().partition("## Quick start")[2],
+        re.S)[:2]
+    INTERFACES.write_text(BRIDGE)
+    host.run(f"ifup br0 && git -c safe.directory='*' clone "
+             f"file:///lab/source.git {CLONE}")
+    with plain_qemu() as options, host.start(bash(
+            f"cd {CLONE}\n{options}{on_host}"
+            f'echo "$device" >{QEMU_OPTIONS}'), 1500) as job:
+        wait_for(lambda: "LISTEN" in host.run("rdma resource show cm_id") or
+                 not Path(f"/proc/{job.pid}").exists() and job.wait(),
+                 "the quick start", 1500)
+        await_guest(plain)
+        equal(plain.run(in_guest).count("ping data: rdma-ping"), 3, "pings")
+        job.wait()
+        equal(host.run("pvrdmactl doctor"), "no problems found\n")
+    host.run(f"rm -r {CLONE}")
+    equal(built_kernels(), ["6.1"])
+
+
+def first_libvirt():
+    disks = os.environ["PVRDMA_GUEST_DISKS"].split(":")
+    Path("/root/domain.xml").write_text(DOMAIN.format(
+        guest=managed, arguments=managed.kernel_arguments(),
+        disks="".join(map(DISK.format, disks, "abc")),
+        device=host.run(f"pvrdmactl create --libvirt -a {managed.address} "
+                        f"-a {managed.address6} --limit qp=77")))
+    host.run("cp /lab/guest/* /var/lib/libvirt/boot && "
+             f"virsh define /root/domain.xml && virsh autostart {managed.name}"
+             f" && virsh start {managed.name}", 300)
+    use_libvirt_guest()
+
+
+def use_libvirt_guest():
+    try:
+        check_rdma(managed)
+        equal(host.run("ps -o user:20= -p $(cat /run/libvirt/qemu/"
+                       f"{managed.name}.pid)"), "libvirt-qemu\n")
+        assert re.search(r"max_qp:\s+77\n", managed.run("ibv_devinfo -v"))
+        equal(host.run("pvrdmactl doctor"), "no problems found\n")
+    finally:
+        host.run(f"virsh destroy {managed.name}; journalctl -b "
+                 f">{RESULTS}/journal; cp /var/log/libvirt/qemu/* {RESULTS}")
+
+
+def first_kernel_upgrade():
+    line = re.search(r"^ +post-up .*\n", (
+        TOP / "Documentation/quickstart.rst").read_text(), re.M)[0]
+    INTERFACES.write_text(BRIDGE + line)
+    host.run("dpkg -i /root/upgrade/*.deb", 1500)
+    equal(built_kernels(), ["6.1", "6.12"])
+
+
+def second_libvirt_guest_is_back():
+    assert os.uname().release.startswith("6.12.")
+    use_libvirt_guest()
+
+
+def second_plain_guest_starts_as_before():
+    with plain_qemu() as options:
+        host.run(bash(f"{options}qemu-system-x86_64 -accel kvm -daemonize "
+                      f'"${{guest[@]}}" {QEMU_OPTIONS.read_text()}'))
+        check_rdma(plain)
+
+
+def second_purge():
+    host.run(f"set -e; virsh undefine {managed.name}\n"
+             f"pvrdmactl remove {plain.address}\n"
+             f"pvrdmactl remove {managed.address}\n"
+             "apt-get purge -y pvrdma-mdev-dkms pvrdmactl", 900)
+    equal(host.run("mdevctl list --defined; dkms status; "
+                   "ip rule | grep 4791; ip link | grep pvr; "
+                   "find / -xdev -iname '*pvrdma*mdev*' -o -name '*pvrdmactl*'"
+                   "; grep -l pvrdma_mdev /lib/modules/*/modules.dep",
+                   300, check=False).strip(), "", "what is left")
+    host.run("rmmod pvrdma_mdev")
+
+
+def in_the_lab(function):
+    need_lab("installs packages")
+    function()
+
+
+for step in (first_quick_start, first_libvirt, first_kernel_upgrade,
+             second_libvirt_guest_is_back, second_plain_guest_starts_as_before,
+             second_purge):
+    ktap.add_case(step.__name__, in_the_lab, step, seconds=1800)
+ktap.main()
