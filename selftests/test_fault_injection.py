@@ -9,6 +9,7 @@ reaches their error paths too.
 import contextlib
 import itertools
 import os
+import re
 import uuid
 from pathlib import Path
 
@@ -23,6 +24,9 @@ from harness.ktap import Skip, case, equal, fixture, wait_for
 from harness.mdev import Mdev
 
 DEBUGFS = Path("/sys/kernel/debug")
+PRINTK = Path("/proc/sys/kernel/printk")
+# vmalloc reports an injected failure with a stack trace, which is no fault.
+INJECTED = re.compile(r"vmalloc error: .*\n(?:.*\n){0,6}?.*Call Trace:")
 KNOBS = {"failslab/ignore-gfp-wait": "N", "failslab/verbose": "0",
          "fail_page_alloc/ignore-gfp-wait": "N",
          "fail_page_alloc/min-order": "0", "fail_page_alloc/verbose": "0"}
@@ -34,14 +38,17 @@ def countdown():
     addresses()
     if not (DEBUGFS / "failslab").exists():
         raise Skip("needs a kernel with fault injection: make test-debug")
-    old = {name: (DEBUGFS / name).read_text() for name in KNOBS}
-    for name, value in KNOBS.items():
-        (DEBUGFS / name).write_text(value)
+    # The log is checked here, and so is kept from the console.
+    wanted = {DEBUGFS / name: KNOBS[name] for name in KNOBS} | {PRINTK: "4"}
+    old = {path: path.read_text() for path in wanted}
+    for path, value in wanted.items():
+        path.write_text(value)
+    ktap.logs[0].expected = INJECTED
     fd = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
     yield fd
     os.close(fd)
-    for name, value in old.items():
-        (DEBUGFS / name).write_text(value)
+    for path, value in old.items():
+        path.write_text(value)
 
 
 @contextlib.contextmanager
@@ -51,7 +58,7 @@ def failing(nth, outcome):
     try:
         yield
     finally:
-        outcome["injected"] = os.pread(fd, 16, 0) == b"0\n"
+        outcome["injected"] = nth and os.pread(fd, 16, 0) == b"0\n"
         os.pwrite(fd, b"0", 0)
 
 
@@ -180,7 +187,10 @@ def opening():
 
 @case
 def creating_the_mdev():
+    """Up to VFIO's making of a group, whose own error path has a WARN."""
     def attempt(nth, outcome):
+        if "Adding to iommu group" in log.read():
+            nth = 0
         create, = (PARENTS / host().device).glob("*/*-standard/create")
         name = str(uuid.uuid4())
         with open(create, "wb", buffering=0) as file:
@@ -193,7 +203,8 @@ def creating_the_mdev():
         return not made
 
     countdown()
-    each_fault(attempt)
+    with contextlib.closing(ktap.Log("/dev/kmsg")) as log:
+        each_fault(attempt)
 
 
 @case

@@ -130,6 +130,7 @@ def first_libvirt():
 
 def use_libvirt_guest():
     try:
+        host.until(f"virsh domstate {managed.name} | grep running", 120)
         check_rdma(managed)
         equal(host.run("ps -o user:20= -p $(cat /run/libvirt/qemu/"
                        f"{managed.name}.pid)"), "libvirt-qemu\n")

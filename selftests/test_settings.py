@@ -3,6 +3,7 @@
 """sysfs, the VFIO interface, accounting, and the module's coming and going."""
 
 import contextlib
+import multiprocessing
 import os
 import resource
 import threading
@@ -16,11 +17,12 @@ from driver.fixtures import OURS, THEIRS, addresses, new_device, refused
 from driver.objects import Cq, FastMr, Gsi, Link, Mr, Pd, Qp, cm_message
 from harness import ktap, traffic
 from harness.host import BRIDGE, DEVICE, PARENTS, host, need_lab
-from harness.ktap import case, equal, raises, wait_for
+from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.mdev import Mdev
 from harness.trace import Trace
 
 CGROUPS = Path("/sys/fs/cgroup")
+NOBODY = 65534
 
 
 def is_refused(mdev, name, value, error=EINVAL, words=None):
@@ -164,12 +166,39 @@ def the_vmm_pays():
             group / "rdma.current").read_text()
 
 
+def open_unprivileged(mdev):
+    os.setresuid(NOBODY, NOBODY, NOBODY)
+    with Device(mdev, OURS) as device:
+        device.start()
+        tasks = (CGROUPS / "pvtest/cgroup.procs").read_text().split()
+        equal([os.sched_getaffinity(int(task)) for task in tasks], [{0}] * 4,
+              "the CPUs of both processes and both threads")
+
+
+@case
+def unprivileged_vmm_in_a_cpuset():
+    """As under libvirt."""
+    with in_cgroup() as group, Mdev(addresses=OURS) as mdev:
+        if "cpuset" not in (CGROUPS / "cgroup.controllers").read_text():
+            raise Skip("this kernel has no cpusets")
+        (CGROUPS / "cgroup.subtree_control").write_text("+cpuset")
+        (group / "cpuset.cpus").write_text("0")
+        os.chmod("/dev/vfio/vfio", 0o666)
+        os.chown(f"/dev/vfio/{(mdev.path / 'iommu_group').resolve().name}",
+                 NOBODY, -1)
+        child = multiprocessing.get_context("fork").Process(
+            target=open_unprivileged, args=(mdev,))
+        child.start()
+        child.join()
+        equal(child.exitcode, 0, "its status")
+
+
 @case
 def memlock_limit_holds():
     """VFIO applies it to a VMM that lacked CAP_IPC_LOCK when it mapped."""
     limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     with new_device() as device:
-        os.seteuid(65534)
+        os.seteuid(NOBODY)
         try:
             device.add_memory(1 << 40, 1 << 20)
         finally:

@@ -36,6 +36,9 @@ class Skip(Exception):
 class Log:
     """A kernel log, from the moment at which it is opened."""
 
+    # A pattern for messages that a test causes on purpose.
+    expected = None
+
     def __init__(self, path):
         self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         os.lseek(self.fd, 0, os.SEEK_END)
@@ -55,6 +58,8 @@ class Log:
 
     def check(self):
         text = self.read()
+        if self.expected:
+            text = self.expected.sub("", text)
         found = WARNING.search(text)
         assert not found, text[max(0, found.start() - 300):][:6000]
 

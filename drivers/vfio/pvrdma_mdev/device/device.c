@@ -122,24 +122,42 @@ static void pvrdma_dev_wake(struct pvrdma_host *host)
 	pvrdma_worker_kick(container_of(host, struct pvrdma_dev, host));
 }
 
+struct pvrdma_launch {
+	int (*fn)(void *data);
+	void *data;
+	struct task_struct *owner;
+	struct completion attached;
+	int err;
+};
+
+/* The thread moves itself: an unprivileged VMM may not put it into a cpuset. */
+static int pvrdma_thread_main(void *arg)
+{
+	struct pvrdma_launch *launch = arg;
+	int (*fn)(void *data) = launch->fn;
+	void *data = launch->data;
+
+	launch->err = cgroup_attach_task_all(launch->owner, current);
+	if (launch->err)
+		kthread_complete_and_exit(&launch->attached, 0);
+	complete(&launch->attached);
+	return fn(data);
+}
+
 /* Starts a thread in the caller's cgroups, so that the VM pays for its time. */
 static struct task_struct *pvrdma_thread_start(struct pvrdma_dev *dev,
 					       int (*fn)(void *data), void *data,
 					       const char *role)
 {
+	struct pvrdma_launch launch = { .fn = fn, .data = data, .owner = current };
 	struct task_struct *task;
-	int err;
 
-	task = kthread_create(fn, data, "pvrdma-%s/%u", role, dev->obs.id);
+	init_completion(&launch.attached);
+	task = kthread_run(pvrdma_thread_main, &launch, "pvrdma-%s/%u", role, dev->obs.id);
 	if (IS_ERR(task))
 		return task;
-	/* A new thread may set its own affinity, which must not undo the cpuset's. */
-	err = kthread_park(task) ?: cgroup_attach_task_all(current, task);
-	kthread_unpark(task);
-	if (!err)
-		return task;
-	kthread_stop(task);
-	return ERR_PTR(err);
+	wait_for_completion(&launch.attached);
+	return launch.err ? ERR_PTR(launch.err) : task;
 }
 
 static enum pvrdma_route pvrdma_route_choose(struct pvrdma_dev *dev, bool can_track)
