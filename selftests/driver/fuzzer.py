@@ -4,6 +4,9 @@
 An epoch starts the device, builds objects and then makes random moves, while
 another process rewrites shared pages. The moves follow from the seed; how they
 interleave with that process and with the device's threads does not.
+
+It steers clear of a WARN in Soft-RoCE that no user of it can prevent (see
+security.rst): reads fit one packet, and a new connection has new PSNs.
 """
 
 import collections
@@ -24,6 +27,8 @@ from .objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
 EPOCH_MOVES = 500
 # The share of WQEs that are spoiled, where they come singly and in lists.
 SPOILED, SPOILED_IN_LISTS = 0.06, 0.01
+# Where they are in MODIFY_QP.
+PSNS = slice(28, 36)
 EXTRA_RAM = 0x4000000000
 EDGES = (0, 1, 2, 3, 7, 8, 16, 31, 32, 33, 127, 128, 129, 255, 256, 512, 4095,
          4096, 4097, 0xffff, 0xffffff, 1 << 24, 2**31 - 1, 1 << 31, 2**32 - 1)
@@ -84,7 +89,7 @@ class Epoch:
         self.rings = [device.async_ring, device.notify_ring, self.srq.rq, *(
             ring for qp in self.qps for ring in (qp.sq, qp.rq, qp.cq.ring))]
 
-    def sges(self, link):
+    def sges(self, link, most=1 << 30):
         def one():
             mr = self.pick((link.source, link.sink))
             length = self.pick((0, 1, 8, 8, 100, 1025, 5000))
@@ -94,7 +99,8 @@ class Epoch:
                             self.dma.key)
                 return mr.memory + 4000, length, self.dma.key
             return mr.sge(length)
-        return [one() for _ in range(self.pick((0, 1, 1, 1, 2)))]
+        return [(address, min(length, most), key) for address, length, key in
+                (one() for _ in range(self.pick((0, 1, 1, 1, 2))))]
 
     @contextlib.contextmanager
     def entry_of(self, ring, owner, bell):
@@ -119,10 +125,11 @@ class Epoch:
         target = link.sink
         if not link.a.ctx and self.chance(0.03):
             target = self.pick(self.fast)
+        sges = ([link.source.sge(8)] if atomic else
+                self.sges(link, 512) if opcode == Op.READ else self.sges(link))
         with self.entry_of(link.a.sq, link.a, abi.BELL_SEND):
-            link.a.post(opcode, *([link.source.sge(8)] if atomic else
-                                  self.sges(link)),
-                        flags=self.random.getrandbits(4), **target.target())
+            link.a.post(opcode, *sges, flags=self.random.getrandbits(4),
+                        **target.target())
 
     def receive(self):
         link = self.pick(self.links)
@@ -211,8 +218,9 @@ class Epoch:
                          [[(self.pick(self.qps[:3]), None)]])
         for qp, _ in plan:
             qp.reset()
+        psn = self.random.getrandbits(24)
         for qp, peer in plan:
-            qp.connect(peer)
+            qp.connect(peer, psn)
 
     def create(self):
         pd, device = self.pick(self.pds), self.device
@@ -231,6 +239,9 @@ class Epoch:
     def mutated_command(self):
         code, body = self.pick(self.requests)
         body = bytearray(body)
+        if code == Cmd.MODIFY_QP:
+            body[PSNS] = b"".join(self.random.randbytes(3) + b"\0"
+                                  for _ in range(2))
         for _ in range(self.pick((1, 1, 2))):
             at = self.random.randrange(0, len(body), self.pick((1, 4, 4)))
             value = self.number().to_bytes(4, "little")[:self.pick((1, 4))]

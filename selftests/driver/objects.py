@@ -191,11 +191,11 @@ class Qp(Object):
         self.modify(**dict(state=State.RTS, sq_psn=0, timeout=18, retry_cnt=7,
                            rnr_retry=7, max_rd_atomic=4) | overrides)
 
-    def connect(self, peer=None, **overrides):
+    def connect(self, peer=None, psn=0, **overrides):
         self.init()
         if peer:
-            self.ready_to_receive(peer)
-            self.ready_to_send(**overrides)
+            self.ready_to_receive(peer, rq_psn=psn)
+            self.ready_to_send(sq_psn=psn, **overrides)
         else:
             self.modify(state=State.RTR)
             self.modify(state=State.RTS, sq_psn=0)
