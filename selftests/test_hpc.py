@@ -7,7 +7,7 @@ import re
 
 from harness import ktap, traffic
 from harness.guest import guest, second_guest
-from harness.ktap import Skip, case, equal
+from harness.ktap import Skip, equal
 from harness.machine import SHELL_PORT
 from harness.manual import block
 
@@ -41,7 +41,6 @@ def ucx_perftest(test, size, count):
     assert re.search(rf"^ +{count} +\d", output, re.M), output
 
 
-@case
 def mpi_job():
     """NetPIPE checks every byte, at sizes up to 256 KiB."""
     with over_the_device("NPopenmpi", 2 << 20) as (first, second):
@@ -53,7 +52,7 @@ def mpi_job():
             "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1\n"
             f"HOSTS={first.address},{second.address}\n"
             "PROGRAM='NPopenmpi -i -n 3 -u 262144 -o /dev/null'\n" +
-            block("usage", "ucx-settings") + block("usage", "mpi-job"), 280)
+            block("usage", "ucx-settings") + block("usage", "mpi-job"), 200)
     results = re.findall(r"Integrity check (\w+)", output)
     assert len(results) > 20, output
     equal(set(results), {"passed"})
@@ -62,4 +61,5 @@ def mpi_job():
 for arguments in (("tag_bw", 100000, 50), ("tag_lat", 1000, 200),
                   ("ucp_put_bw", 4000, 200), ("ucp_get", 4000, 200)):
     ktap.add_case(f"ucx_{arguments[0]}", ucx_perftest, *arguments)
+ktap.add_case("mpi_job", mpi_job, seconds=500)
 ktap.main()

@@ -135,7 +135,8 @@ def use_libvirt_guest():
         equal(host.run("ps -o user:20= -p $(cat /run/libvirt/qemu/"
                        f"{managed.name}.pid)"), "libvirt-qemu\n")
         assert re.search(r"max_qp:\s+77\n", managed.run("ibv_devinfo -v"))
-        equal(host.run("pvrdmactl doctor"), "no problems found\n")
+        equal(host.run(f"pvrdmactl doctor {managed.address}"),
+              "no problems found\n")
     finally:
         host.run(f"virsh destroy {managed.name}; journalctl -b "
                  f">{RESULTS}/journal; cp /var/log/libvirt/qemu/* {RESULTS}")

@@ -94,7 +94,7 @@ boot_host()
 	fi
 	if ! status=$(cat "$RUN/out/status" 2>/dev/null); then
 		tail -n 20 "$RUN/out/host.console" >&2
-		say "the host VM did not finish within $1 seconds"
+		say "the host VM gave no result: it reset, or ran for its limit of $1 seconds"
 		return 1
 	fi
 	return "$status"

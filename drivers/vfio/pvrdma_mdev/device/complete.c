@@ -190,7 +190,10 @@ static void pvrdma_req_failed(struct pvrdma_req *req)
 		return;
 	}
 	qp->failed_unseen = req->status == PVRDMA_WC_WR_FLUSH_ERR;
-	pvrdma_qp_fail(qp);
+	if (req->wq->kind == PVRDMA_OBJECT_SQ)
+		pvrdma_qp_fail(qp);
+	else
+		pvrdma_qp_responder_failed(qp);
 }
 
 /* The callback of every host CQ. */

@@ -405,6 +405,7 @@ void pvrdma_gsi_deliver(struct pvrdma_dev *dev);
 /* qp_state.c */
 void pvrdma_qp_enter(struct pvrdma_qp *qp, enum ib_qp_state state);
 void pvrdma_qp_fail(struct pvrdma_qp *qp);
+void pvrdma_qp_responder_failed(struct pvrdma_qp *qp);
 void pvrdma_qp_fatal(struct pvrdma_qp *qp);
 void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event);
 void pvrdma_qp_abort(struct pvrdma_qp *qp);

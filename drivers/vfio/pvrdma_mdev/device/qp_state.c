@@ -41,6 +41,16 @@ void pvrdma_qp_fail(struct pvrdma_qp *qp)
 		pvrdma_wq_retire_all(&qp->rq);
 }
 
+/*
+ * The host's responder has refused a packet, and fails the QP itself. Soft-RoCE
+ * says so before it sends its NAK, which a move to ERR from here would suppress.
+ */
+void pvrdma_qp_responder_failed(struct pvrdma_qp *qp)
+{
+	if (qp->state != IB_QPS_RESET && qp->state != IB_QPS_ERR)
+		pvrdma_qp_enter(qp, IB_QPS_ERR);
+}
+
 /* Raises an event that a QP has at most once between resets. */
 static bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
 {
@@ -65,7 +75,10 @@ void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
 	struct pvrdma_dev *dev = qp->sq.dev;
 
 	qp->failed_unseen = false;
-	pvrdma_qp_fail(qp);
+	if (event == PVRDMA_EVENT_QP_FATAL)
+		pvrdma_qp_fail(qp);
+	else
+		pvrdma_qp_responder_failed(qp);
 	if (pvrdma_qp_raise_once(qp, event))
 		trace_pvrdma_qp_error(dev->obs.id, qp->obj.handle,
 				      dev_name(&dev->host.port->ibdev->dev), event,
