@@ -4,8 +4,8 @@ CFLAGS += -O2 -g -Wall -Wextra
 LDLIBS += -libverbs -lrdmacm
 
 TEST_GEN_FILES := cm_check verbs_bench verbs_check
-# These need a lab of their own; see Documentation/testing.rst.
-TEST_PROGS_EXTENDED := test_install.py test_soak.py
+# Other targets run these; see Documentation/testing.rst.
+TEST_PROGS_EXTENDED := test_hpc.py test_install.py test_soak.py
 TEST_PROGS := $(filter-out $(TEST_PROGS_EXTENDED),$(sort $(wildcard test_*.py)))
 TEST_FILES := settings harness driver rdma_core_failures.txt
 

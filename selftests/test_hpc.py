@@ -13,7 +13,8 @@ from harness.manual import block
 
 # In place of ssh, for mpirun to start its daemon.
 AGENT = f"""#!/bin/sh
-peer=$1; shift; echo "$*" | socat -t 300 - TCP:$peer:{SHELL_PORT}"""
+peer=$1; shift; exec >/dev/null 2>&1
+echo "$*" | socat -t 300 - TCP:$peer:{SHELL_PORT}"""
 
 
 @contextlib.contextmanager
