@@ -191,7 +191,7 @@ static inline int pvrdma_kvm_track(pvrdma_kvm_t *kvm, u64 gfn, bool on)
 
 #elif defined(HAVE_KVM_WRITE_TRACK)
 
-#include <asm/kvm_page_track.h>
+#include <linux/kvm_host.h>
 
 #define PVRDMA_DEFINE_TRACKER(name, write, removed)				\
 static void name##_write(gpa_t gpa, const u8 *data, int bytes,			\
@@ -211,7 +211,15 @@ static const struct kvm_page_track_notifier_node name = {			\
 static inline pvrdma_kvm_t *pvrdma_kvm_attach(struct vfio_device *vdev,
 					      struct kvm_page_track_notifier_node *node)
 {
-	return vdev->kvm && !kvm_page_track_register_notifier(vdev->kvm, node) ? vdev->kvm : NULL;
+	int idx, err;
+
+	if (!vdev->kvm)
+		return NULL;
+	/* The first registration walks the memory slots, and lockdep wants this for that. */
+	idx = srcu_read_lock(&vdev->kvm->srcu);
+	err = kvm_page_track_register_notifier(vdev->kvm, node);
+	srcu_read_unlock(&vdev->kvm->srcu, idx);
+	return err ? NULL : vdev->kvm;
 }
 
 static inline void pvrdma_kvm_detach(pvrdma_kvm_t *kvm, struct kvm_page_track_notifier_node *node)
