@@ -19,9 +19,10 @@ from driver.device import Device
 from driver.fixtures import OURS, addresses, new_device
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
 from harness import ktap, memory
-from harness.host import PARENTS, host
+from harness.host import host
 from harness.ktap import Skip, case, equal, fixture, wait_for
 from harness.mdev import Mdev
+from pvrdma_mdev.mdev import Parent
 
 DEBUGFS = Path("/sys/kernel/debug")
 PRINTK = Path("/proc/sys/kernel/printk")
@@ -191,7 +192,7 @@ def creating_the_mdev():
     def attempt(nth, outcome):
         if "Adding to iommu group" in log.read():
             nth = 0
-        create, = (PARENTS / host().device).glob("*/*-standard/create")
+        create = Parent(host().device).create_file
         name = str(uuid.uuid4())
         with open(create, "wb", buffering=0) as file:
             with contextlib.suppress(OSError), failing(nth, outcome):

@@ -184,8 +184,7 @@ def unprivileged_vmm_in_a_cpuset():
         (CGROUPS / "cgroup.subtree_control").write_text("+cpuset")
         (group / "cpuset.cpus").write_text("0")
         os.chmod("/dev/vfio/vfio", 0o666)
-        os.chown(f"/dev/vfio/{(mdev.path / 'iommu_group').resolve().name}",
-                 NOBODY, -1)
+        os.chown(mdev.vfio_node(), NOBODY, -1)
         child = multiprocessing.get_context("fork").Process(
             target=open_unprivileged, args=(mdev,))
         child.start()

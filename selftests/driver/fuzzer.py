@@ -27,8 +27,6 @@ from .objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
 EPOCH_MOVES = 500
 # The share of WQEs that are spoiled, where they come singly and in lists.
 SPOILED, SPOILED_IN_LISTS = 0.06, 0.01
-# Where they are in MODIFY_QP.
-PSNS = slice(28, 36)
 EXTRA_RAM = 0x4000000000
 EDGES = (0, 1, 2, 3, 7, 8, 16, 31, 32, 33, 127, 128, 129, 255, 256, 512, 4095,
          4096, 4097, 0xffff, 0xffffff, 1 << 24, 2**31 - 1, 1 << 31, 2**32 - 1)
@@ -238,10 +236,12 @@ class Epoch:
 
     def mutated_command(self):
         code, body = self.pick(self.requests)
-        body = bytearray(body)
         if code == Cmd.MODIFY_QP:
-            body[PSNS] = b"".join(self.random.randbytes(3) + b"\0"
-                                  for _ in range(2))
+            layout = abi.REQUESTS[code]
+            body = layout.pack(**layout.unpack(body)._asdict() | {
+                name: self.random.getrandbits(24)
+                for name in ("rq_psn", "sq_psn")})
+        body = bytearray(body)
         for _ in range(self.pick((1, 1, 2))):
             at = self.random.randrange(0, len(body), self.pick((1, 4, 4)))
             value = self.number().to_bytes(4, "little")[:self.pick((1, 4))]

@@ -28,10 +28,9 @@ class Vfio(contextlib.ExitStack):
     def __init__(self, mdev):
         super().__init__()
         self.mdev = mdev
-        number = (mdev.path / "iommu_group").resolve().name
         self.container = self.keep(os.open("/dev/vfio/vfio", os.O_RDWR))
         try:
-            group = self.keep(os.open(f"/dev/vfio/{number}", os.O_RDWR))
+            group = self.keep(os.open(mdev.vfio_node(), os.O_RDWR))
             fcntl.ioctl(group, SET_CONTAINER, struct.pack("i", self.container))
             fcntl.ioctl(self.container, SET_IOMMU, TYPE1_V2)
             self.fd = self.keep(fcntl.ioctl(

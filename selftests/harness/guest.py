@@ -7,7 +7,9 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import tempfile
+import threading
 from ipaddress import ip_address
 
 from pvrdma_mdev import network
@@ -19,6 +21,7 @@ from .machine import SHELL_PORT, Machine
 from .mdev import Mdev
 
 ENTRY_CRASH = re.compile("ENTRY_TRAMPOLINE stack guard|double.fault")
+STALE_EVENT = "KVM internal error. Suberror: 3"
 ROUTES = ("trap", "kvm", "poll", "auto")
 
 
@@ -127,8 +130,20 @@ class Guest(Machine):
         # It ends with this program, which has a time limit.
         self.qemu = subprocess.Popen(
             ["setpriv", "--pdeathsig", "KILL", *self.prefix,
-             *self.command_line()], stdin=subprocess.DEVNULL)
+             *self.command_line()], stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE, text=True, errors="replace")
+        threading.Thread(target=self.watch, args=(self.qemu,),
+                         daemon=True).start()
         self.await_boot()
+
+    def watch(self, qemu):
+        """Shows QEMU's messages. A guest that KVM has stopped is ended."""
+        with qemu.stderr:
+            for line in qemu.stderr:
+                sys.stderr.write(line)
+                if line.startswith(STALE_EVENT):
+                    ktap.emulator_faults.append(self.name)
+                    qemu.kill()
 
     def await_boot(self):
         wait_for(lambda: self.qemu.poll() is not None or self.answers(),

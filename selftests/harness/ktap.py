@@ -25,7 +25,7 @@ SLOW = 4 if os.path.exists("/sys/kernel/debug/kmemleak") else 1
 _cases = []
 _fixtures = []
 logs = []
-# Guests that crashed on entry to an interrupt, or reset with no message.
+# Guests that ended as "The lab" in Documentation/testing.rst describes.
 emulator_faults = []
 
 
@@ -148,8 +148,11 @@ def _attempt(function, seconds):
             log.check()
     except Skip as reason:
         return "ok", f" # SKIP {reason}"
-    except Exception:
+    except Exception as error:
         note(traceback.format_exc())
+        # After a long message, its start is what says most.
+        if len(lines := str(error).splitlines()) > 10:
+            note("\n".join(["which began:", *lines[:4]]))
         return "not ok", ""
     finally:
         signal.alarm(0)
@@ -161,7 +164,6 @@ def _run(function, seconds, last, again=True):
     result = _attempt(function, seconds)
     if (result[0] != "ok" or last) and _attempt(release, 120)[0] != "ok":
         result = "not ok", ""
-    # See "The lab" in Documentation/testing.rst.
     if (result[0] != "ok" and emulator_faults and again
             and "PVRDMA_EMULATED" in os.environ):
         note(f"{emulator_faults[0]} met the emulator's fault; "

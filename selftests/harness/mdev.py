@@ -5,9 +5,10 @@ import contextlib
 import uuid
 from pathlib import Path
 
+from pvrdma_mdev.mdev import Parent
 from pvrdma_mdev.stats import GAUGES
 
-from .host import DEVICE, PARENTS
+from .host import DEVICE
 from .ktap import equal, wait_for
 
 
@@ -16,12 +17,13 @@ class Mdev:
         self.uuid = str(uuid.uuid4())
         self.path = Path("/sys/bus/mdev/devices") / self.uuid
         self.debug = Path("/sys/kernel/debug/pvrdma_mdev") / self.uuid
-        create, = (PARENTS / parent).glob(
-            "mdev_supported_types/*-standard/create")
-        create.write_text(self.uuid)
+        Parent(parent).create_file.write_text(self.uuid)
         self.id = int((self.debug / "id").read_text())
         for name, value in settings.items():
             self.set(name, value)
+
+    def vfio_node(self):
+        return Path("/dev/vfio") / (self.path / "iommu_group").resolve().name
 
     def __enter__(self):
         return self

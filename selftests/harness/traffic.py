@@ -4,7 +4,7 @@
 import contextlib
 import itertools
 
-from .ktap import equal
+from .ktap import equal, note
 
 _ports = itertools.count(18600)
 
@@ -99,9 +99,24 @@ def over_cm(client, server, client_command, server_command, seconds=90,
                    server_command.format(**values), await_cm, port, seconds)
 
 
+def finish_rping(job):
+    """Its output.
+
+    Before rdma-core's pull request 1622, rping frees its event channel on the
+    way out under a thread that still reads it, which can then fail.
+    """
+    output = job.wait(check=False)
+    if (job.status == 255 and "DISCONNECT EVENT" in output
+            and "rdma_get_cm_event: Bad file descriptor" in output):
+        note(f"{job}: met its own race at exit")
+        return output
+    return job.wait()
+
+
 def rping(client, server, address=None, count=10):
     common = f"-V -v -C {count} -a {{address}} -p {{port}}"
     with over_cm(client, server, f"rping -c {common}", f"rping -s {common}",
                  address=address) as (caller, listener):
-        equal(caller.wait().count("ping data: rdma-ping"), count, "pings")
-        listener.wait()
+        for job in (caller, listener):
+            equal(finish_rping(job).count("ping data: rdma-ping"), count,
+                  f"pings of {job}")

@@ -137,7 +137,8 @@ unlock_cache()
 	exec 9>&-
 }
 
-# run_checks KIND FUNCTION...: prints a TAP line for each.
+# run_checks KIND NAME...: prints a TAP line for each. A check is the function
+# of that name, or $CHECK with the name as its argument. set -e does not apply.
 run_checks()
 {
 	local kind=$1 check number=0 failed=0
@@ -146,7 +147,7 @@ run_checks()
 	echo "1..$#"
 	for check; do
 		number=$((number + 1))
-		if "$check" 2>&1 | sed 's/^/# /'; then
+		if ${CHECK:-} "$check" 2>&1 | sed 's/^/# /'; then
 			echo "# ok $number ${kind}_$check"
 		else
 			echo "# not ok $number ${kind}_$check"
