@@ -16,16 +16,39 @@ download_qemu()
 	done
 }
 
+# overwrite FILE OFFSET BYTES
+overwrite()
+{
+	printf %b "$3" | dd of="$1" bs=1 seek=$(($2)) conv=notrunc status=none
+}
+
+# Corrects two faults in the emulation of SVM, in the one build whose code is known:
+# 1:10.0.2+ds-2+deb13u1~bpo12+1. Building QEMU would double the set-up's time.
+correct_svm()
+{
+	if [ "$(digest "$1")" != e8f995668153f7c1 ]; then
+		say "this build of QEMU is not known; nested guests may crash or hang at times"
+		return
+	fi
+	# helper_vmrun() delivers an injected interrupt and also stores it in
+	# exception_index, so the CPU's next kick delivers it again. Drop the store.
+	overwrite "$1" 0x7c4f24 '\x66\x0f\x1f\x44\x00\x00'
+	# do_interrupt_all() clears only the valid bit of EVENTINJ. Linux 7.3 takes the
+	# other bits for an event in progress, and stops the guest. Clear them all.
+	overwrite "$1" 0x82e37f '\x00\x00\x00\x00'
+}
+
 prepare_qemu()
 {
 	local dir=$CACHE/qemu
 
-	is_current "$dir" 1 && return
+	is_current "$dir" 2 && return
 	say "unpacking QEMU"
 	rm -rf "$dir"
 	apt_refresh
 	with_sources "$(apt_sources bookworm; backports_source bookworm)" download_qemu "$dir"
-	echo 1 >"$dir/stamp"
+	correct_svm "$dir/usr/bin/qemu-system-x86_64"
+	echo 2 >"$dir/stamp"
 }
 
 # Sets VM to the start of a command line.
