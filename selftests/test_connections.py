@@ -3,6 +3,7 @@
 """rdma_cm between a guest and its host, its neighbour and a second host."""
 
 import contextlib
+import json
 import time
 from ipaddress import ip_address
 
@@ -29,11 +30,11 @@ def cm_check(client, server, answer, rounds=1, tag="tag", seconds=90):
         seconds)).splitlines()
 
 
-def tcp_works(client, server, text):
+def tcp_works(client, server, text, options="nodelay"):
     port = traffic.new_port()
     family, where = ("6", f"[{text}]") if ":" in text else ("4", text)
     equal(traffic.finish(traffic.started(
-        client, server, f"socat -u TCP{family}:{where}:{port} -",
+        client, server, f"socat -u TCP{family}:{where}:{port},{options} -",
         f"hostname | socat -u - TCP{family}-LISTEN:{port}",
         traffic.await_tcp, port, 60)), server.run("hostname"))
 
@@ -68,16 +69,51 @@ def rejects_carry_private_data():
               "rejected")
 
 
+def redirected(machine):
+    """How many RoCE packets the filters on its tap have turned back."""
+    return sum(entry["options"]["actions"][-1]["stats"]["packets"]
+               for entry in json.loads(host().run(
+                   f"tc -json -s filter show dev {machine.tap} egress"))
+               if "options" in entry)
+
+
+@case
+def only_roce_takes_the_loopback():
+    machine, far = ours(), "192.0.2.1"
+    before = redirected(machine)
+    traffic.pingpong(host(), machine, "ibv_rc_pingpong -c -n 100")
+    equal(redirected(machine), before, "packets at the tap")
+    traffic.rping(host(), machine, machine.address6)
+    assert redirected(machine) > before
+
+    # The rest must reach the guest, even if it is tied to the bridge.
+    traffic.finish(traffic.over_cm(
+        host(), machine,
+        f"ucmatose -p {{port}} -b {host().address} -s {{address}}",
+        "ucmatose -p {port} -b {address}"))
+    tied = f"so-bindtodevice={BRIDGE},bind={host().address}"
+    tcp_works(host(), machine, machine.address, tied)
+    route = f"{far} via {machine.address} dev {BRIDGE}"
+    machine.run(f"ip address add {far} dev lo")
+    host().run(f"ip route add {route}")
+    try:
+        tcp_works(host(), machine, far)
+    finally:
+        host().run(f"ip route del {route}")
+        machine.run(f"ip address del {far}/32 dev lo")
+
+
 @contextlib.contextmanager
 def roce_dropped(machine):
-    """Of what comes for the guest."""
+    """Of what comes for the guest, which must therefore pass its tap."""
     rule = f"dev {machine.tap} egress pref 1 protocol ip"
-    host().run(f"tc filter add {rule} flower ip_proto udp dst_port 4791 "
-               "action drop")
+    detour = f"pref 99 to {machine.address} oif {BRIDGE} table main"
+    host().run(f"ip rule add {detour} && tc filter add {rule} flower "
+               "ip_proto udp dst_port 4791 action drop")
     try:
         yield
     finally:
-        host().run(f"tc filter del {rule}")
+        host().run(f"tc filter del {rule}; ip rule del {detour}")
 
 
 @case

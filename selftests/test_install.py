@@ -168,7 +168,7 @@ def second_purge():
              f"pvrdmactl remove {managed.address}\n"
              "apt-get purge -y pvrdma-mdev-dkms pvrdmactl", 900)
     equal(host.run("mdevctl list --defined; dkms status; "
-                   "ip rule | grep 4791; ip link | grep pvr; "
+                   "ip rule | grep -E '479[12]|oif'; ip link | grep pvr; "
                    "find / -xdev -iname '*pvrdma*mdev*' -o -name '*pvrdmactl*'"
                    "; grep -l pvrdma_mdev /lib/modules/*/modules.dep",
                    300, check=False).strip(), "", "what is left")

@@ -6,7 +6,6 @@ import contextlib
 import json
 import re
 import shlex
-import types
 from pathlib import Path
 
 from driver.vfio import Vfio
@@ -15,6 +14,7 @@ from harness.host import BRIDGE, DEVICE, address, address6, host, need_lab
 from harness.ktap import case, equal
 from harness.tool import ctl, one_line
 from pvrdma_mdev import Error, values
+from pvrdma_mdev.mdev import Mdev
 
 UUID = "0123abcd-0000-4000-8000-00000000cafe"
 PATH = Path("/sys/bus/mdev/devices") / UUID
@@ -139,7 +139,7 @@ def failures_change_nothing():
     equal(snapshot(), before)
     host().run(f"tc qdisc del dev {port} clsact")
 
-    with created(), Vfio(types.SimpleNamespace(path=PATH, uuid=UUID)):
+    with created(), Vfio(Mdev(UUID)):
         one_line(f"pvrdmactl remove {UUID}", "shut it down first")
         one_line(f"pvrdmactl {CREATE} -u {UUID[:-1]}0", f"granted to {UUID}")
 
@@ -176,6 +176,9 @@ def doctor_finds_network_faults():
                 ("ip rule del pref 100", "IPv4 routing rule"),
                 (f"ip address del {V4}/32 dev {BRIDGE}", f"address {V4} on"),
                 (f"ip route del throw {V4} table local", f"hides {V4}"),
+                ("ip rule del pref 102", "loopback rule 102"),
+                ("ip rule del pref 105", "loopback rule 105"),
+                ("ip route flush table 4792", f"loopback route for {V4}"),
                 ("ip -6 route flush table 4791", f"RoCE route for {V6}"),
                 (f"sysctl -w net.ipv4.conf.{BRIDGE}.accept_local=0",
                  "accept_local"),

@@ -109,6 +109,7 @@ def host():
         if "PVRDMA_WIRE" in os.environ:
             machine.run(f"ip link set $PVRDMA_WIRE mtu {MTU} "
                         f"master {BRIDGE} up")
+            machine.until("grep -qx up /sys/class/net/$PVRDMA_WIRE/operstate")
         machine.until(f"grep -qx up /sys/class/net/{BRIDGE}/operstate")
         machine.add_device()
         yield machine

@@ -18,6 +18,8 @@ NET = Path("/sys/class/net")
 ROCE_PORT = 4791
 TABLE = 4791
 RULE_PREF = 100
+LOOPBACK_TABLE = 4792
+LOOPBACK_PREF = 101
 FILTER_PREF = {4: 4791, 6: 4792}
 HOLDER_VLAN = 4094
 
@@ -64,15 +66,29 @@ def host_addresses(bridge: str) -> set[Address]:
             if not _is_held(bridge, info)}
 
 
-def _rule(version: int) -> Step:
-    family = f"-{version}"
-    rule = ("pref", RULE_PREF, "ipproto", 17, "dport", ROCE_PORT,
-            "lookup", TABLE)
-    return Step(f"the IPv{version} routing rule for RoCE",
-                lambda: bool(query("ip", family, "rule", "show",
-                                   "pref", RULE_PREF, "table", TABLE)),
-                Run("ip", family, "rule", "add", *rule),
-                Run("ip", family, "rule", "del", *rule))
+def _rule(what: str, version: int, selector: tuple[object, ...],
+          *more: object) -> Step:
+    ip = ("ip", f"-{version}", "rule")
+    return Step(what, lambda: bool(query(*ip, "show", *selector)),
+                Run(*ip, "add", *selector, *more),
+                Run(*ip, "del", *selector, *more))
+
+
+def _roce_rule(version: int) -> Step:
+    return _rule(f"the IPv{version} routing rule for RoCE", version,
+                 ("pref", RULE_PREF, "table", TABLE),
+                 "ipproto", 17, "dport", ROCE_PORT)
+
+
+def _loopback_rules(bridge: str) -> list[Step]:
+    """Only ib_core's lookup of a MAC address gets past the first three."""
+    skip = ("goto", LOOPBACK_PREF + 4)
+    rules = (("ipproto", 17, *skip), ("dport", "1-65534", *skip),
+             ("from", "0.0.0.0/32", *skip),
+             ("iif", "lo", "table", LOOPBACK_TABLE), ("nop",))
+    return [_rule(f"the loopback rule {pref} for {bridge}", 4,
+                  ("pref", pref, "oif", bridge), *words)
+            for pref, words in enumerate(rules, LOOPBACK_PREF)]
 
 
 def _routes(version: int, *selector: object) -> list[dict[str, Any]]:
@@ -177,8 +193,9 @@ def _redirect(device: str, field: str, address: Address, to: str) -> Step:
 
 def _shared_steps(bridge: str, version: int) -> list[Step]:
     if version == 4:
-        return [_rule(4), *_accept_local(bridge)]
-    return [_rule(6), *_holder(bridge), _clsact("lo")]
+        return [_roce_rule(4), *_loopback_rules(bridge),
+                *_accept_local(bridge)]
+    return [_roce_rule(6), *_holder(bridge), _clsact("lo")]
 
 
 def _address_steps(bridge: str, address: Address) -> list[Step]:
@@ -196,7 +213,9 @@ def _address_steps(bridge: str, address: Address) -> list[Step]:
         return [hold, deliver, _redirect("lo", "src_ip", address, bridge)]
     hide = _route(f"the route that hides {address} from the host",
                   "throw", address, "local")
-    return [hide, hold, deliver]
+    loopback = _route(f"the loopback route for {address}", "local", address,
+                      LOOPBACK_TABLE, "dev", bridge)
+    return [hide, hold, deliver, loopback]
 
 
 def _tap_filter(bridge: str, tap: str, address: Address) -> Step:
@@ -255,8 +274,10 @@ def disconnect(bridge: str, addresses: Iterable[Address],
     versions = {address.version for address in addresses}
     still_held = {address.version for address in held_addresses(bridge)
                   if address not in addresses}
-    if 4 in versions - still_held and _is_marked(bridge):
-        revert(_accept_local(bridge), dry_run)
+    if 4 in versions - still_held:
+        if _is_marked(bridge):
+            revert(_accept_local(bridge), dry_run)
+        revert(_loopback_rules(bridge), dry_run)
     if 6 in versions - still_held:
         revert(_holder(bridge), dry_run)
     if 6 in versions:
@@ -264,4 +285,4 @@ def disconnect(bridge: str, addresses: Iterable[Address],
     for version in versions:
         if all(ip_address(route["dst"]) in addresses
                for route in _routes(version, "table", TABLE)):
-            revert([_rule(version)], dry_run)
+            revert([_roce_rule(version)], dry_run)
