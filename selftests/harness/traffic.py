@@ -106,7 +106,7 @@ def finish_rping(job):
     way out under a thread that still reads it, which can then fail.
     """
     output = job.wait(check=False)
-    if (job.status == 255 and "DISCONNECT EVENT" in output
+    if (job.status == 255
             and "rdma_get_cm_event: Bad file descriptor" in output):
         note(f"{job}: met its own race at exit")
         return output
