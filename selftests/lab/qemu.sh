@@ -22,12 +22,12 @@ overwrite()
 	printf %b "$3" | dd of="$1" bs=1 seek=$(($2)) conv=notrunc status=none
 }
 
-# Corrects two faults in the emulation of SVM, in the one build whose code is known:
+# Corrects three faults in the emulation of SVM, in the one build whose code is known:
 # 1:10.0.2+ds-2+deb13u1~bpo12+1. Building QEMU would double the set-up's time.
 correct_svm()
 {
 	if [ "$(digest "$1")" != e8f995668153f7c1 ]; then
-		say "this build of QEMU is not known; nested guests may crash or hang at times"
+		say "this build of QEMU is not known; VMs may crash or hang at times"
 		return
 	fi
 	# helper_vmrun() delivers an injected interrupt and also stores it in
@@ -36,19 +36,23 @@ correct_svm()
 	# do_interrupt_all() clears only the valid bit of EVENTINJ. Linux 7.3 takes the
 	# other bits for an event in progress, and stops the guest. Clear them all.
 	overwrite "$1" 0x82e37f '\x00\x00\x00\x00'
+	# Each FXRSTOR on any CPU calls cpu_clear_ignne(), which rewrites the first CPU's
+	# hflags2 with no lock. That word also holds SVM's state: if an STGI is undone, the
+	# CPU never takes an interrupt again. Linux does not use IGNNE, so return at once.
+	overwrite "$1" 0x7c37e0 '\xc3'
 }
 
 prepare_qemu()
 {
 	local dir=$CACHE/qemu
 
-	is_current "$dir" 2 && return
+	is_current "$dir" 3 && return
 	say "unpacking QEMU"
 	rm -rf "$dir"
 	apt_refresh
 	with_sources "$(apt_sources bookworm; backports_source bookworm)" download_qemu "$dir"
 	correct_svm "$dir/usr/bin/qemu-system-x86_64"
-	echo 2 >"$dir/stamp"
+	echo 3 >"$dir/stamp"
 }
 
 # Sets VM to the start of a command line.
