@@ -9,6 +9,8 @@ from .ktap import SLOW
 
 SHELL_PORT, TERMINAL_PORT = 23, 24
 STATUS_MARK = "\n@status "
+# Seconds between a signal to a job and SIGKILL, in which it can clean up.
+GRACE = 30 * SLOW
 
 
 class Job:
@@ -20,9 +22,9 @@ class Job:
         self.command = command
         self.status = None
         self.socket = machine.shell()
-        self.socket.settimeout(seconds + 30)
+        self.socket.settimeout(seconds + GRACE + 25)
         self.socket.sendall(
-            f"timeout -k 5 {seconds} sh -c {shlex.quote(command)} "
+            f"timeout -k {GRACE} {seconds} sh -c {shlex.quote(command)} "
             f"</dev/null 2>&1 & echo @$!; wait $!; "
             f"printf '{STATUS_MARK}%d ' $?; exit\n".encode())
         self.reader = self.socket.makefile("r", errors="replace")

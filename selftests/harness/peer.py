@@ -2,6 +2,7 @@
 """The second host and a guest on it. Run there, this keeps them up."""
 
 import os
+import re
 import signal
 import sys
 
@@ -30,7 +31,10 @@ def second_host():
                        "exec python3 -m harness.peer", 3000) as keeper:
         keeper.expect("ready")
         yield machine
-        if EMULATOR_FAULT in keeper.stop():
+        # Job.stop() would signal its QEMU too, which would look like a reset.
+        pid = re.search(r"ready (\d+)", keeper.output)[1]
+        machine.run(f"kill {pid}", check=False)
+        if EMULATOR_FAULT in keeper.wait(check=False):
             ktap.emulator_faults.append(machine.guest.name)
         assert "all released" in keeper.output, keeper.output
 
@@ -40,7 +44,7 @@ def main():
     signal.signal(signal.SIGTERM, lambda *_: stopped.append(True))
     try:
         with Guest(GUEST_NUMBER):
-            print("ready", flush=True)
+            print("ready", os.getpid(), flush=True)
             wait_for(lambda: stopped, "the first host to finish", 3000)
     finally:
         ktap.release()
