@@ -49,7 +49,8 @@ def main():
     known = {section.__name__: section for section in sections.ALL}
     for name in set(sys.argv[1:]) - set(known):
         sys.exit(f"no section {name}; they are {', '.join(known)}")
-    chosen = [known[name] for name in sys.argv[1:] or known]
+    chosen = [section for name, section in known.items()
+              if name in (sys.argv[1:] or known)]
     try:
         rows = measure(chosen)
     except ktap.Skip as reason:

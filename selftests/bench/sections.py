@@ -24,7 +24,7 @@ def perftest(machine, command, count):
         try:
             return traffic.perftest(machine, host(), command, 30)
         except AssertionError:
-            print("QEMU's device hung; starting that guest again")
+            print("QEMU's device failed; starting that guest again")
             machine.kill()
             machine.boot()
     return traffic.perftest(machine, host(), command)
@@ -186,4 +186,6 @@ def sweep(contenders):
             yield f"bandwidth at {size}", "MB/s", name, row[4] * size
 
 
-ALL = (verbs, costs, nvme, tracing, storm, scale, footprint, sweep)
+# QEMU's device goes first: it shows its guest the host's QP numbers, and those
+# that scale leaves are past the end of the guest library's table.
+ALL = (verbs, sweep, costs, nvme, tracing, storm, scale, footprint)
