@@ -4,8 +4,8 @@
  *
  * Their rings are the truth, and the doorbell words are hints that a later
  * store can overwrite. Queues in recent use are hot and are read on every
- * pass. The cold ones take turns at a fixed rate, so their number costs a busy
- * queue nothing. A context is also polled while its page cannot be tracked.
+ * pass. The cold ones take turns at a fixed rate, which bounds what they cost
+ * a busy queue. A context is also polled while its page cannot be tracked.
  */
 #include <linux/moduleparam.h>
 
