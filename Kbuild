@@ -1,20 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
 
-PVRDMA_MDEV_VERSION := 0.1.0
+PVRDMA_MDEV_VERSION := 0.2.0
 
 pvrdma-dir := drivers/vfio/pvrdma_mdev
 
 pvrdma-objs := main.o \
 	$(addprefix pci/, config.o irq.o mdev.o sysfs.o uar.o vfio.o) \
 	$(addprefix device/, caps.o command.o complete.o context.o cq.o device.o \
-		doorbell.o event.o fastreg.o gid.o gsi.o listings.o mr.o notify.o \
-		object.o pass.o poll.o qp.o qp_attr.o qp_state.o queue.o recv.o \
-		regs.o ring.o send.o sge.o srq.o worker.o wqe.o) \
+		doorbell.o event.o fastreg.o gid.o gsi.o inline.o listings.o mr.o \
+		notify.o object.o pass.o poll.o qp.o qp_attr.o qp_state.o queue.o \
+		recv.o refusals.o regs.o ring.o send.o settings.o sge.o srq.o \
+		thread.o worker.o wqe.o) \
 	$(addprefix cm/, hook.o relay.o) \
-	$(addprefix host/, address.o complete.o pagecache.o port.o queues.o \
-		region.o registrar.o) \
+	$(addprefix host/, address.o complete.o copy.o pagecache.o port.o \
+		queues.o region.o registrar.o) \
 	$(addprefix guestmem/, pin.o pinset.o) \
 	$(addprefix observe/, stats.o trace.o)
+
+# The lab sets this. The tests then run as the module loads.
+pvrdma-objs += $(if $(PVRDMA_KUNIT),$(addprefix tests/, limits_test.o ring_test.o))
 
 obj-m := pvrdma_mdev.o
 pvrdma_mdev-y := $(addprefix $(pvrdma-dir)/, $(pvrdma-objs))
@@ -26,9 +30,12 @@ ccflags-y := -I$(src)/$(pvrdma-dir) -I$(src)/include \
 	-DPVRDMA_MDEV_VERSION='"$(PVRDMA_MDEV_VERSION)"' \
 	$(if $(filter 6.1 6.2 6.3,$(VERSION).$(PATCHLEVEL)),-DHAVE_RXE_CQ_TASKLET) \
 	$(call pvrdma-have,EVENTFD_SIGNAL_COUNT,include/linux/eventfd.h,eventfd_signal.struct.*__u64 n) \
+	$(call pvrdma-have,LINUX_HEX,include/linux/hex.h,hex2bin) \
 	$(call pvrdma-have,LINUX_UNALIGNED,include/linux/unaligned.h,get_unaligned) \
 	$(call pvrdma-have,VM_FLAGS_SET,include/linux/mm.h,void vm_flags_set) \
 	$(call pvrdma-have,VFIO_FREE_DEVICE,include/linux/vfio.h,void vfio_free_device) \
+	$(call pvrdma-have,VHOST_TASK,include/linux/sched/vhost_task.h,handle_kill) \
+	$(call pvrdma-have,VFIO_IOMMUFD_BIND,include/linux/vfio.h,vfio_iommufd_emulated_bind) \
 	$(call pvrdma-have,VFIO_IOMMUFD_DETACH,include/linux/vfio.h,vfio_iommufd_emulated_detach_ioas) \
 	$(call pvrdma-have,VFIO_REGION_INFO_CAPS,include/linux/vfio.h,get_region_info_caps) \
 	$(call pvrdma-have,KVM_WRITE_TRACK,arch/x86/include/asm/kvm_page_track.h,kvm_write_track_add_gfn)

@@ -11,14 +11,25 @@
 #include <linux/eventfd.h>
 #include <linux/interrupt.h>
 #include <linux/mm.h>
+#include <linux/sched/clock.h>
 #include <linux/vfio.h>
 #include <rdma/ib_verbs.h>
+
+#ifdef HAVE_LINUX_HEX
+#include <linux/hex.h>
+#endif
 
 #ifdef HAVE_LINUX_UNALIGNED
 #include <linux/unaligned.h>
 #else
 #include <asm/unaligned.h>
 #endif
+
+/* Nanoseconds, cheaply. In User-Mode Linux local_clock() moves only once a jiffy. */
+static inline u64 pvrdma_clock(void)
+{
+	return IS_ENABLED(CONFIG_UML) ? ktime_get_ns() : local_clock();
+}
 
 static inline void pvrdma_eventfd_signal(struct eventfd_ctx *ctx)
 {
@@ -82,6 +93,8 @@ static inline void pvrdma_cq_quiesce(struct ib_cq *cq)
 
 /* The rdma cgroup */
 
+struct rdma_cgroup;
+
 static inline int pvrdma_rdmacg_charge(struct rdma_cgroup **cgroup, struct ib_device *ibdev,
 				       bool context)
 {
@@ -102,6 +115,12 @@ static inline void pvrdma_rdmacg_uncharge(struct rdma_cgroup *cgroup, struct ib_
 #endif
 }
 
+/* Threads that belong to a user process, and whose owner learns when they are killed. */
+#if defined(CONFIG_VHOST_TASK) && defined(HAVE_VHOST_TASK)
+#include <linux/sched/vhost_task.h>
+#define PVRDMA_USER_THREADS
+#endif
+
 /* VFIO */
 
 #ifdef HAVE_VFIO_FREE_DEVICE
@@ -110,12 +129,19 @@ static inline void pvrdma_rdmacg_uncharge(struct rdma_cgroup *cgroup, struct ib_
 #define PVRDMA_VFIO_RELEASE_OP
 #endif
 
+/* VFIO refuses a device that lacks any it knows. Linux 6.2 has three, and 6.6 a fourth. */
 #ifdef HAVE_VFIO_IOMMUFD_DETACH
+#define PVRDMA_VFIO_DETACH_OP	.detach_ioas = vfio_iommufd_emulated_detach_ioas,
+#else
+#define PVRDMA_VFIO_DETACH_OP
+#endif
+
+#ifdef HAVE_VFIO_IOMMUFD_BIND
 #define PVRDMA_VFIO_IOMMUFD_OPS						\
 	.bind_iommufd	= vfio_iommufd_emulated_bind,			\
 	.unbind_iommufd	= vfio_iommufd_emulated_unbind,			\
 	.attach_ioas	= vfio_iommufd_emulated_attach_ioas,		\
-	.detach_ioas	= vfio_iommufd_emulated_detach_ioas,
+	PVRDMA_VFIO_DETACH_OP
 #else
 #define PVRDMA_VFIO_IOMMUFD_OPS
 #endif

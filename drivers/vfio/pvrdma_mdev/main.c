@@ -19,6 +19,7 @@ static void pvrdma_parent_release(struct device *device)
 
 static struct class pvrdma_class = {
 	.name		= KBUILD_MODNAME,
+	.dev_groups	= pvrdma_parent_groups,
 	.dev_release	= pvrdma_parent_release,
 };
 

@@ -1,86 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What a guest may have: the administrator's settings, and the capabilities
- * and port attributes that follow from them. A capability is the least of what
- * the host device, the guest driver and the mdev's limit allow.
+ * The capabilities and port attributes that the guest reads. A capability is the
+ * least of what the host device, the guest driver and the mdev's limit allow.
  */
 #include <linux/sizes.h>
 #include <rdma/ib_cache.h>
 
 #include "device/internal.h"
 
-/* The guest keeps a QP handle in 16 bits, and allocates a table for each type. */
-#define PVRDMA_MAX_QP		32768
-#define PVRDMA_MAX_OBJECTS	65536
-#define PVRDMA_MAX_MR		262144
 /* CREATE_QP counts ring pages in 16 bits. */
 #define PVRDMA_MAX_QP_WR	32768
+/* A guest's CQ is only a ring, so the host device has no say in its size. */
 #define PVRDMA_MAX_CQE		262144
+/* Of the pin limit, an eighth and at most this much is taken to be rings. */
+#define PVRDMA_RING_ALLOWANCE	SZ_32M
 
 #define PVRDMA_CAP_FLAGS	(IB_DEVICE_PORT_ACTIVE_EVENT | IB_DEVICE_SYS_IMAGE_GUID | \
 				 IB_DEVICE_RC_RNR_NAK_GEN)
-
-static struct pvrdma_limit_range pvrdma_range(u64 min, u64 preset, u64 most, u64 host)
-{
-	u64 max = max(min(most, host), min);
-
-	return (struct pvrdma_limit_range){ min, min(preset, max), max };
-}
-
-struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_dev *dev,
-					     enum pvrdma_limit limit)
-{
-	const struct ib_device_attr *host = &dev->cm_port->port->ibdev->attrs;
-
-	switch (limit) {
-	case PVRDMA_LIMIT_PD:
-		return pvrdma_range(1, 1024, PVRDMA_MAX_OBJECTS, host->max_pd);
-	case PVRDMA_LIMIT_CQ:
-		return pvrdma_range(1, 4096, PVRDMA_MAX_OBJECTS, host->max_cq);
-	case PVRDMA_LIMIT_QP:
-		return pvrdma_range(1, 4096, PVRDMA_MAX_QP, host->max_qp);
-	case PVRDMA_LIMIT_SRQ:
-		return pvrdma_range(0, 1024, PVRDMA_MAX_OBJECTS, host->max_srq);
-	case PVRDMA_LIMIT_MR:
-		return pvrdma_range(1, 32768, PVRDMA_MAX_MR, host->max_mr);
-	case PVRDMA_LIMIT_AH:
-		return pvrdma_range(1, 2048, PVRDMA_MAX_OBJECTS, host->max_ah);
-	case PVRDMA_LIMIT_FAST_REG_PAGES:
-		return pvrdma_range(0, PVRDMA_FAST_REG_MAX_PAGES, PVRDMA_FAST_REG_MAX_PAGES,
-				    host->max_fast_reg_page_list_len);
-	case PVRDMA_LIMIT_PINNED_BYTES:
-		return pvrdma_range(PAGE_SIZE, 16ULL * SZ_1G, S64_MAX, S64_MAX);
-	default:
-		return pvrdma_range(PAGE_SIZE, 2ULL * SZ_1G, S64_MAX, S64_MAX);
-	}
-}
-
-/* Settings are fixed while the device is open: the guest has read them. */
-int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 value)
-{
-	int err = 0;
-
-	mutex_lock(&dev->cmd_lock);
-	if (dev->open)
-		err = -EBUSY;
-	else
-		WRITE_ONCE(dev->limits[limit], value);
-	mutex_unlock(&dev->cmd_lock);
-	return err;
-}
-
-int pvrdma_dev_set_route(struct pvrdma_dev *dev, enum pvrdma_route route)
-{
-	int err = 0;
-
-	mutex_lock(&dev->cmd_lock);
-	if (dev->open)
-		err = -EBUSY;
-	else
-		WRITE_ONCE(dev->route_setting, route);
-	mutex_unlock(&dev->cmd_lock);
-	return err;
-}
 
 /* The guest rounds sizes up to a power of two, and compares them afterwards. */
 static u32 pvrdma_size_cap(u32 host, u32 most)
@@ -99,11 +35,45 @@ static __be64 pvrdma_node_guid(const struct pvrdma_dev *dev)
 	return ((half[0] ^ half[1]) & ~cpu_to_be64(BIT_ULL(56))) | cpu_to_be64(BIT_ULL(57));
 }
 
+/*
+ * The longest MR depends on its alignment, and on what else is pinned. The guest
+ * uses one field both to tell programs the limit and to refuse longer MRs. So the
+ * field starts as the length that always works, which the guest's ib_core keeps
+ * for ibv_query_device(), and pvrdma_caps_widen() later allows the longest.
+ */
+static void pvrdma_mr_sizes_init(struct pvrdma_dev *dev)
+{
+	const struct pvrdma_port *port = dev->host.port;
+	u64 pins = dev->settings.limits[PVRDMA_LIMIT_PINNED_BYTES];
+	u64 host = min(port->ibdev->attrs.max_mr_size,
+		       (u64)pvrdma_region_max_pages(port) << PAGE_SHIFT);
+	u64 sure = min(host, pins - min_t(u64, pins / 8, PVRDMA_RING_ALLOWANCE));
+
+	dev->longest_mr = min(host, pins);
+	dev->caps.max_mr_size = max_t(u64, round_down(sure, PAGE_SIZE), 2 * PAGE_SIZE) - PAGE_SIZE;
+}
+
+/* A user context proves that the guest's ib_core has read the capabilities. */
+void pvrdma_caps_widen(struct pvrdma_dev *dev)
+{
+	struct pvrdma_pins *pins;
+
+	if (!dev->mr_size_iova)
+		return;
+	pins = pvrdma_pins_vmap(pvrdma_pins_from_range(&dev->mem, dev->mr_size_iova, sizeof(u64)));
+	if (IS_ERR(pins))
+		return;
+	put_unaligned(dev->longest_mr, (u64 *)(pins->vaddr + offset_in_page(dev->mr_size_iova)));
+	pvrdma_pins_release(pins);
+	dev->mr_size_iova = 0;
+}
+
 void pvrdma_caps_init(struct pvrdma_dev *dev)
 {
 	const struct pvrdma_port *port = dev->host.port;
 	const struct ib_device_attr *host = &port->ibdev->attrs;
 	u32 max_wr = min_t(u32, host->max_cqe - 1, PVRDMA_MAX_QP_WR);
+	const u64 *limits = dev->settings.limits;
 	struct pvrdma_caps *caps = &dev->caps;
 
 	memset(caps, 0, sizeof(*caps));
@@ -115,22 +85,21 @@ void pvrdma_caps_init(struct pvrdma_dev *dev)
 	caps->hw_ver = 1;
 	caps->device_cap_flags = host->device_cap_flags & PVRDMA_CAP_FLAGS;
 	caps->page_size_cap = PVRDMA_PAGE_SIZE;
-	caps->max_mr_size = min3(host->max_mr_size, dev->limits[PVRDMA_LIMIT_PINNED_BYTES],
-				 (u64)pvrdma_region_max_pages(port) << PAGE_SHIFT);
+	pvrdma_mr_sizes_init(dev);
 
-	caps->max_pd = dev->limits[PVRDMA_LIMIT_PD];
-	caps->max_cq = dev->limits[PVRDMA_LIMIT_CQ];
-	caps->max_qp = dev->limits[PVRDMA_LIMIT_QP];
-	caps->max_srq = dev->limits[PVRDMA_LIMIT_SRQ];
-	caps->max_mr = dev->limits[PVRDMA_LIMIT_MR];
-	caps->max_ah = dev->limits[PVRDMA_LIMIT_AH];
+	caps->max_pd = limits[PVRDMA_LIMIT_PD];
+	caps->max_cq = limits[PVRDMA_LIMIT_CQ];
+	caps->max_qp = limits[PVRDMA_LIMIT_QP];
+	caps->max_srq = limits[PVRDMA_LIMIT_SRQ];
+	caps->max_mr = limits[PVRDMA_LIMIT_MR];
+	caps->max_ah = limits[PVRDMA_LIMIT_AH];
 	caps->max_uar = PVRDMA_MAX_UAR;
 
 	caps->max_qp_wr = pvrdma_size_cap(host->max_qp_wr, max_wr);
 	caps->max_sge = pvrdma_size_cap(min(host->max_send_sge, host->max_recv_sge),
 					PVRDMA_MAX_SGE);
 	caps->max_sge_rd = min_t(u32, host->max_sge_rd, caps->max_sge);
-	caps->max_cqe = pvrdma_size_cap(host->max_cqe, PVRDMA_MAX_CQE);
+	caps->max_cqe = PVRDMA_MAX_CQE;
 	caps->max_srq_wr = pvrdma_size_cap(host->max_srq_wr, max_wr);
 	caps->max_srq_sge = pvrdma_size_cap(host->max_srq_sge, PVRDMA_MAX_SGE);
 	caps->max_qp_rd_atom = min_t(u32, host->max_qp_rd_atom, U8_MAX);
@@ -141,7 +110,7 @@ void pvrdma_caps_init(struct pvrdma_dev *dev)
 	if (host->atomic_cap != IB_ATOMIC_NONE &&
 	    port->ibdev->ops.driver_id != RDMA_DRIVER_MLX5)
 		caps->atomic_ops = PVRDMA_ATOMIC_OPS;
-	caps->max_fast_reg_page_list_len = dev->limits[PVRDMA_LIMIT_FAST_REG_PAGES];
+	caps->max_fast_reg_page_list_len = limits[PVRDMA_LIMIT_FAST_REG_PAGES];
 	if (caps->max_fast_reg_page_list_len)
 		caps->bmme_flags = PVRDMA_BMME_FLAGS;
 

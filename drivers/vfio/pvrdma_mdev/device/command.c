@@ -8,7 +8,6 @@
  * that NIC, go to the helper thread, and report failure in their response.
  */
 #include <linux/nospec.h>
-#include <linux/sched/mm.h>
 
 #include "device/internal.h"
 
@@ -96,10 +95,10 @@ static void pvrdma_command_respond(struct pvrdma_dev *dev,
 	pvrdma_unlock(dev);
 }
 
-void pvrdma_command_slow(struct kthread_work *work)
+/* A round of the helper thread. */
+void pvrdma_command_slow(struct pvrdma_thread *thread)
 {
-	struct pvrdma_dev *dev = container_of(work, struct pvrdma_dev, slow_work);
-	struct mem_cgroup *old = set_active_memcg(dev->memcg);
+	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, helper);
 	struct pvrdma_response resp;
 
 	mutex_lock(&dev->cmd_lock);
@@ -111,7 +110,7 @@ void pvrdma_command_slow(struct kthread_work *work)
 			pvrdma_command_respond(dev, &resp);
 	}
 	mutex_unlock(&dev->cmd_lock);
-	set_active_memcg(old);
+	pvrdma_thread_sleep(thread, NULL);
 }
 
 /* Drops a command that the helper has not begun. */
@@ -148,7 +147,7 @@ static u32 pvrdma_command_start(struct pvrdma_dev *dev, unsigned int seq)
 		dev->slow_request = req;
 		dev->slow_seq = seq;
 		dev->deferred = true;
-		kthread_queue_work(&dev->helper, &dev->slow_work);
+		pvrdma_thread_kick(&dev->helper);
 		return 0;
 	}
 	if (!pvrdma_command_run(dev, &req, &resp) || !resp.ack)

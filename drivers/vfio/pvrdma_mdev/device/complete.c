@@ -17,6 +17,9 @@ void pvrdma_req_release(struct pvrdma_req *req)
 {
 	if (req->nr_holds)
 		pvrdma_sges_unmap(req);
+	if (req->payload)
+		pvrdma_inline_free(req->wq->dev, req->payload);
+	req->payload = NULL;
 	if (req->ah) {
 		pvrdma_ah_put(req->ah);
 		req->ah = NULL;
@@ -141,6 +144,7 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req, const struct ib_wc *wc
 {
 	bool kernel = pvrdma_ctx_is_kernel(req->qp->obj.ctx);
 
+	pvrdma_ctx_note_request(req->qp->obj.ctx);
 	req->length = wc->byte_len;
 	if (wc->opcode == IB_WC_RECV_RDMA_WITH_IMM)
 		req->wc_opcode = PVRDMA_WC_RECV_RDMA_WITH_IMM;

@@ -43,6 +43,7 @@ int pvrdma_cmd_create_uc(struct pvrdma_dev *dev, const struct pvrdma_request *re
 	if (IS_ERR(ctx))
 		return PTR_ERR(ctx);
 	pvrdma_ctx_init(ctx);
+	pvrdma_caps_widen(dev);
 
 	pvrdma_lock(dev);
 	pvrdma_obj_publish(dev, PVRDMA_UC, &ctx->obj);

@@ -6,10 +6,6 @@
  * Reset, close, the loss of guest memory and the removal of the mdev or the
  * host device share one teardown, which needs no help from the guest or the VMM.
  */
-#include <linux/cgroup.h>
-#include <linux/memcontrol.h>
-#include <linux/sched/mm.h>
-
 #include "device/internal.h"
 
 void pvrdma_dev_trace(struct pvrdma_dev *dev, enum pvrdma_life life)
@@ -122,53 +118,19 @@ static void pvrdma_dev_wake(struct pvrdma_host *host)
 	pvrdma_worker_kick(container_of(host, struct pvrdma_dev, host));
 }
 
-struct pvrdma_launch {
-	int (*fn)(void *data);
-	void *data;
-	struct task_struct *owner;
-	struct completion attached;
-	int err;
-};
-
-/* The thread moves itself: an unprivileged VMM may not put it into a cpuset. */
-static int pvrdma_thread_main(void *arg)
-{
-	struct pvrdma_launch *launch = arg;
-	int (*fn)(void *data) = launch->fn;
-	void *data = launch->data;
-
-	launch->err = cgroup_attach_task_all(launch->owner, current);
-	if (launch->err)
-		kthread_complete_and_exit(&launch->attached, 0);
-	complete(&launch->attached);
-	return fn(data);
-}
-
-/* Starts a thread in the caller's cgroups, so that the VM pays for its time. */
-static struct task_struct *pvrdma_thread_start(struct pvrdma_dev *dev,
-					       int (*fn)(void *data), void *data,
-					       const char *role)
-{
-	struct pvrdma_launch launch = { .fn = fn, .data = data, .owner = current };
-	struct task_struct *task;
-
-	init_completion(&launch.attached);
-	task = kthread_run(pvrdma_thread_main, &launch, "pvrdma-%s/%u", role, dev->obs.id);
-	if (IS_ERR(task))
-		return task;
-	wait_for_completion(&launch.attached);
-	return launch.err ? ERR_PTR(launch.err) : task;
-}
-
 static enum pvrdma_route pvrdma_route_choose(struct pvrdma_dev *dev, bool can_track)
 {
-	if (can_track || dev->route_setting == PVRDMA_ROUTE_POLL)
-		return dev->route_setting;
-	if (dev->route_setting == PVRDMA_ROUTE_KVM)
-		pvrdma_log(&dev->obs, "no KVM write tracking for this VM; doorbells use trap\n");
+	enum pvrdma_route route = dev->settings.route;
+
+	if (can_track || route == PVRDMA_ROUTE_POLL || route == PVRDMA_ROUTE_TRAP)
+		return route;
+	pvrdma_log(&dev->obs,
+		   "no KVM write tracking for this VM; doorbells use trap, the slowest route. Tracking needs a VM under KVM, and CONFIG_KVM_EXTERNAL_WRITE_TRACKING, which this kernel %s\n",
+		   IS_ENABLED(CONFIG_KVM_EXTERNAL_WRITE_TRACKING) ? "has" : "lacks");
 	return PVRDMA_ROUTE_TRAP;
 }
 
+/* Starts what the guest needs. The worker comes first, since host events kick it. */
 static int pvrdma_dev_start(struct pvrdma_dev *dev)
 {
 	int err;
@@ -176,34 +138,26 @@ static int pvrdma_dev_start(struct pvrdma_dev *dev)
 	dev->batch = kvzalloc(sizeof(*dev->batch), GFP_KERNEL_ACCOUNT);
 	if (!dev->batch)
 		return -ENOMEM;
-	dev->memcg = get_mem_cgroup_from_mm(current->mm);
-
-	kthread_init_worker(&dev->helper);
-	kthread_init_work(&dev->slow_work, pvrdma_command_slow);
-	dev->helper_task = pvrdma_thread_start(dev, kthread_worker_fn, &dev->helper, "cmd");
-	err = PTR_ERR_OR_ZERO(dev->helper_task);
+	err = pvrdma_worker_start(dev);
 	if (err)
 		goto free;
-	dev->worker = pvrdma_thread_start(dev, pvrdma_worker, dev, "io");
-	err = PTR_ERR_OR_ZERO(dev->worker);
-	if (err)
-		goto stop_helper;
 
-	pvrdma_mem_init(&dev->mem, dev->vdev, &dev->obs,
-			dev->limits[PVRDMA_LIMIT_PINNED_BYTES]);
-	dev->host.max_queue_bytes = dev->limits[PVRDMA_LIMIT_QUEUE_BYTES];
-	dev->host.max_ahs = dev->limits[PVRDMA_LIMIT_AH];
+	pvrdma_mem_init(&dev->mem, dev->vdev, &dev->obs);
+	pvrdma_limits_apply(dev);
 	pvrdma_host_open(&dev->host);
 	err = pvrdma_cm_open(&dev->cm, dev->cm_port, &dev->host);
+	if (err)
+		goto close_host;
+	/* Last, because its rounds take cmd_lock: we could not stop it again here. */
+	err = pvrdma_thread_start(&dev->helper, pvrdma_command_slow, "cmd", dev->obs.id);
 	if (!err)
 		return 0;
 
+	pvrdma_cm_close(&dev->cm);
+close_host:
 	pvrdma_host_close(&dev->host);
-	kthread_stop(dev->worker);
-stop_helper:
-	kthread_stop(dev->helper_task);
+	pvrdma_worker_stop(dev);
 free:
-	mem_cgroup_put(dev->memcg);
 	kvfree(dev->batch);
 	return err;
 }
@@ -229,7 +183,7 @@ int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
 		dev->imr = 0;
 		dev->err = 0;
 		dev->dsr_low = 0;
-		pvrdma_caps_init(dev);
+		pvrdma_refusals_forget(dev, PVRDMA_REFUSED_SETUP, NULL);
 		err = pvrdma_dev_start(dev);
 	}
 	if (!err) {
@@ -248,13 +202,12 @@ void pvrdma_dev_close(struct pvrdma_dev *dev)
 	pvrdma_cm_close(&dev->cm);
 	pvrdma_host_close(&dev->host);
 	WRITE_ONCE(dev->open, false);
+	dev->settings = dev->next_settings;
 	pvrdma_dev_trace(dev, PVRDMA_LIFE_CLOSE);
 	mutex_unlock(&dev->cmd_lock);
 
-	kthread_flush_worker(&dev->helper);
-	kthread_stop(dev->helper_task);
-	kthread_stop(dev->worker);
-	mem_cgroup_put(dev->memcg);
+	pvrdma_thread_stop(&dev->helper);
+	pvrdma_worker_stop(dev);
 	kvfree(dev->batch);
 }
 
@@ -268,9 +221,8 @@ int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name,
 	dev->ops = ops;
 	dev->vdev = vdev;
 	dev->cm_port = cm_port;
-	dev->route_setting = PVRDMA_ROUTE_AUTO;
-	for (i = 0; i < PVRDMA_NUM_LIMITS; i++)
-		dev->limits[i] = pvrdma_limit_range(dev, i).preset;
+	pvrdma_settings_init(dev);
+	spin_lock_init(&dev->refusals.lock);
 	for (i = 0; i < PVRDMA_NUM_TYPES; i++)
 		xa_init_flags(&dev->tables[i].objects, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
 	xa_init_flags(&dev->keys, XA_FLAGS_ACCOUNT);
@@ -287,9 +239,11 @@ int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name,
 	dev->host.wake = pvrdma_dev_wake;
 
 	err = pvrdma_obs_create(&dev->obs, name);
-	if (!err)
-		pvrdma_listings_create(dev);
-	return err;
+	if (err)
+		return err;
+	pvrdma_listings_create(dev);
+	pvrdma_refusals_create(dev);
+	return 0;
 }
 
 void pvrdma_dev_destroy(struct pvrdma_dev *dev)

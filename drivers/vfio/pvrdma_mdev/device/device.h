@@ -7,18 +7,21 @@
 #ifndef PVRDMA_DEVICE_H
 #define PVRDMA_DEVICE_H
 
-#include <linux/kthread.h>
+#include <linux/if_ether.h>
 #include <linux/mutex.h>
 
 #include "cm/cm.h"
+#include "device/thread.h"
 
 #define PVRDMA_MAX_UAR		512
 #define PVRDMA_MAX_GIDS		128
 #define PVRDMA_MAX_GRANTS	64
+#define PVRDMA_MAX_REFUSALS	16
 
 struct pvrdma_batch;
 struct pvrdma_ctx;
 struct pvrdma_dev;
+struct pvrdma_pace;
 struct pvrdma_qp;
 
 enum pvrdma_type {
@@ -47,6 +50,28 @@ enum pvrdma_limit {
 
 struct pvrdma_limit_range {
 	u64 min, preset, max;
+};
+
+struct pvrdma_settings {
+	enum pvrdma_route route;
+	u64 limits[PVRDMA_NUM_LIMITS];
+};
+
+enum pvrdma_refused {
+	PVRDMA_REFUSED_SETUP,	/* the shared region */
+	PVRDMA_REFUSED_BIND,	/* an address, as the guest added it */
+	PVRDMA_REFUSED_SOURCE,	/* an address, as the guest sent from it */
+};
+
+/* What the device last refused, oldest first; see refusals.c. */
+struct pvrdma_refusals {
+	spinlock_t lock;		/* guards the rest */
+	u32 count;
+	struct pvrdma_refusal {
+		enum pvrdma_refused what;
+		union ib_gid gid;
+		const char *cause;
+	} entries[PVRDMA_MAX_REFUSALS];
 };
 
 enum pvrdma_state {
@@ -96,8 +121,9 @@ struct pvrdma_dev {
 	struct mutex cmd_lock;
 	bool open;
 	bool removed;
-	enum pvrdma_route route_setting;
-	u64 limits[PVRDMA_NUM_LIMITS];
+	struct pvrdma_settings settings;
+	struct pvrdma_settings next_settings;	/* take over at close */
+	u64 mr_size_iova;		/* for pvrdma_caps_widen(), or 0 */
 	u32 dsr_low;
 	u32 err;
 	u64 uar_pfn;
@@ -112,13 +138,14 @@ struct pvrdma_dev {
 	enum pvrdma_route route;
 	bool can_track;
 	u32 *uar;
-	struct pvrdma_caps caps;
-	struct mem_cgroup *memcg;
-	struct task_struct *worker;
-	struct task_struct *helper_task;
-	struct kthread_worker helper;
-	struct kthread_work slow_work;
+	struct pvrdma_thread worker;	/* runs the data path */
+	struct pvrdma_thread helper;	/* runs slow commands */
+	struct pvrdma_pace *pace;
 	struct pvrdma_batch *batch;
+
+	/* Constant from the guest's set-up to the next teardown. */
+	struct pvrdma_caps caps;
+	u64 longest_mr;
 
 	/* Changed under both locks, read under either. */
 	enum pvrdma_state state;
@@ -129,10 +156,11 @@ struct pvrdma_dev {
 	struct pvrdma_gid gids[PVRDMA_MAX_GIDS];
 	union ib_gid grants[PVRDMA_MAX_GRANTS];
 	u32 nr_grants;
+	u8 mac[ETH_ALEN];		/* grants its link-local address, unless zero */
 
 	/* The data path: these, and the rings and requests of every object. */
 	struct mutex lock;
-	u64 now;			/* local_clock() as this pass began */
+	u64 now;			/* pvrdma_clock() as this pass began */
 	u64 last_work;
 	u64 last_tidy;
 	int budget;
@@ -154,6 +182,7 @@ struct pvrdma_dev {
 	struct pvrdma_ring notify_ring;
 
 	unsigned long flags;		/* atomic: PVRDMA_DEV_* */
+	struct pvrdma_refusals refusals;
 	struct pvrdma_mem mem;
 	struct pvrdma_host host;
 	struct pvrdma_cm cm;
@@ -182,11 +211,11 @@ void pvrdma_dev_doorbell(struct pvrdma_dev *dev, u32 offset, u32 val,
 /* poll.c; any context */
 void pvrdma_dev_tracking_lost(struct pvrdma_dev *dev);
 
-/* caps.c */
-struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_dev *dev,
+/* settings.c */
+struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,
 					     enum pvrdma_limit limit);
-int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 value);
-int pvrdma_dev_set_route(struct pvrdma_dev *dev, enum pvrdma_route route);
+int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 value, bool later);
+int pvrdma_dev_set_route(struct pvrdma_dev *dev, enum pvrdma_route route, bool later);
 
 /* gid.c */
 #define PVRDMA_GID_STRLEN	48
@@ -194,6 +223,8 @@ const char *pvrdma_gid_format(char *buf, const union ib_gid *gid);
 bool pvrdma_gid_is_unicast(const union ib_gid *gid);
 void pvrdma_dev_set_grants(struct pvrdma_dev *dev, const union ib_gid *gids, u32 count);
 u32 pvrdma_dev_get_grants(struct pvrdma_dev *dev, union ib_gid *gids);
+void pvrdma_dev_set_mac(struct pvrdma_dev *dev, const u8 *mac);
+void pvrdma_dev_get_mac(struct pvrdma_dev *dev, u8 *mac);
 
 /* listings.c */
 extern const char * const pvrdma_route_names[PVRDMA_ROUTE_AUTO + 1];

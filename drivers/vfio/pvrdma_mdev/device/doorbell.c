@@ -52,13 +52,13 @@ static void pvrdma_doorbell_count(struct pvrdma_dev *dev, u32 offset, u32 val,
 }
 
 /* Looks at a polled queue. An advance counts as the doorbell that it stands for. */
-void pvrdma_doorbell_infer(struct pvrdma_wq *wq)
+bool pvrdma_doorbell_infer(struct pvrdma_wq *wq)
 {
 	u32 offset = wq->pd->obj.ctx->obj.handle << PAGE_SHIFT;
 	u32 bit = PVRDMA_UAR_QP_SEND;
 
 	if (!pvrdma_wq_observe(wq))
-		return;
+		return false;
 	if (wq->kind == PVRDMA_OBJECT_RQ) {
 		bit = PVRDMA_UAR_QP_RECV;
 	} else if (wq->kind == PVRDMA_OBJECT_SRQ) {
@@ -66,12 +66,13 @@ void pvrdma_doorbell_infer(struct pvrdma_wq *wq)
 		offset += PVRDMA_UAR_SRQ_OFFSET;
 	}
 	pvrdma_doorbell_count(wq->dev, offset, bit | wq->handle, PVRDMA_ROUTE_POLL);
+	return true;
 }
 
 static void pvrdma_doorbell_queue(struct pvrdma_wq *wq, bool hint)
 {
 	if (hint) {
-		pvrdma_doorbell_infer(wq);
+		pvrdma_poll_queue(wq);
 	} else {
 		wq->rung = true;
 		pvrdma_wq_observe(wq);
@@ -159,12 +160,17 @@ void pvrdma_dev_doorbell(struct pvrdma_dev *dev, u32 offset, u32 val,
 			 enum pvrdma_route route)
 {
 	const struct pvrdma_doorbell *bell = pvrdma_doorbell_decode(offset, val);
+	struct pvrdma_qp *qp;
 	u32 reaped;
 
 	pvrdma_lock(dev);
 	pvrdma_doorbell_count(dev, offset, val, route);
 	if (pvrdma_doorbell_accept(dev, offset, bell, val)) {
 		reaped = pvrdma_pass(dev);
+		if (bell->op == PVRDMA_OP_SEND) {
+			qp = xa_load(&dev->tables[PVRDMA_QP].objects, val & PVRDMA_UAR_HANDLE_MASK);
+			pvrdma_inlines_capture(&qp->sq);
+		}
 		if (bell->op == PVRDMA_OP_POLL) {
 			pvrdma_inc(&dev->obs, poll_cq_from_guest);
 			if (!reaped)

@@ -7,7 +7,9 @@
  * using, and that is on the host's interface. The last can change at any time,
  * so the host layer looks it up on each use.
  */
+#include <linux/etherdevice.h>
 #include <linux/nospec.h>
+#include <net/addrconf.h>
 #include <net/ipv6.h>
 
 #include "device/internal.h"
@@ -32,6 +34,15 @@ bool pvrdma_gid_is_unicast(const union ib_gid *gid)
 	return !ipv6_addr_any(addr) && !ipv6_addr_loopback(addr) && !ipv6_addr_is_multicast(addr);
 }
 
+/* Whether @gid follows from the guest's MAC address, as its GID 0 does. */
+static bool pvrdma_gid_is_default(const struct pvrdma_dev *dev, const union ib_gid *gid)
+{
+	union ib_gid link_local = { .global.subnet_prefix = cpu_to_be64(0xfe80ULL << 48) };
+
+	addrconf_addr_eui48(&link_local.raw[8], (const char *)dev->mac);
+	return !is_zero_ether_addr(dev->mac) && !memcmp(&link_local, gid, sizeof(*gid));
+}
+
 bool pvrdma_gid_is_granted(const struct pvrdma_dev *dev, const union ib_gid *gid)
 {
 	u32 i;
@@ -39,34 +50,45 @@ bool pvrdma_gid_is_granted(const struct pvrdma_dev *dev, const union ib_gid *gid
 	for (i = 0; i < dev->nr_grants; i++)
 		if (!memcmp(&dev->grants[i], gid, sizeof(*gid)))
 			return true;
-	return false;
+	return pvrdma_gid_is_default(dev, gid);
 }
 
-/* Says why an address that the guest has bound cannot be claimed. */
-static int pvrdma_gid_refuse(struct pvrdma_dev *dev, const union ib_gid *gid)
+/* Says why an address of the guest's cannot be claimed. */
+static int pvrdma_gid_refuse(struct pvrdma_dev *dev, enum pvrdma_refused what,
+			     const union ib_gid *gid)
 {
+	bool granted = pvrdma_gid_is_granted(dev, gid);
 	char buf[PVRDMA_GID_STRLEN];
 
 	pvrdma_gid_format(buf, gid);
-	if (pvrdma_gid_is_granted(dev, gid))
+	if (granted)
 		pvrdma_log(&dev->obs,
 			   "address %s is in use by another guest; grant it to one mdev only\n",
 			   buf);
 	else
 		pvrdma_log(&dev->obs,
-			   "address %s is not granted; add it to /sys/bus/mdev/devices/%s/addresses\n",
+			   "address %s is not granted; add it to /sys/bus/mdev/devices/%s/addresses, or see pvrdmactl doctor\n",
 			   buf, dev->obs.name);
+	pvrdma_refusals_note(dev, what, gid, granted ? "in-use" : "not-granted");
 	return pvrdma_refuse(&dev->obs, bad_gid, -EACCES);
 }
 
-int pvrdma_gid_not_on_host(struct pvrdma_dev *dev, const union ib_gid *gid)
+static int pvrdma_gid_not_on_host(struct pvrdma_dev *dev, enum pvrdma_refused what,
+				  const union ib_gid *gid)
 {
 	char buf[PVRDMA_GID_STRLEN];
 
 	pvrdma_log(&dev->obs,
 		   "address %s is not on the host's interface; add it to the netdev of %s\n",
 		   pvrdma_gid_format(buf, gid), dev_name(&dev->host.port->ibdev->dev));
+	pvrdma_refusals_note(dev, what, gid, "not-on-host");
 	return pvrdma_refuse(&dev->obs, bad_gid, -EADDRNOTAVAIL);
+}
+
+/* The guest has tried to send from an address that the host lacks. */
+int pvrdma_source_not_on_host(struct pvrdma_dev *dev, const union ib_gid *gid)
+{
+	return pvrdma_gid_not_on_host(dev, PVRDMA_REFUSED_SOURCE, gid);
 }
 
 /* Checks the two ends of a path that the guest names, and fills them in. */
@@ -82,7 +104,7 @@ int pvrdma_dest_init(struct pvrdma_dev *dev, struct pvrdma_dest *dest, u32 sgid_
 	if (!gid->bound)
 		return pvrdma_refuse(&dev->obs, bad_gid, -EINVAL);
 	if (!gid->claim.cm)
-		return pvrdma_gid_refuse(dev, &gid->claim.gid);
+		return pvrdma_gid_refuse(dev, PVRDMA_REFUSED_SOURCE, &gid->claim.gid);
 
 	memset(dest, 0, sizeof(*dest));
 	dest->sgid = gid->claim.gid;
@@ -105,6 +127,8 @@ void pvrdma_gids_clear(struct pvrdma_dev *dev)
 
 	for (i = 0; i < PVRDMA_MAX_GIDS; i++)
 		pvrdma_gid_unbind(&dev->gids[i]);
+	pvrdma_refusals_forget(dev, PVRDMA_REFUSED_BIND, NULL);
+	pvrdma_refusals_forget(dev, PVRDMA_REFUSED_SOURCE, NULL);
 }
 
 static int pvrdma_gid_bind(struct pvrdma_dev *dev, struct pvrdma_gid *gid)
@@ -115,9 +139,10 @@ static int pvrdma_gid_bind(struct pvrdma_dev *dev, struct pvrdma_gid *gid)
 	bool granted = pvrdma_gid_is_granted(dev, addr);
 
 	if (granted && !link_local && !pvrdma_port_has_gid(dev->host.port, addr))
-		return pvrdma_gid_not_on_host(dev, addr);
+		return pvrdma_gid_not_on_host(dev, PVRDMA_REFUSED_BIND, addr);
 	if ((!granted || pvrdma_cm_claim(&dev->cm, &gid->claim)) && !link_local)
-		return pvrdma_gid_refuse(dev, addr);
+		return pvrdma_gid_refuse(dev, PVRDMA_REFUSED_BIND, addr);
+	pvrdma_refusals_forget(dev, PVRDMA_REFUSED_BIND, addr);
 	gid->bound = true;
 	return 0;
 }
@@ -159,17 +184,13 @@ int pvrdma_cmd_unbind(struct pvrdma_dev *dev, const struct pvrdma_request *req,
 	return 0;
 }
 
-/* Replaces the grants. What a running guest sends from a withdrawn one stops. */
-void pvrdma_dev_set_grants(struct pvrdma_dev *dev, const union ib_gid *gids, u32 count)
+/* After a change of the grants, stops what the guest sends from a withdrawn one. */
+static void pvrdma_grants_enforce(struct pvrdma_dev *dev)
 {
 	struct pvrdma_gid *gid;
 	struct pvrdma_qp *qp;
 	unsigned long handle;
 
-	mutex_lock(&dev->cmd_lock);
-	pvrdma_lock(dev);
-	memcpy(dev->grants, gids, count * sizeof(*gids));
-	dev->nr_grants = count;
 	for (gid = dev->gids; gid < dev->gids + PVRDMA_MAX_GIDS; gid++) {
 		if (gid->bound && pvrdma_gid_is_granted(dev, &gid->claim.gid))
 			pvrdma_cm_claim(&dev->cm, &gid->claim);
@@ -181,8 +202,34 @@ void pvrdma_dev_set_grants(struct pvrdma_dev *dev, const union ib_gid *gids, u32
 			pvrdma_qp_fatal(qp);
 		cond_resched();
 	}
+}
+
+void pvrdma_dev_set_grants(struct pvrdma_dev *dev, const union ib_gid *gids, u32 count)
+{
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_lock(dev);
+	memcpy(dev->grants, gids, count * sizeof(*gids));
+	dev->nr_grants = count;
+	pvrdma_grants_enforce(dev);
 	pvrdma_unlock(dev);
 	mutex_unlock(&dev->cmd_lock);
+}
+
+void pvrdma_dev_set_mac(struct pvrdma_dev *dev, const u8 *mac)
+{
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_lock(dev);
+	memcpy(dev->mac, mac, ETH_ALEN);
+	pvrdma_grants_enforce(dev);
+	pvrdma_unlock(dev);
+	mutex_unlock(&dev->cmd_lock);
+}
+
+void pvrdma_dev_get_mac(struct pvrdma_dev *dev, u8 *mac)
+{
+	mutex_lock(&dev->lock);
+	memcpy(mac, dev->mac, ETH_ALEN);
+	mutex_unlock(&dev->lock);
 }
 
 /* @gids has room for PVRDMA_MAX_GRANTS. */

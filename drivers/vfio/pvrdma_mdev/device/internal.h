@@ -10,6 +10,7 @@
 #ifndef PVRDMA_INTERNAL_H
 #define PVRDMA_INTERNAL_H
 
+#include "compat.h"
 #include "device/device.h"
 
 /* Requests in one chain to the host. */
@@ -18,7 +19,6 @@
 
 /* Bits of pvrdma_dev.flags. */
 enum {
-	PVRDMA_DEV_KICKED,
 	PVRDMA_DEV_TRACKING_LOST,
 };
 
@@ -49,7 +49,10 @@ struct pvrdma_ctx {
 	u64 window_start;
 	u32 window_doorbells;
 	u32 unknown_cqs;		/* CQs that are not yet @known */
+	u32 probation;			/* requests to see before it may be polled */
 	bool settled;			/* idle, and owes no notification */
+	bool inlines;			/* it uses the inline flag; see inline.c */
+	bool must_leave;		/* polling ends in the next pass */
 };
 
 struct pvrdma_pd {
@@ -104,6 +107,13 @@ struct pvrdma_cq {
 	struct list_head link;		/* in ctx->cqs */
 };
 
+/* The payload of a request with the inline flag, as it was at the doorbell. */
+struct pvrdma_inline {
+	struct list_head link;
+	u32 index;			/* of its entry in the ring */
+	struct pvrdma_copy copy;
+};
+
 /* What keeps the memory of one host SGE mapped. */
 union pvrdma_hold {
 	struct pvrdma_page *page;
@@ -121,6 +131,7 @@ struct pvrdma_req {
 	struct_group(state,		/* zeroed for each WQE */
 		struct pvrdma_ah *ah;
 		struct pvrdma_mr *mr;	/* that it registers or invalidates */
+		struct pvrdma_inline *payload;
 		u32 cid;
 		u32 length;
 		u32 region_holds;	/* a bit for each hold that is a region */
@@ -156,7 +167,12 @@ struct pvrdma_wq {
 	bool rung;			/* by a doorbell, since it last ran */
 	struct list_head scan;		/* in a pvrdma_scan of its context */
 	u64 last_used;
+	u64 last_message;		/* when a send last needed a receive */
+	bool held;			/* the oldest waits for receives to be read */
 	struct list_head pending;	/* in dev->recvs, sends or waiting */
+
+	struct list_head inlines;	/* payloads of entries in the ring, in order */
+	u32 nr_captured;		/* oldest entries that have theirs, if any */
 
 	struct list_head free;
 	struct list_head active;	/* in queue order */
@@ -248,6 +264,12 @@ static inline bool pvrdma_ctx_is_polled(const struct pvrdma_ctx *ctx)
 	return !list_empty(&ctx->polled);
 }
 
+/* A send or a message has shown a little more of how a context behaves. */
+static inline void pvrdma_ctx_note_request(struct pvrdma_ctx *ctx)
+{
+	ctx->probation -= !!ctx->probation;
+}
+
 static inline bool pvrdma_wq_is_gsi(const struct pvrdma_wq *wq)
 {
 	return wq->qp && wq->qp->type == IB_QPT_GSI;
@@ -264,9 +286,14 @@ static inline const u8 *pvrdma_qp_peer(const struct pvrdma_qp *qp)
 	return qp ? qp->dest.dgid.raw : zgid.raw;
 }
 
+static inline void *pvrdma_ring_entry_at(const struct pvrdma_ring *ring, u32 index)
+{
+	return ring->entries + (size_t)(index & (ring->size - 1)) * ring->stride;
+}
+
 static inline void *pvrdma_ring_entry(const struct pvrdma_ring *ring)
 {
-	return ring->entries + (size_t)(ring->index & (ring->size - 1)) * ring->stride;
+	return pvrdma_ring_entry_at(ring, ring->index);
 }
 
 /* Reduces an index, or the distance between two, to the ring's range. */
@@ -294,7 +321,10 @@ pvrdma_cmd_fn pvrdma_cmd_query_port, pvrdma_cmd_query_pkey,
 /* Under cmd_lock alone. */
 void pvrdma_dev_teardown(struct pvrdma_dev *dev);
 void pvrdma_dev_trace(struct pvrdma_dev *dev, enum pvrdma_life life);
+void pvrdma_settings_init(struct pvrdma_dev *dev);
+void pvrdma_limits_apply(struct pvrdma_dev *dev);
 void pvrdma_caps_init(struct pvrdma_dev *dev);
+void pvrdma_caps_widen(struct pvrdma_dev *dev);
 void pvrdma_command_cancel(struct pvrdma_dev *dev);
 void *pvrdma_obj_create(struct pvrdma_dev *dev, enum pvrdma_type type, size_t size,
 			struct pvrdma_ctx *ctx, u32 first, u32 end);
@@ -319,18 +349,26 @@ void pvrdma_obj_free(struct pvrdma_dev *dev, enum pvrdma_type type, struct pvrdm
 struct pvrdma_ctx *pvrdma_ctx_find(struct pvrdma_dev *dev, u32 handle);
 int pvrdma_dest_init(struct pvrdma_dev *dev, struct pvrdma_dest *dest, u32 sgid_index,
 		     const u8 *dgid);
-int pvrdma_gid_not_on_host(struct pvrdma_dev *dev, const union ib_gid *gid);
+int pvrdma_source_not_on_host(struct pvrdma_dev *dev, const union ib_gid *gid);
 bool pvrdma_gid_is_granted(const struct pvrdma_dev *dev, const union ib_gid *gid);
 int pvrdma_access_check(struct pvrdma_dev *dev, u32 flags);
 int pvrdma_mr_access_check(struct pvrdma_dev *dev, u32 flags);
 
 /* Under neither. */
 void pvrdma_command_request(struct pvrdma_dev *dev);
-void pvrdma_command_slow(struct kthread_work *work);
-int pvrdma_worker(void *data);
+void pvrdma_command_slow(struct pvrdma_thread *thread);
+int pvrdma_worker_start(struct pvrdma_dev *dev);
+void pvrdma_worker_stop(struct pvrdma_dev *dev);
 void pvrdma_worker_kick(struct pvrdma_dev *dev);
 void pvrdma_listings_create(struct pvrdma_dev *dev);
 void pvrdma_lock(struct pvrdma_dev *dev);
+
+/* refusals.c; under any lock or none */
+void pvrdma_refusals_create(struct pvrdma_dev *dev);
+void pvrdma_refusals_note(struct pvrdma_dev *dev, enum pvrdma_refused what,
+			  const union ib_gid *gid, const char *cause);
+void pvrdma_refusals_forget(struct pvrdma_dev *dev, enum pvrdma_refused what,
+			    const union ib_gid *gid);
 
 /* ring.c; the last three need no lock */
 int pvrdma_ring_room(const struct pvrdma_ring *ring);
@@ -367,6 +405,7 @@ void pvrdma_cqs_check(struct pvrdma_dev *dev);
 void pvrdma_wq_reset(struct pvrdma_wq *wq);
 bool pvrdma_wq_observe(struct pvrdma_wq *wq);
 void pvrdma_wq_schedule(struct pvrdma_wq *wq);
+void pvrdma_wq_copy(struct pvrdma_wq *wq, u32 index);
 struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq);
 void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req);
 void pvrdma_req_free(struct pvrdma_req *req);
@@ -380,6 +419,9 @@ void pvrdma_wq_retire_all(struct pvrdma_wq *wq);
 
 /* sge.c, fastreg.c, mr.c */
 struct pvrdma_mr *pvrdma_mr_find(struct pvrdma_wq *wq, u32 key);
+struct pvrdma_mr *pvrdma_sge_find(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write);
+struct pvrdma_mr *pvrdma_sge_mr(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write);
+u64 pvrdma_sges_length(const struct pvrdma_batch *batch, u32 num_sge);
 u8 pvrdma_sges_measure(struct pvrdma_req *req, u32 num_sge);
 bool pvrdma_sge_is_dma(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write);
 u8 pvrdma_sges_map(struct pvrdma_req *req, u32 num_sge, bool write, u32 max_host,
@@ -391,10 +433,19 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded);
 void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key);
 void pvrdma_fast_reg_destroy(struct pvrdma_dev *dev, struct pvrdma_mr *mr);
 
+/* inline.c */
+void pvrdma_ctx_expect_inline(struct pvrdma_ctx *ctx);
+u8 pvrdma_inline_map(struct pvrdma_req *req, struct ib_sge *out, int *nr_out);
+void pvrdma_inline_consume(struct pvrdma_wq *wq, struct pvrdma_req *req);
+void pvrdma_inline_free(struct pvrdma_dev *dev, struct pvrdma_inline *payload);
+void pvrdma_inlines_capture(struct pvrdma_wq *wq);
+void pvrdma_inlines_drop(struct pvrdma_wq *wq);
+
 /* send.c, wqe.c, recv.c, gsi.c */
 void pvrdma_sq_run(struct pvrdma_wq *wq);
 u8 pvrdma_send_build(struct pvrdma_req *req, union pvrdma_send_wr *wr,
 		     struct ib_sge *sges);
+bool pvrdma_send_is_inline(const struct pvrdma_qp *qp, const struct pvrdma_sq_wqe_hdr *wqe);
 u8 pvrdma_datagram_dest(struct pvrdma_wq *wq, struct pvrdma_dest *dest);
 u8 pvrdma_datagram_status(struct pvrdma_dev *dev, const struct pvrdma_dest *dest, int err);
 void pvrdma_rq_run(struct pvrdma_wq *wq);
@@ -413,16 +464,19 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp);
 void pvrdma_qp_settle(struct pvrdma_hcq *hcq);
 
 /* doorbell.c, poll.c, pass.c */
-void pvrdma_doorbell_infer(struct pvrdma_wq *wq);
+bool pvrdma_doorbell_infer(struct pvrdma_wq *wq);
 void pvrdma_doorbell_hint(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, u32 offset, u32 val);
 void pvrdma_poll_attach(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
 void pvrdma_poll_detach(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
 void pvrdma_poll_leave(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
 void pvrdma_poll_note_doorbell(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
+void pvrdma_poll_probation(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx);
 void pvrdma_poll_set_ringer(struct pvrdma_dev *dev, struct task_struct *task);
 void pvrdma_poll_add(struct pvrdma_wq *wq);
 void pvrdma_poll_remove(struct pvrdma_wq *wq);
 void pvrdma_poll_touch(struct pvrdma_wq *wq);
+void pvrdma_poll_queue(struct pvrdma_wq *wq);
+bool pvrdma_poll_holds_message(struct pvrdma_wq *wq);
 void pvrdma_poll_scan(struct pvrdma_dev *dev);
 bool pvrdma_has_work(const struct pvrdma_dev *dev);
 bool pvrdma_has_cache(const struct pvrdma_dev *dev);

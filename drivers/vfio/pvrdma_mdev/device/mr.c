@@ -44,7 +44,7 @@ static bool pvrdma_mr_pages_fit(struct pvrdma_dev *dev, const struct pvrdma_cmd_
 		return cmd->npages && cmd->npages <= dev->caps.max_fast_reg_page_list_len;
 	if (cmd->kind == PVRDMA_MR_DMA)
 		return true;
-	return cmd->length && cmd->length <= dev->caps.max_mr_size &&
+	return cmd->length && cmd->length <= dev->longest_mr &&
 	       cmd->start + cmd->length > cmd->start &&
 	       cmd->npages == pvrdma_span_pages(cmd->start, cmd->length) &&
 	       cmd->npages <= pvrdma_region_max_pages(dev->host.port);

@@ -23,7 +23,7 @@ void pvrdma_cq_watch(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 	if (!list_empty(&cq->watched))
 		return;
 	list_add_tail(&cq->watched, &dev->watched);
-	if (current != dev->worker)
+	if (current != READ_ONCE(dev->worker.task))
 		pvrdma_worker_kick(dev);
 }
 

@@ -6,8 +6,6 @@
  * A pass has a budget, and the lock is dropped between passes, so a guest that
  * refills its rings for ever delays neither a reset nor anybody else.
  */
-#include <linux/sched/clock.h>
-
 #include "device/internal.h"
 
 #define PVRDMA_RECV_BUDGET	2048
@@ -16,7 +14,7 @@
 void pvrdma_lock(struct pvrdma_dev *dev)
 {
 	mutex_lock(&dev->lock);
-	dev->now = local_clock();
+	dev->now = pvrdma_clock();
 }
 
 bool pvrdma_has_work(const struct pvrdma_dev *dev)

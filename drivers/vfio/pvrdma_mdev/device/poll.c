@@ -16,6 +16,7 @@
 /* Cold queues are read in batches, at one for each step of time. */
 #define PVRDMA_COLD_STEP_SHIFT	13
 #define PVRDMA_COLD_BATCH	8
+#define PVRDMA_PROBATION	16
 
 static unsigned int poll_threshold = 16;
 module_param(poll_threshold, uint, 0644);
@@ -69,12 +70,19 @@ static bool pvrdma_wq_stays_hot(const struct pvrdma_wq *wq)
 	       (!wq->qp || wq->qp->type != IB_QPT_RC);
 }
 
+/* Finds new entries in a polled queue. A send brings its QP's earlier receives with it. */
+void pvrdma_poll_queue(struct pvrdma_wq *wq)
+{
+	if (pvrdma_doorbell_infer(wq) && wq->kind == PVRDMA_OBJECT_SQ && !wq->qp->srq)
+		pvrdma_doorbell_infer(&wq->qp->rq);
+}
+
 static void pvrdma_scan_run(struct pvrdma_dev *dev, struct pvrdma_scan *scan, u32 nr_cold)
 {
 	struct pvrdma_wq *wq, *next;
 
 	list_for_each_entry_safe(wq, next, &scan->hot, scan) {
-		pvrdma_doorbell_infer(wq);
+		pvrdma_poll_queue(wq);
 		if (dev->now > wq->last_used + PVRDMA_HOT_NS && !pvrdma_wq_stays_hot(wq)) {
 			pvrdma_poll_remove(wq);
 			wq->hot = false;
@@ -84,8 +92,30 @@ static void pvrdma_scan_run(struct pvrdma_dev *dev, struct pvrdma_scan *scan, u3
 	for (nr_cold = min(nr_cold, scan->nr_cold); nr_cold; nr_cold--) {
 		wq = list_first_entry(&scan->cold, struct pvrdma_wq, scan);
 		list_move_tail(&wq->scan, &scan->cold);
-		pvrdma_doorbell_infer(wq);
+		pvrdma_poll_queue(wq);
 	}
+}
+
+/*
+ * Whether a message must wait for the next pass to read every receive ring. The first
+ * after a pause may begin a conversation, whose answer can come on any QP.
+ */
+bool pvrdma_poll_holds_message(struct pvrdma_wq *wq)
+{
+	struct pvrdma_dev *dev = wq->dev;
+	bool first = dev->now > wq->last_message + PVRDMA_HOT_NS;
+
+	if (wq->held) {
+		wq->held = false;
+		first = false;
+	}
+	wq->last_message = dev->now;
+	if (!first || !pvrdma_ctx_is_polled(wq->pd->obj.ctx))
+		return false;
+	wq->held = true;
+	dev->sweep = true;
+	dev->retry = true;
+	return true;
 }
 
 /* Takes the three doorbell words out of a context's page. */
@@ -106,7 +136,7 @@ static void pvrdma_hints_take(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, bo
 
 static bool pvrdma_ctx_is_always_polled(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 {
-	return dev->route == PVRDMA_ROUTE_POLL && !pvrdma_ctx_is_kernel(ctx);
+	return dev->route == PVRDMA_ROUTE_POLL && !pvrdma_ctx_is_kernel(ctx) && !ctx->inlines;
 }
 
 static void pvrdma_poll_enter(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
@@ -126,6 +156,7 @@ void pvrdma_poll_leave(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 {
 	struct pvrdma_cq *cq;
 
+	ctx->must_leave = false;
 	if (!pvrdma_ctx_is_polled(ctx))
 		return;
 	if (!pvrdma_ctx_is_always_polled(dev, ctx) &&
@@ -167,6 +198,18 @@ void pvrdma_poll_set_ringer(struct pvrdma_dev *dev, struct task_struct *task)
 	dev->ringer = task ? get_task_struct(task) : NULL;
 }
 
+/*
+ * A QP can now send. A program that uses the inline flag mostly does so in its first
+ * messages, so its context is not polled until it has sent or received a few.
+ */
+void pvrdma_poll_probation(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
+{
+	if (dev->route != PVRDMA_ROUTE_AUTO || pvrdma_ctx_is_kernel(ctx))
+		return;
+	ctx->probation = PVRDMA_PROBATION;
+	pvrdma_poll_leave(dev, ctx);
+}
+
 /* Starts polling a context whose doorbells have become frequent. */
 void pvrdma_poll_note_doorbell(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 {
@@ -176,7 +219,8 @@ void pvrdma_poll_note_doorbell(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 		ctx->window_start = dev->now;
 		ctx->window_doorbells = 0;
 	}
-	if (++ctx->window_doorbells < READ_ONCE(poll_threshold) || ctx->unknown_cqs)
+	if (++ctx->window_doorbells < READ_ONCE(poll_threshold) || ctx->unknown_cqs ||
+	    ctx->probation || ctx->inlines)
 		return;
 
 	/* Tracked stores reach the memory too, and those have been handled. */
@@ -228,7 +272,7 @@ void pvrdma_poll_scan(struct pvrdma_dev *dev)
 		ctx->cold_share = pvrdma_cold_share(dev, ctx);
 		pvrdma_hints_take(dev, ctx, true);
 		pvrdma_scan_run(dev, &ctx->sqs, ctx->cold_share);
-		if (dev->now > ctx->last_active + idle_ns)
+		if (ctx->must_leave || dev->now > ctx->last_active + idle_ns)
 			pvrdma_poll_leave(dev, ctx);
 	}
 	list_for_each_entry(ctx, &dev->polled, polled)

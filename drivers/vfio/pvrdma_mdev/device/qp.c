@@ -179,6 +179,11 @@ int pvrdma_cmd_create_qp(struct pvrdma_dev *dev, const struct pvrdma_request *re
 		pvrdma_poll_add(&qp->rq);
 	if (qp->type == IB_QPT_GSI)
 		dev->gsi = qp;
+	/* Linux always sends 0 here, whatever the program asked for. */
+	if (cmd->cap.max_inline_data) {
+		pvrdma_ctx_expect_inline(ctx);
+		pvrdma_poll_leave(dev, ctx);
+	}
 	pvrdma_unlock(dev);
 
 	resp->qp.qpn = qp->qpn;

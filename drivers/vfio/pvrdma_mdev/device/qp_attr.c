@@ -107,7 +107,7 @@ static int pvrdma_qp_path_get(struct pvrdma_dev *dev, const struct pvrdma_path *
 	dest->traffic_class = path->traffic_class;
 	dest->sl = path->sl;
 	err = pvrdma_path_get(&dev->host, dest, attr);
-	return err == -EADDRNOTAVAIL ? pvrdma_gid_not_on_host(dev, &dest->sgid) : err;
+	return err == -EADDRNOTAVAIL ? pvrdma_source_not_on_host(dev, &dest->sgid) : err;
 }
 
 static int pvrdma_qp_change(struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 mask)
@@ -144,6 +144,9 @@ static int pvrdma_qp_change(struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 m
 	if (mask & IB_QP_MAX_DEST_RD_ATOMIC)
 		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
 	pvrdma_qp_enter(qp, attr->qp_state);
+	/* Only the first move to RTS sets this PSN. */
+	if (mask & IB_QP_SQ_PSN)
+		pvrdma_poll_probation(qp->sq.dev, qp->obj.ctx);
 	return 0;
 }
 

@@ -33,6 +33,7 @@ int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_p
 			 wq->kind == PVRDMA_OBJECT_SQ ? PVRDMA_STATE_TX : PVRDMA_STATE_RX,
 			 first_page, entries, pvrdma_wqe_stride(wq->kind, wq->max_sge));
 	INIT_LIST_HEAD(&wq->pending);
+	INIT_LIST_HEAD(&wq->inlines);
 	INIT_LIST_HEAD(&wq->active);
 	INIT_LIST_HEAD(&wq->free);
 	for (i = 0; i < wq->depth; i++) {
@@ -49,6 +50,7 @@ int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_p
 void pvrdma_wq_reset(struct pvrdma_wq *wq)
 {
 	list_del_init(&wq->pending);
+	pvrdma_inlines_drop(wq);
 	wq->ring.index = 0;
 	wq->tail = 0;
 	wq->head = 0;
@@ -126,12 +128,29 @@ static void pvrdma_sq_note_room(struct pvrdma_wq *wq)
 	}
 }
 
+/* Copies a WQE to dev->batch, with at most @wq->max_sge SGEs whatever its header says. */
+void pvrdma_wq_copy(struct pvrdma_wq *wq, u32 index)
+{
+	struct pvrdma_batch *batch = wq->dev->batch;
+	size_t header = wq->kind == PVRDMA_OBJECT_SQ ? sizeof(batch->wqe.send) :
+						       sizeof(batch->wqe.recv);
+	const void *wqe = pvrdma_ring_entry_at(&wq->ring, index);
+	u32 num_sge;
+
+	/* Both kinds of header begin with the ID and the number of SGEs. */
+	memcpy(&batch->wqe, wqe, header);
+	barrier();	/* from here on, only the copy */
+	num_sge = array_index_nospec(min(batch->wqe.recv.num_sge, wq->max_sge),
+				     PVRDMA_MAX_SGE + 1);
+	memcpy(batch->sges, wqe + header, num_sge * sizeof(*batch->sges));
+	barrier();
+}
+
 /**
  * pvrdma_wq_fetch() - copy the next WQE to dev->batch, and find it a request
  * @wq: the queue
  *
- * Nothing changes for the queue until pvrdma_wq_consume(). The copy has at
- * most @wq->max_sge SGEs, whatever its header says.
+ * Nothing changes for the queue until pvrdma_wq_consume().
  *
  * Return: the request, or NULL if there is no WQE or no room.
  */
@@ -139,10 +158,7 @@ struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq)
 {
 	struct pvrdma_batch *batch = wq->dev->batch;
 	bool send = wq->kind == PVRDMA_OBJECT_SQ;
-	size_t header = send ? sizeof(batch->wqe.send) : sizeof(batch->wqe.recv);
-	const void *wqe = pvrdma_ring_entry(&wq->ring);
 	struct pvrdma_req *req;
-	u32 num_sge;
 
 	if (wq->ring.index == wq->tail) {
 		if (wq->rung)
@@ -156,14 +172,7 @@ struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq)
 	if (!wq->nr_free)
 		return NULL;
 
-	/* Both kinds of header begin with the ID and the number of SGEs. */
-	memcpy(&batch->wqe, wqe, header);
-	barrier();	/* from here on, only the copy */
-	num_sge = array_index_nospec(min(batch->wqe.recv.num_sge, wq->max_sge),
-				     PVRDMA_MAX_SGE + 1);
-	memcpy(batch->sges, wqe + header, num_sge * sizeof(*batch->sges));
-	barrier();
-
+	pvrdma_wq_copy(wq, wq->ring.index);
 	req = list_first_entry(&wq->free, struct pvrdma_req, link);
 	memset(&req->state, 0, sizeof(req->state));
 	req->qp = wq->qp;
@@ -184,6 +193,10 @@ void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 	list_move_tail(&req->link, &wq->active);
 	wq->nr_free--;
 	pvrdma_inc(&wq->dev->obs, cqe_ctx_used);
+	if (wq->kind == PVRDMA_OBJECT_SQ) {
+		pvrdma_inline_consume(wq, req);
+		pvrdma_ctx_note_request(wq->pd->obj.ctx);
+	}
 
 	ring->index = pvrdma_ring_wrap(ring, ring->index + 1);
 	if (wq->kind == PVRDMA_OBJECT_SQ)

@@ -68,6 +68,29 @@ static int pvrdma_dsr_apply(struct pvrdma_dev *dev, const struct pvrdma_dsr *dsr
 				     PVRDMA_OBJECT_NOTIFY);
 }
 
+/* What a failed set-up means. The last entry stands for every other error. */
+static const struct pvrdma_setup_failure {
+	int err;
+	const char *cause, *advice;
+} pvrdma_setup_failures[] = {
+	{ -EPROTONOSUPPORT, "version", "the guest needs Linux 5.5 or later" },
+	{ -EFAULT, "unpinnable",
+	  "cannot pin its pages; use memfd or huge pages for shared RAM, and no guest IOMMU" },
+	{ -ENOMEM, "memlock", "the VMM's memlock limit or the host's memory is used up" },
+	{ -EDQUOT, "limit", "max_pinned_bytes or the VMM's memlock limit is too low" },
+	{ 0, "malformed", "the guest's driver described impossible rings" },
+};
+
+static void pvrdma_setup_refuse(struct pvrdma_dev *dev, int err)
+{
+	const struct pvrdma_setup_failure *known = pvrdma_setup_failures;
+
+	while (known->err && known->err != err)
+		known++;
+	pvrdma_log(&dev->obs, "the guest's set-up failed: %s\n", known->advice);
+	pvrdma_refusals_note(dev, PVRDMA_REFUSED_SETUP, &zgid, known->cause);
+}
+
 /* A driver whose probe failed frees its pages with no reset, so start clean. */
 static int pvrdma_dsr_load(struct pvrdma_dev *dev, u64 iova)
 {
@@ -87,14 +110,19 @@ static int pvrdma_dsr_load(struct pvrdma_dev *dev, u64 iova)
 		barrier();	/* from here on, only the copy */
 		err = pvrdma_dsr_apply(dev, &dsr);
 	}
+	/* The pin limit may have changed since the device was opened. */
+	pvrdma_caps_init(dev);
 	if (!err)
 		memcpy(shared + offsetof(struct pvrdma_dsr, caps), &dev->caps,
 		       sizeof(dev->caps));
 	pvrdma_pins_release(pins);
 	if (err) {
 		pvrdma_dev_teardown(dev);
+		pvrdma_setup_refuse(dev, err);
 		return pvrdma_refuse(&dev->obs, bad_setup, err);
 	}
+	pvrdma_refusals_forget(dev, PVRDMA_REFUSED_SETUP, NULL);
+	dev->mr_size_iova = iova + offsetof(struct pvrdma_dsr, caps.max_mr_size);
 
 	mutex_lock(&dev->lock);
 	dev->state = PVRDMA_STATE_SHARED;

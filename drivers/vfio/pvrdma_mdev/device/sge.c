@@ -17,8 +17,7 @@
 #define PVRDMA_MAX_SGE_REGIONS	1024
 
 /* The MR behind an SGE that is not empty, if it allows the access. */
-static struct pvrdma_mr *pvrdma_sge_mr(struct pvrdma_wq *wq, const struct pvrdma_sge *sge,
-				       bool write)
+struct pvrdma_mr *pvrdma_sge_find(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
 {
 	struct pvrdma_mr *mr = pvrdma_mr_find(wq, sge->lkey);
 
@@ -26,21 +25,34 @@ static struct pvrdma_mr *pvrdma_sge_mr(struct pvrdma_wq *wq, const struct pvrdma
 	    (write && !(mr->access & IB_ACCESS_LOCAL_WRITE)) ||
 	    sge->addr < mr->start || sge->length > mr->length ||
 	    sge->addr - mr->start > mr->length - sge->length)
-		return pvrdma_refuse(&wq->dev->obs, bad_key, NULL);
+		return NULL;
 	return mr;
+}
+
+/* Likewise, and counts a refusal. */
+struct pvrdma_mr *pvrdma_sge_mr(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
+{
+	return pvrdma_sge_find(wq, sge, write) ?: pvrdma_refuse(&wq->dev->obs, bad_key, NULL);
+}
+
+u64 pvrdma_sges_length(const struct pvrdma_batch *batch, u32 num_sge)
+{
+	u64 length = 0;
+
+	while (num_sge)
+		length += batch->sges[--num_sge].length;
+	return length;
 }
 
 /* Checks the number and total length of the SGEs in dev->batch, and notes them. */
 u8 pvrdma_sges_measure(struct pvrdma_req *req, u32 num_sge)
 {
 	struct pvrdma_dev *dev = req->wq->dev;
-	u64 length = 0;
-	u32 i;
+	u64 length;
 
 	if (num_sge > req->wq->max_sge)
 		return pvrdma_refuse(&dev->obs, bad_sge, PVRDMA_WC_LOC_QP_OP_ERR);
-	for (i = 0; i < num_sge; i++)
-		length += dev->batch->sges[i].length;
+	length = pvrdma_sges_length(dev->batch, num_sge);
 	if (length > PVRDMA_MAX_MSG_SIZE)
 		return pvrdma_refuse(&dev->obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
 	req->nr_sges = num_sge;

@@ -9,8 +9,6 @@
  * wake-up. It keeps off the CPU of the vCPU that it is waiting for.
  */
 #include <linux/moduleparam.h>
-#include <linux/sched/clock.h>
-#include <linux/sched/mm.h>
 #include <linux/sched/stat.h>
 #include <uapi/linux/sched/types.h>
 
@@ -36,6 +34,7 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
  * struct pvrdma_pace - the worker's own state
  * @wake_cost: by how many nanoseconds its shortest recent naps overran
  * @last_reap: when it last wrote CQEs that no post has followed, or 0
+ * @begun: whether it has asked for its time slice
  * @avoid: the CPU to keep off, or -1
  * @avoiding: the one that it does keep off
  * @allowed: its affinity before that
@@ -44,15 +43,15 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
 struct pvrdma_pace {
 	u64 wake_cost;
 	u64 last_reap;
+	bool begun;
 	int avoid, avoiding;
-	cpumask_var_t allowed, narrowed;
+	cpumask_t allowed, narrowed;
 };
 
 /* Any context. */
 void pvrdma_worker_kick(struct pvrdma_dev *dev)
 {
-	if (!test_and_set_bit(PVRDMA_DEV_KICKED, &dev->flags))
-		wake_up_process(dev->worker);
+	pvrdma_thread_kick(&dev->worker);
 }
 
 /* Gives back what the caches hold for work that has ended. */
@@ -89,7 +88,7 @@ static u64 pvrdma_worker_round(struct pvrdma_dev *dev, struct pvrdma_pace *pace)
 	pvrdma_tidy(dev);
 	if (pvrdma_pass(dev)) {
 		pvrdma_inc(&dev->obs, poll_cq_from_bk);
-		pace->last_reap = local_clock();
+		pace->last_reap = pvrdma_clock();
 	}
 	if (dev->sends_run != sends)
 		pace->last_reap = 0;
@@ -119,64 +118,74 @@ static void pvrdma_worker_place(struct pvrdma_pace *pace)
 	if (pace->avoid < 0 ? pace->avoiding < 0 :
 	    pace->avoid == pace->avoiding || pace->avoid != raw_smp_processor_id())
 		return;
-	if (pace->avoiding < 0 || !cpumask_equal(current->cpus_ptr, pace->narrowed))
-		cpumask_copy(pace->allowed, current->cpus_ptr);
+	if (pace->avoiding < 0 || !cpumask_equal(current->cpus_ptr, &pace->narrowed))
+		cpumask_copy(&pace->allowed, current->cpus_ptr);
 
-	cpumask_copy(pace->narrowed, pace->allowed);
-	if (pace->avoid >= 0 && cpumask_weight(pace->allowed) > 1)
-		cpumask_clear_cpu(pace->avoid, pace->narrowed);
+	cpumask_copy(&pace->narrowed, &pace->allowed);
+	if (pace->avoid >= 0 && cpumask_weight(&pace->allowed) > 1)
+		cpumask_clear_cpu(pace->avoid, &pace->narrowed);
 	pace->avoiding = pace->avoid;
-	set_cpus_allowed_ptr(current, pace->narrowed);
+	set_cpus_allowed_ptr(current, &pace->narrowed);
 }
 
 static void pvrdma_worker_sleep(struct pvrdma_dev *dev, struct pvrdma_pace *pace, u64 ns)
 {
 	ktime_t until = ktime_get() + ns;
-	bool ran_out = false;
 
-	set_current_state(TASK_IDLE);
-	if (!test_bit(PVRDMA_DEV_KICKED, &dev->flags) && !kthread_should_stop())
-		ran_out = !schedule_hrtimeout(ns == PVRDMA_FOREVER ? NULL : &until,
-					      HRTIMER_MODE_ABS);
-	__set_current_state(TASK_RUNNING);
-
-	/* It falls at once and rises slowly, so a wait for the CPU hardly counts. */
-	if (ran_out)
+	/*
+	 * Track the lowest recent wake-up delay. Cap its rise, so that one wait
+	 * for the CPU barely moves it.
+	 */
+	if (pvrdma_thread_sleep(&dev->worker, ns == PVRDMA_FOREVER ? NULL : &until))
 		pace->wake_cost = min_t(u64, ktime_get() - until,
 					pace->wake_cost + pace->wake_cost / 8 + NSEC_PER_USEC);
 }
 
-int pvrdma_worker(void *data)
+/* Where the scheduler knows short slices, one lets a wake-up preempt. */
+static void pvrdma_worker_begin(struct pvrdma_pace *pace)
 {
-	/* Where the scheduler knows short slices, one lets a wake-up preempt. */
 	struct sched_attr attr = {
 		.sched_nice = task_nice(current),
 		.sched_runtime = PVRDMA_SLICE_NS,
 	};
-	struct pvrdma_pace pace = { .avoiding = -1 };
-	struct pvrdma_dev *dev = data;
-	struct mem_cgroup *old = set_active_memcg(dev->memcg);
-	bool can_place = zalloc_cpumask_var(&pace.allowed, GFP_KERNEL) &&
-			 zalloc_cpumask_var(&pace.narrowed, GFP_KERNEL);
-	u64 ns;
 
 	sched_setattr_nocheck(current, &attr);
-	while (!kthread_should_stop()) {
-		/* Fully ordered: a kick that this swallows is for work that we will see. */
-		test_and_clear_bit(PVRDMA_DEV_KICKED, &dev->flags);
-		pvrdma_lock(dev);
-		ns = pvrdma_worker_round(dev, &pace);
-		dev->no_timer = ns == PVRDMA_FOREVER;
-		mutex_unlock(&dev->lock);
-		if (can_place)
-			pvrdma_worker_place(&pace);
-		if (ns)
-			pvrdma_worker_sleep(dev, &pace, ns);
-		else
-			cond_resched();
-	}
-	free_cpumask_var(pace.narrowed);
-	free_cpumask_var(pace.allowed);
-	set_active_memcg(old);
-	return 0;
+	pace->begun = true;
+}
+
+static void pvrdma_worker_run(struct pvrdma_thread *thread)
+{
+	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, worker);
+	struct pvrdma_pace *pace = dev->pace;
+	u64 ns;
+
+	if (!pace->begun)
+		pvrdma_worker_begin(pace);
+	pvrdma_lock(dev);
+	ns = pvrdma_worker_round(dev, pace);
+	dev->no_timer = ns == PVRDMA_FOREVER;
+	mutex_unlock(&dev->lock);
+	pvrdma_worker_place(pace);
+	if (ns)
+		pvrdma_worker_sleep(dev, pace, ns);
+}
+
+int pvrdma_worker_start(struct pvrdma_dev *dev)
+{
+	int err;
+
+	dev->pace = kzalloc(sizeof(*dev->pace), GFP_KERNEL_ACCOUNT);
+	if (!dev->pace)
+		return -ENOMEM;
+	dev->pace->avoiding = -1;
+	err = pvrdma_thread_start(&dev->worker, pvrdma_worker_run, "io", dev->obs.id);
+	if (err)
+		kfree(dev->pace);
+	return err;
+}
+
+void pvrdma_worker_stop(struct pvrdma_dev *dev)
+{
+	pvrdma_thread_stop(&dev->worker);
+	kfree(dev->pace);
 }

@@ -10,11 +10,15 @@
 #define PVRDMA_QKEY_FROM_QP	BIT(31)
 #define PVRDMA_QPN_MASK		0xffffff
 
+/* A guest's library passes opcodes on as libibverbs numbers them. */
+#define PVRDMA_WR_USER_SEND_WITH_INV	9
+
 #define OP_RC		BIT(0)
 #define OP_UD		BIT(1)
 #define OP_KERNEL	BIT(2)	/* a guest's library means something else by it */
 #define OP_WRITES	BIT(3)	/* its SGEs receive data */
 #define OP_NO_DATA	BIT(4)
+#define OP_MESSAGE	BIT(5)	/* it consumes a receive of the peer */
 
 static const struct pvrdma_opcode {
 	u8 host;
@@ -23,20 +27,31 @@ static const struct pvrdma_opcode {
 } pvrdma_opcodes[] = {
 	[PVRDMA_WR_RDMA_WRITE] = { IB_WR_RDMA_WRITE, PVRDMA_WC_RDMA_WRITE, OP_RC },
 	[PVRDMA_WR_RDMA_WRITE_WITH_IMM] = {
-		IB_WR_RDMA_WRITE_WITH_IMM, PVRDMA_WC_RDMA_WRITE, OP_RC },
-	[PVRDMA_WR_SEND] = { IB_WR_SEND, PVRDMA_WC_SEND, OP_RC | OP_UD },
-	[PVRDMA_WR_SEND_WITH_IMM] = { IB_WR_SEND_WITH_IMM, PVRDMA_WC_SEND, OP_RC | OP_UD },
+		IB_WR_RDMA_WRITE_WITH_IMM, PVRDMA_WC_RDMA_WRITE, OP_RC | OP_MESSAGE },
+	[PVRDMA_WR_SEND] = { IB_WR_SEND, PVRDMA_WC_SEND, OP_RC | OP_UD | OP_MESSAGE },
+	[PVRDMA_WR_SEND_WITH_IMM] = {
+		IB_WR_SEND_WITH_IMM, PVRDMA_WC_SEND, OP_RC | OP_UD | OP_MESSAGE },
 	[PVRDMA_WR_RDMA_READ] = { IB_WR_RDMA_READ, PVRDMA_WC_RDMA_READ, OP_RC | OP_WRITES },
 	[PVRDMA_WR_ATOMIC_CMP_AND_SWP] = {
 		IB_WR_ATOMIC_CMP_AND_SWP, PVRDMA_WC_COMP_SWAP, OP_RC | OP_WRITES },
 	[PVRDMA_WR_ATOMIC_FETCH_AND_ADD] = {
 		IB_WR_ATOMIC_FETCH_AND_ADD, PVRDMA_WC_FETCH_ADD, OP_RC | OP_WRITES },
-	[PVRDMA_WR_SEND_WITH_INV] = { IB_WR_SEND_WITH_INV, PVRDMA_WC_SEND, OP_RC | OP_KERNEL },
+	[PVRDMA_WR_SEND_WITH_INV] = {
+		IB_WR_SEND_WITH_INV, PVRDMA_WC_SEND, OP_RC | OP_KERNEL | OP_MESSAGE },
 	[PVRDMA_WR_LOCAL_INV] = {
 		IB_WR_LOCAL_INV, PVRDMA_WC_LOCAL_INV, OP_RC | OP_KERNEL | OP_NO_DATA },
 	[PVRDMA_WR_FAST_REG_MR] = {
 		IB_WR_REG_MR, PVRDMA_WC_FAST_REG_MR, OP_RC | OP_KERNEL | OP_NO_DATA },
 };
+
+/* The library drops the key of a send with invalidate, which leaves a plain send. */
+static u32 pvrdma_opcode_of(const struct pvrdma_qp *qp, const struct pvrdma_sq_wqe_hdr *wqe)
+{
+	if (wqe->opcode == PVRDMA_WR_USER_SEND_WITH_INV && qp->type == IB_QPT_RC &&
+	    !pvrdma_ctx_is_kernel(qp->obj.ctx))
+		return PVRDMA_WR_SEND;
+	return wqe->opcode;
+}
 
 static const struct pvrdma_opcode *pvrdma_opcode_find(const struct pvrdma_qp *qp, u32 opcode)
 {
@@ -50,6 +65,17 @@ static const struct pvrdma_opcode *pvrdma_opcode_find(const struct pvrdma_qp *qp
 	if ((op->flags & OP_KERNEL) && !pvrdma_ctx_is_kernel(qp->obj.ctx))
 		return NULL;
 	return op;
+}
+
+/* Whether the inline flag is set and has a meaning. */
+bool pvrdma_send_is_inline(const struct pvrdma_qp *qp, const struct pvrdma_sq_wqe_hdr *wqe)
+{
+	const struct pvrdma_opcode *op;
+
+	if (!(wqe->send_flags & PVRDMA_SEND_INLINE))
+		return false;
+	op = pvrdma_opcode_find(qp, pvrdma_opcode_of(qp, wqe));
+	return op && !(op->flags & (OP_WRITES | OP_NO_DATA));
 }
 
 /* Checks the address vector of a UD or QP1 WQE. Returns a completion status. */
@@ -76,7 +102,7 @@ u8 pvrdma_datagram_status(struct pvrdma_dev *dev, const struct pvrdma_dest *dest
 		/* As on a wire, a datagram to nobody is lost without an error. */
 		return pvrdma_refuse(&dev->obs, unresolved, PVRDMA_WC_SENT);
 	case -EADDRNOTAVAIL:
-		pvrdma_gid_not_on_host(dev, &dest->sgid);
+		pvrdma_source_not_on_host(dev, &dest->sgid);
 		fallthrough;
 	default:
 		return PVRDMA_WC_LOC_QP_OP_ERR;
@@ -165,19 +191,19 @@ u8 pvrdma_send_build(struct pvrdma_req *req, union pvrdma_send_wr *wr, struct ib
 	struct pvrdma_wq *wq = req->wq;
 	struct pvrdma_dev *dev = wq->dev;
 	const struct pvrdma_sq_wqe_hdr *wqe = &dev->batch->wqe.send;
-	const struct pvrdma_opcode *op = pvrdma_opcode_find(wq->qp, wqe->opcode);
+	u32 opcode = pvrdma_opcode_of(wq->qp, wqe);
+	const struct pvrdma_opcode *op = pvrdma_opcode_find(wq->qp, opcode);
 	u32 max_host = wq->host_max_sge;
-	u8 status;
+	u8 status = PVRDMA_WC_SUCCESS;
 
 	if (!op || (wqe->send_flags & ~PVRDMA_SEND_FLAGS))
 		return pvrdma_refuse(&dev->obs, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
-	req->opcode = wqe->opcode;
+	if ((op->flags & OP_MESSAGE) && pvrdma_poll_holds_message(wq))
+		return PVRDMA_WC_AGAIN;
+	req->opcode = opcode;
 	req->wc_opcode = op->completion;
 
-	/*
-	 * The inline flag is dropped, and the SGEs are checked like any. A host
-	 * driver would copy from their addresses as kernel pointers.
-	 */
+	/* The host never gets the inline flag: it would take SGEs for kernel pointers. */
 	memset(wr, 0, sizeof(*wr));
 	wr->wr.wr_id = (uintptr_t)req;
 	wr->wr.opcode = op->host;
@@ -191,14 +217,15 @@ u8 pvrdma_send_build(struct pvrdma_req *req, union pvrdma_send_wr *wr, struct ib
 	if (op->host == IB_WR_SEND_WITH_IMM || op->host == IB_WR_RDMA_WRITE_WITH_IMM)
 		wr->wr.ex.imm_data = wqe->ex.imm_data;
 
-	if (!(op->flags & OP_NO_DATA)) {
-		if (op->host == IB_WR_RDMA_READ)
-			max_host = min(max_host, dev->caps.max_sge_rd);
+	if (op->host == IB_WR_RDMA_READ)
+		max_host = min(max_host, dev->caps.max_sge_rd);
+	if (pvrdma_send_is_inline(wq->qp, wqe))
+		status = pvrdma_inline_map(req, sges, &wr->wr.num_sge);
+	else if (!(op->flags & OP_NO_DATA))
 		status = pvrdma_sges_map(req, wqe->num_sge, op->flags & OP_WRITES, max_host,
 					 sges, &wr->wr.num_sge);
-		if (status)
-			return status;
-	}
+	if (status)
+		return status;
 	return wq->qp->type == IB_QPT_UD ? pvrdma_ud_build(req, &wr->ud) :
 					   pvrdma_rc_build(req, wr);
 }

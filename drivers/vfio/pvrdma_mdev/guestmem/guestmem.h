@@ -52,7 +52,7 @@ static inline u64 pvrdma_span_pages(u64 start, u64 length)
 
 /* pin.c */
 void pvrdma_mem_init(struct pvrdma_mem *mem, struct vfio_device *vdev,
-		     struct pvrdma_obs *obs, u64 max_bytes);
+		     struct pvrdma_obs *obs);
 int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages);
 void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages);
 int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages,

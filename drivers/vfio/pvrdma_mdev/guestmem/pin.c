@@ -20,12 +20,11 @@
 static_assert(PAGE_SIZE == PVRDMA_PAGE_SIZE, "the host must use 4 KiB pages");
 
 void pvrdma_mem_init(struct pvrdma_mem *mem, struct vfio_device *vdev,
-		     struct pvrdma_obs *obs, u64 max_bytes)
+		     struct pvrdma_obs *obs)
 {
 	memset(mem, 0, sizeof(*mem));
 	mem->vdev = vdev;
 	mem->obs = obs;
-	mem->max_pins = max_bytes >> PAGE_SHIFT;
 	mem->memlock_pins = ULONG_MAX;
 	spin_lock_init(&mem->lock);
 	INIT_LIST_HEAD(&mem->sets);
@@ -43,7 +42,7 @@ static bool pvrdma_mem_backs_off(const struct pvrdma_mem *mem)
 
 int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages)
 {
-	unsigned long limit = mem->max_pins;
+	unsigned long limit = READ_ONCE(mem->max_pins);
 	bool fits;
 
 	spin_lock(&mem->lock);
@@ -114,6 +113,10 @@ static int pvrdma_mem_pin_failed(struct pvrdma_mem *mem, u64 iova, u32 npages,
 				 int err)
 {
 	trace_pvrdma_dma_map_err(mem->obs->id, iova, (u64)npages << PAGE_SHIFT, err);
+	/* The VMM has mapped the page, but the kernel will not pin it for long. */
+	if (err == -EFAULT)
+		pvrdma_log(mem->obs,
+			   "cannot pin guest memory; if it is a shared mapping of a file on disk, use memfd or huge pages instead\n");
 	if (err != -ENOMEM)
 		return pvrdma_refuse(mem->obs, bad_address, -EFAULT);
 

@@ -22,6 +22,8 @@
 /* Pins that the page cache keeps although no request uses them. */
 #define PVRDMA_CACHE_PAGES	4096
 
+struct rdma_cgroup;
+
 /**
  * struct pvrdma_port - a RoCE v2 port, shared by all mdevs of one parent
  * @ibdev: its device
@@ -109,6 +111,13 @@ struct pvrdma_page {
 	u32 users;
 	struct list_head idle;
 	unsigned long idle_since;
+};
+
+/* Bytes of our own that the host device can read, by the DMA key. */
+struct pvrdma_copy {
+	void *data;
+	u64 dma;
+	u32 length;
 };
 
 /**
@@ -229,6 +238,11 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd,
 int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_page **pages,
 		     u64 start, u32 length, u32 key);	/* serialized */
 void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr);
+
+/* copy.c */
+int pvrdma_copy_alloc(struct pvrdma_host *host, struct pvrdma_copy *copy, u32 length);
+int pvrdma_copy_map(struct pvrdma_host *host, struct pvrdma_copy *copy);
+void pvrdma_copy_free(struct pvrdma_host *host, struct pvrdma_copy *copy);
 
 /* registrar.c */
 int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);

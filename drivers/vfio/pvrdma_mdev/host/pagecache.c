@@ -48,7 +48,7 @@ static struct pvrdma_page *pvrdma_page_add(struct pvrdma_host *host, u64 iova)
 	int err;
 
 	/* Idle pages never make a request exceed the limit. */
-	if (host->nr_idle_pages && READ_ONCE(host->mem->pins) >= host->mem->max_pins)
+	if (host->nr_idle_pages && READ_ONCE(host->mem->pins) >= READ_ONCE(host->mem->max_pins))
 		pvrdma_pages_trim(host, host->nr_idle_pages - 1);
 	err = pvrdma_mem_reserve(host->mem, 1);
 	if (err)

@@ -151,7 +151,7 @@ void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup *cgroup,
 /* Accounts for memory that the host driver allocates and no cgroup sees. */
 int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes)
 {
-	if (atomic64_add_return(bytes, &host->queue_bytes) > host->max_queue_bytes) {
+	if (atomic64_add_return(bytes, &host->queue_bytes) > READ_ONCE(host->max_queue_bytes)) {
 		atomic64_sub(bytes, &host->queue_bytes);
 		return pvrdma_refuse(host->obs, over_limit, -EDQUOT);
 	}

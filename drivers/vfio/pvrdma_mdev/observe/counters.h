@@ -64,3 +64,4 @@ COUNTER(bad_setup);
 COUNTER(bad_sge);
 COUNTER(bad_state);
 COUNTER(bad_value);
+COUNTER(inline_late);

@@ -69,6 +69,7 @@ bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use);
 /* vfio.c, sysfs.c */
 extern const struct vfio_device_ops pvrdma_vfio_ops;
 extern const struct attribute_group *pvrdma_mdev_groups[];
+extern const struct attribute_group *pvrdma_parent_groups[];
 
 /* config.c */
 u64 pvrdma_region_size(u32 index);

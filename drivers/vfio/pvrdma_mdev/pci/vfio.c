@@ -21,8 +21,11 @@ static int pvrdma_vfio_open(struct vfio_device *vdev)
 	if (err) {
 		pvrdma_uar_stop(pci);
 		pvrdma_uar_close(pci);
+		return err;
 	}
-	return err;
+	/* A udev rule now restores the guest's network rules, before the guest boots. */
+	kobject_uevent_env(&vdev->dev->kobj, KOBJ_CHANGE, (char *[]){ "PVRDMA_EVENT=open", NULL });
+	return 0;
 }
 
 static void pvrdma_vfio_close(struct vfio_device *vdev)
