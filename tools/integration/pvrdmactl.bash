@@ -7,7 +7,7 @@ _pvrdmactl()
 	local word=${COMP_WORDS[COMP_CWORD]} choices
 
 	case $COMP_CWORD,${COMP_WORDS[COMP_CWORD - 1]},$word in
-	1,*) choices="create remove network list show doctor stat latency errors" ;;
+	1,*) choices="create set remove network list show doctor stat latency errors" ;;
 	*,--doorbell,*) choices="auto trap kvm poll" ;;
 	*,--parent,* | *,-p,*) choices=$(ls /sys/class/pvrdma_mdev 2>/dev/null) ;;
 	*,--tap,*) choices=$(ls /sys/class/net) ;;

@@ -2,6 +2,9 @@
 """The code of pvrdmactl."""
 
 import signal
+import sys
+
+VERSION = "0.2.0"
 
 # The signals that end a command as Ctrl-C does.
 ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
@@ -9,3 +12,7 @@ ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 class Error(Exception):
     """A failure that is reported to the user in one line."""
+
+
+def warn(text: str) -> None:
+    print(f"pvrdmactl: {text}", file=sys.stderr)

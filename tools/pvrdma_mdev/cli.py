@@ -8,9 +8,9 @@ import sys
 import time
 from typing import NoReturn
 
-from . import ENDING, Error, values
+from . import ENDING, VERSION, Error, steps, values, warn
 
-DEVICE_HELP = "a UUID, or an address granted to the device"
+DEVICE_HELP = "a UUID or its start, a granted address, or the VM's name"
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,6 +25,26 @@ class Parser(argparse.ArgumentParser):
                           help=f"{DEVICE_HELP} (default: all)")
 
 
+def _describe_settings(parser: Parser) -> None:
+    parser.add_argument("--doorbell", choices=values.ROUTES, type=str.lower)
+    parser.add_argument("--limit", action="append", default=[],
+                        type=values.parse_limit, metavar="NAME=VALUE",
+                        help="one of " + ", ".join(values.LIMITS))
+
+
+def _describe_set(change: Parser) -> None:
+    for names, text in ((("-a", "--address"), "replace the addresses"),
+                        (("--add-address",), "grant an address"),
+                        (("--remove-address",), "take an address back")):
+        change.add_argument(*names, action="append", default=[],
+                            metavar="ADDRESS", help=f"{text}; may be repeated")
+    _describe_settings(change)
+    change.add_argument("--mac", type=values.parse_mac,
+                        help="that the guest's NIC has; it gives GID 0")
+    change.add_argument("--tap", type=values.parse_interface,
+                        help="the guest's tap")
+
+
 def _describe_create(create: Parser) -> None:
     create.add_argument("-a", "--address", action="append", default=[],
                         help="an address of the guest; may be repeated")
@@ -32,14 +52,17 @@ def _describe_create(create: Parser) -> None:
                         "(default: the only one)")
     create.add_argument("-u", "--uuid", type=values.parse_uuid,
                         help="default: derived from the addresses")
-    create.add_argument("--doorbell", choices=values.ROUTES, type=str.lower)
-    create.add_argument("--limit", action="append", default=[],
-                        type=values.parse_limit, metavar="NAME=VALUE",
-                        help="one of " + ", ".join(values.LIMITS))
+    _describe_settings(create)
     create.add_argument("--tap", type=values.parse_interface,
                         help="the guest's existing tap (default: make one)")
     create.add_argument("--mac", type=values.parse_mac,
                         help="of the guest's NIC (default: from the UUID)")
+    create.add_argument("--vlan", type=values.parse_vlan, metavar="ID",
+                        help="with which the guest tags its frames (default: "
+                        "that of the host's interface in the same subnet)")
+    create.add_argument("--slot", type=values.parse_slot, metavar="HEX",
+                        help="the guest's PCI slot (default: from 10 on, one "
+                        "that no other device has)")
     create.flag("--libvirt", "print libvirt XML; libvirt makes the tap")
     create.flag("--no-network", "leave addresses, routes and tc alone")
     create.flag("--transient", "do not define the device in mdevctl")
@@ -48,6 +71,8 @@ def _describe_create(create: Parser) -> None:
 def _parser() -> Parser:
     parser = Parser(prog="pvrdmactl",
                     description="Set up and watch PVRDMA mdevs.")
+    parser.add_argument("--version", action="version",
+                        version=f"pvrdmactl {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True,
                                      metavar="COMMAND")
 
@@ -56,6 +81,8 @@ def _parser() -> Parser:
 
     create = command("create", "make a device and its network rules")
     _describe_create(create)
+    change = command("set", "change a device, even while its guest runs")
+    _describe_set(change)
     remove = command("remove", "undo create")
     network = command("network", "restore the network rules")
     network.add_argument("--tap", type=values.parse_interface,
@@ -64,6 +91,7 @@ def _parser() -> Parser:
     show = command("show", "show a device's settings and objects")
     doctor = command("doctor", "find what keeps RDMA from working")
     doctor.add_argument("--user", help="who runs QEMU (default: you)")
+    doctor.flag("--reset-counters", "forget the packet loss seen so far")
 
     stat = command("stat", "print counters")
     stat.add_argument("-i", "--interval", type=values.parse_seconds,
@@ -85,34 +113,45 @@ def _parser() -> Parser:
         one.add_argument("-d", "--duration", type=values.parse_seconds,
                          default=default, metavar="SECONDS",
                          help=f"default: {default or 'until Ctrl-C'}")
-    for one in (create, remove, network):
+    for one in (create, change, remove, network):
         one.flag("--dry-run", "print the commands, and change nothing")
     for one in (listing, show, latency):
         one.flag("--json", "print JSON")
-    for one in (remove, show):
+    for one in (change, remove, show):
         one.add_argument("device", metavar="DEVICE", help=DEVICE_HELP)
     for one in (network, doctor, stat, latency, errors):
         one.devices()
     return parser
 
 
-def _change(args: argparse.Namespace) -> None:
-    from . import setup
+def _settings(args: argparse.Namespace) -> dict[str, str]:
+    settings = {name: str(value) for name, value in args.limit}
+    return settings | ({"doorbell": args.doorbell} if args.doorbell else {})
 
+
+def _change(args: argparse.Namespace) -> None:
     if args.command == "create":
-        settings = {name: str(value) for name, value in args.limit}
-        if args.doorbell:
-            settings["doorbell"] = args.doorbell
-        setup.create(setup.Wish(
-            args.uuid, args.parent, values.parse_addresses(args.address),
-            settings, args.tap, args.mac, args.libvirt, not args.no_network,
-            args.transient), args.dry_run)
+        from .setup import Wish, create
+        create(Wish(args.uuid, args.parent,
+                    values.parse_addresses(args.address), _settings(args),
+                    args.tap, args.mac, args.vlan, args.slot, args.libvirt,
+                    not args.no_network, args.transient), args.dry_run)
+    elif args.command == "set":
+        from .change import Change, set_device
+        set_device(args.device, Change(
+            values.parse_addresses(args.address),
+            values.parse_addresses(args.add_address),
+            values.parse_addresses(args.remove_address), _settings(args),
+            args.mac, args.tap), args.dry_run)
     elif args.command == "remove":
-        setup.remove(args.device, args.dry_run)
+        from .setup import remove
+        remove(args.device, args.dry_run)
     elif args.command == "network":
-        setup.restore_network(args.devices, args.tap, args.dry_run)
+        from .wiring import restore_network
+        restore_network(args.devices, args.tap, args.dry_run)
     else:
-        setup.libvirt_hook("".join(args.words[1:2]))
+        from .hook import libvirt_hook
+        libvirt_hook("".join(args.words[1:2]))
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -133,7 +172,7 @@ def _run(args: argparse.Namespace) -> int:
         show(args.device, args.json)
     elif args.command == "doctor":
         from .doctor import doctor
-        return doctor(args.devices, args.user)
+        return doctor(args.devices, args.user, args.reset_counters)
     else:
         _change(args)
     return 0
@@ -155,6 +194,7 @@ def _catch_signals() -> None:
 
 def main() -> int:
     _catch_signals()
+    steps.reuse_answers()
     try:
         status = _run(_parser().parse_args())
         sys.stdout.flush()
@@ -165,7 +205,7 @@ def main() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (Error, OSError) as error:
-        print(f"pvrdmactl: {error}", file=sys.stderr)
+        warn(str(error))
         return 1
     finally:
         signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)

@@ -1,82 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
 """pvrdmactl doctor: what stands between a guest and working RDMA."""
 
-import contextlib
 import os
 import pwd
 import re
 import shlex
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Iterator
 
-from . import Error, network
-from .mdev import MODULE, Mdev, Parent, mdevs, parents, select
-from .setup import bridge_of, tap_steps
+from . import Error, checks_guest, checks_loss, checks_network, devices
+from .devices import Device
+from .finding import Finding
+from .links import NET
+from .mdev import MODULE, Mdev, Parent, parents
 from .steps import Write
+from .vmm import Vmm, vmms
 
 CAP_IPC_LOCK = 14
 # With less, a guest cannot register even one region of the largest size.
 ENOUGH_MEMLOCK = 1 << 30
-
-
-class Finding(NamedTuple):
-    problem: str
-    fix: object
-
-
-def _vmm(mdev: Mdev) -> Path | None:
-    """The /proc directory of the process that has the device open."""
-    node = str(mdev.vfio_node())
-    for process in Path("/proc").glob("[0-9]*") if mdev.is_open() else ():
-        with contextlib.suppress(OSError):
-            if any(os.readlink(fd) == node
-                   for fd in (process / "fd").iterdir()):
-                return process
-    return None
-
-
-def _taps(mdev: Mdev, bridge: str, vmm: Path | None) -> list[str]:
-    """Those on which the guest may be."""
-    names = {mdev.tap, *network.taps_of(bridge, mdev.addresses())}
-    taps = [port for port in network.ports(bridge) if port in names]
-    if vmm and not taps:
-        for info in (vmm / "fdinfo").iterdir():
-            with contextlib.suppress(OSError):
-                taps += re.findall(r"^iff:\s*(\S+)", info.read_text(), re.M)
-    return [tap for tap in taps if tap in network.ports(bridge)]
-
-
-def _check_network(mdev: Mdev, vmm: Path | None) -> Iterator[Finding]:
-    parent, addresses = mdev.parent(), mdev.addresses()
-    if not addresses:
-        yield Finding("no address is granted", "pvrdmactl create --uuid "
-                      f"{mdev.uuid} --parent {parent.name} --address ADDRESS")
-    for other in mdevs():
-        for address in set(addresses) & set(other.addresses()):
-            if other.uuid > mdev.uuid:
-                yield Finding(f"{address} is granted to {other.uuid} too",
-                              f"pvrdmactl remove {other.uuid}")
-
-    if not (bridge := bridge_of(parent)):
-        for address in addresses:
-            if not parent.has_gid(address):
-                yield Finding(f"{parent.name} has no GID for {address}",
-                              f"ip address add {address} dev "
-                              f"{shlex.quote(parent.netdev())}")
-        return
-    for address in set(addresses) & network.host_addresses(bridge):
-        addresses.remove(address)
-        yield Finding(f"{address} is an address of this host", Write(
-            mdev.path / "addresses", " ".join(map(str, addresses))))
-
-    steps = []
-    if (network.NET / mdev.tap).exists():
-        steps += tap_steps(bridge, mdev.tap)
-    for tap in _taps(mdev, bridge, vmm) or [""]:
-        steps += network.plan(bridge, addresses, tap)
-    for step in {step.what: step for step in steps}.values():
-        if not step.present():
-            yield Finding(f"{step.what} is missing", step.do)
 
 
 def _may_use(node: Path, user: pwd.struct_passwd) -> bool:
@@ -102,60 +44,115 @@ def _check_memlock(mdev: Mdev, process: Path) -> Iterator[Finding]:
                       f"prlimit --pid {process.name} --memlock=unlimited")
 
 
-def _check_route(mdev: Mdev) -> Iterator[Finding]:
-    if mdev.get("doorbell") == "trap":
-        yield Finding("every doorbell traps to QEMU, which is slow; with the "
-                      "VM off, change that", Write(mdev.path / "doorbell",
-                                                   "auto"))
-    elif mdev.get("doorbell_active") == "trap":
+def _check_route(device: Device, vmm: Vmm | None) -> Iterator[Finding]:
+    mdev = device.mdev
+    if (device.get("next/doorbell") or mdev.get("doorbell")) == "trap":
+        yield Finding("every doorbell traps to QEMU, which is slow",
+                      f"pvrdmactl set {mdev.uuid} --doorbell auto"
+                      if device.is_defined() or device.is_open() else
+                      Write(mdev.path / "doorbell", "auto"))
+    elif mdev.get("doorbell_active") == "trap" != mdev.get("doorbell"):
+        cause = ("the host's kernel lacks CONFIG_KVM_EXTERNAL_WRITE_TRACKING"
+                 if vmm and vmm.uses_kvm() else "give QEMU -accel kvm")
         yield Finding("every doorbell traps, since the VM runs without KVM "
-                      "write tracking; give QEMU -accel kvm, or with the VM "
-                      "off use polling", Write(mdev.path / "doorbell", "poll"))
+                      f"write tracking: {cause}, or use polling",
+                      f"pvrdmactl set {mdev.uuid} --doorbell poll")
 
 
-def _check_mdev(mdev: Mdev, user: pwd.struct_passwd) -> Iterator[Finding]:
-    vmm = _vmm(mdev)
-    yield from _check_network(mdev, vmm)
-    if vmm or os.geteuid():
-        yield from _check_memlock(mdev, vmm or Path(f"/proc/{os.getppid()}"))
-    if not mdev.is_open() and not _may_use(mdev.vfio_node(), user):
-        yield Finding(f"{user.pw_name} cannot open {mdev.vfio_node()}",
-                      f"chown {shlex.quote(user.pw_name)} {mdev.vfio_node()}")
-    yield from _check_route(mdev)
+def _check_access(device: Device, vmm: Vmm | None,
+                  user: pwd.struct_passwd) -> Iterator[Finding]:
+    mdev = device.mdev
+    if vmm:
+        yield from _check_memlock(mdev, vmm.process)
+    elif device.is_open():
+        raise Error("cannot see the process that has the device open")
+    else:
+        if os.geteuid():
+            yield from _check_memlock(mdev, Path(f"/proc/{os.getppid()}"))
+        if not _may_use(mdev.vfio_node(), user):
+            yield Finding(f"{user.pw_name} cannot open {mdev.vfio_node()}",
+                          f"chown {shlex.quote(user.pw_name)} "
+                          f"{mdev.vfio_node()}")
 
 
-def _check_parent(parent: Parent) -> Iterator[Finding]:
+def _check_stopped(device: Device) -> Iterator[Finding]:
+    name = device.parent.name
+    if device.parent.exists():
+        yield Finding("it is defined but not started",
+                      f"mdevctl start --uuid {device.uuid}")
+    else:
+        yield Finding(f"it is defined but not started, since {name} is gone",
+                      f"rdma link add {shlex.quote(name)} type rxe netdev "
+                      f"{_some_bridge()}")
+
+
+def _completely(findings: Iterator[Finding]) -> Iterator[Finding]:
+    """A check that cannot finish is a finding, not a pass."""
+    try:
+        yield from findings
+    except (Error, OSError) as error:
+        yield Finding(f"a check could not finish: {error}",
+                      "# run pvrdmactl doctor as root" if os.geteuid() else
+                      "# mend that, and run pvrdmactl doctor again")
+
+
+def _check_device(device: Device, vmm: Vmm | None,
+                  user: pwd.struct_passwd) -> Iterator[Finding]:
+    checks = [_check_stopped(device)]
+    if device.started:
+        checks = [checks_network.check(device, vmm),
+                  _check_access(device, vmm, user), _check_route(device, vmm),
+                  checks_guest.check_limits(device)]
+    if device.is_open():
+        checks.append(checks_guest.check_refusals(device,
+                                                  vmm.pid if vmm else None))
+    for check in checks:
+        yield from _completely(check)
+
+
+def _check_parent(parent: Parent, in_use: bool) -> Iterator[Finding]:
     if not parent.is_active():
         yield Finding(f"{parent.name} is down",
                       f"ip link set {shlex.quote(parent.netdev())} up")
+    if in_use:
+        yield from checks_loss.check(parent)
+
+
+def _some_bridge() -> str:
+    return shlex.quote(next((path.parent.name for path in
+                             sorted(NET.glob("*/bridge"))), "BRIDGE"))
 
 
 def examine(names: list[str], user: pwd.struct_passwd) -> Iterator[Finding]:
     if not MODULE.exists():
         yield Finding("the module is not loaded", "modprobe pvrdma_mdev")
         return
-    chosen = select(names)
-    if not parents():
-        bridge = next((path.parent.name for path in
-                       sorted(network.NET.glob("*/bridge"))), "BRIDGE")
-        yield Finding("this host has no RoCE v2 device", "rdma link add rxe0 "
-                      f"type rxe netdev {shlex.quote(bridge)}")
+    chosen = devices.select(names)
+    if not parents() and not chosen:
+        yield Finding("this host has no RoCE v2 device",
+                      f"rdma link add rxe0 type rxe netdev {_some_bridge()}")
     if not _may_use(Path("/dev/vfio/vfio"), user):
         yield Finding(f"{user.pw_name} cannot open /dev/vfio/vfio",
                       "chmod 666 /dev/vfio/vfio")
-    for parent in {mdev.parent() for mdev in chosen} if names else parents():
-        yield from _check_parent(parent)
-    for mdev in chosen:
-        for problem, fix in _check_mdev(mdev, user):
-            yield Finding(f"{mdev.uuid}: {problem}", fix)
+    used = {device.parent for device in chosen}
+    for parent in parents():
+        if parent in used or not names:
+            yield from _completely(_check_parent(parent, parent in used))
+    processes = vmms(device.mdev for device in chosen)
+    for device in chosen:
+        for problem, fix in _check_device(device, processes.get(device.mdev),
+                                          user):
+            yield Finding(f"{device.uuid}: {problem}", fix)
 
 
-def doctor(names: list[str], user_name: str | None) -> int:
+def doctor(names: list[str], user_name: str | None, reset: bool) -> int:
     try:
         user = (pwd.getpwnam(user_name) if user_name else
                 pwd.getpwuid(os.geteuid()))
     except KeyError:
         raise Error(f"there is no user {user_name!r}") from None
+    for parent in parents() if reset else ():
+        checks_loss.reset(parent)
     findings = list(examine(names, user))
     for problem, fix in findings:
         print(f"{problem}\n  fix: {fix}")

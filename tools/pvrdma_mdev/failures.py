@@ -25,18 +25,21 @@ COMPLETION_CAUSES = {
 }
 # By the status that the module gave a request which it did not post.
 CHECK_CAUSES = {
-    "LOC_PROT_ERR": "the local key is wrong or does not cover the buffer, or "
-    "the memory cannot be pinned",
+    "LOC_PROT_ERR": "the local key is wrong or does not cover the buffer (an "
+    "inline one needs a key too), or the memory cannot be pinned",
     "LOC_QP_OP_ERR": "too many SGEs, an unsupported opcode or flag, or an "
     "address that the guest may not use (see the kernel log)",
-    "LOC_LEN_ERR": "its length is impossible for this operation",
+    "LOC_LEN_ERR": "its length is impossible for this operation, or too much "
+    "for the inline flag",
     "REM_ACCESS_ERR": "it would invalidate a key that is not its peer's",
+    "GENERAL_ERR": "its inline data found no room within max_queue_bytes",
     "WR_FLUSH_ERR": "an earlier request of the QP failed",
 }
 MAP_CAUSES = {
     errno.ENOMEM: "QEMU's memlock limit is too low, or the host lacks memory",
     errno.EDQUOT: "the device has reached max_queue_bytes",
     errno.EINVAL: "the address is not in guest RAM",
+    errno.EFAULT: "guest RAM is a shared file on disk; use memfd",
     errno.EPERM: "the address is not writable guest RAM",
 }
 HOST_CAUSE = "the host's RDMA device failed; see the kernel log"

@@ -1,22 +1,35 @@
 # SPDX-License-Identifier: GPL-2.0
 """pvrdmactl list and show."""
 
-import contextlib
 import json
 from typing import Any
 
-from . import persist
-from .mdev import Mdev, find_mdev, mdevs
+from . import devices, options, warn
+from .devices import Device
 from .table import print_table
 from .values import LIMITS
+from .vmm import vmms
 
-LISTINGS = ("gids", "qps", "cqs", "mrs")
+LISTINGS = ("gids", "qps", "cqs", "mrs", "refusals")
 
 
-def _summary(mdev: Mdev) -> dict[str, Any]:
-    return {"uuid": mdev.uuid, "parent": mdev.parent().name,
-            "open": mdev.is_open(), "doorbell": mdev.get("doorbell"),
-            "addresses": [str(address) for address in mdev.addresses()]}
+def _summaries(chosen: list[Device]) -> list[dict[str, Any]]:
+    """The user of a device is its VM's name, or else its program's."""
+    processes = vmms(device.mdev for device in chosen)
+    names = devices.vm_names(chosen)
+    records = []
+    for device in chosen:
+        vmm = processes.get(device.mdev)
+        user = names.get(device.mdev) or (
+            vmm.program() if vmm else "unknown" if device.is_open() else None)
+        records.append({
+            "uuid": device.uuid, "parent": device.parent.name,
+            "open": device.is_open(),
+            "doorbell": device.get("doorbell") or "auto",
+            "addresses": [str(address) for address in device.addresses()],
+            "state": "started" if device.started else "stopped",
+            "pid": vmm.pid if vmm else None, "user": user})
+    return records
 
 
 def _text(value: object) -> str:
@@ -24,7 +37,8 @@ def _text(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, list):
         return ",".join(value) or "-"
-    return str(value)
+    text = "-" if value is None else str(value)
+    return text if text.isprintable() else ascii(text)
 
 
 def _print_records(records: list[dict[str, Any]]) -> None:
@@ -33,7 +47,7 @@ def _print_records(records: list[dict[str, Any]]) -> None:
 
 
 def list_devices(as_json: bool) -> None:
-    records = [_summary(mdev) for mdev in mdevs()]
+    records = _summaries(devices.known())
     if as_json:
         print(json.dumps(records, indent=2))
     elif records:
@@ -42,18 +56,38 @@ def list_devices(as_json: bool) -> None:
         print("no devices")
 
 
+def _details(device: Device) -> dict[str, Any]:
+    """Those of a stopped device are the ones that its definition has."""
+    mdev = device.mdev
+    record: dict[str, Any] = {
+        "doorbell_active": device.get("doorbell_active") or "none",
+        "persistent": device.is_defined(),
+        "vfio": str(mdev.vfio_node()) if device.started else None,
+        **{name: int(value) if value.isdigit() else value
+           for name in LIMITS if (value := device.get(name))},
+        "mac": device.mac(), **vars(options.load(mdev))}
+    record["slot"] = hex(record["slot"])
+    record["after_restart"] = [
+        f"{name}={device.get(f'next/{name}')}"
+        for name in ("doorbell", *LIMITS)
+        if device.get(f"next/{name}") not in ("", device.get(name))]
+    return record
+
+
 def show(name: str, as_json: bool) -> None:
-    mdev = find_mdev(name)
-    record = _summary(mdev) | {
-        "doorbell_active": mdev.get("doorbell_active"),
-        "persistent": bool(persist.definition(mdev)),
-        "vfio": str(mdev.vfio_node()),
-        **{limit: int(mdev.get(limit)) for limit in LIMITS}}
+    device = devices.find(name)
+    record = _summaries([device])[0] | _details(device)
     listings = {}
     # These need root and debugfs, and the rest is of use without them.
-    with contextlib.suppress(OSError):
-        record["id"] = mdev.id()
-        listings = {name: mdev.listing(name) for name in LISTINGS}
+    try:
+        if device.started:
+            record["id"] = device.mdev.id()
+            for listing in LISTINGS:
+                listings[listing] = device.mdev.listing(listing)
+    except OSError as error:
+        record["unreadable"] = [one for one in LISTINGS if one not in listings]
+        if not as_json:
+            warn(f"cannot list the guest's objects: {error}")
     if as_json:
         print(json.dumps(record | listings, indent=2))
         return

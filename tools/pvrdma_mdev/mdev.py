@@ -8,8 +8,8 @@ from ipaddress import IPv6Address
 from pathlib import Path
 
 from . import Error
-from .network import Address
-from .values import parse_address, parse_addresses, parse_uuid
+from .links import NET, Address
+from .values import parse_addresses
 
 MODULE = Path("/sys/module/pvrdma_mdev")
 PARENTS = Path("/sys/class/pvrdma_mdev")
@@ -61,6 +61,22 @@ class Parent:
             except OSError:
                 continue
         raise Error(f"{self.name} has no network interface")
+
+    def bridge(self) -> str | None:
+        """Its interface, if that is a bridge."""
+        netdev = self.netdev()
+        return netdev if (NET / netdev / "bridge").exists() else None
+
+    def exists(self) -> bool:
+        return self.create_file.exists()
+
+    def range_of(self, limit: str) -> range | None:
+        """None if the module that is loaded is too old to say."""
+        path = PARENTS / self.name / "ranges" / limit
+        if not path.exists():
+            return None
+        least, _, most = map(int, path.read_text().split())
+        return range(least, most + 1)
 
     def is_active(self) -> bool:
         return "ACTIVE" in (self.port / "state").read_text()
@@ -124,6 +140,12 @@ class Mdev:
     def vfio_node(self) -> Path:
         return Path("/dev/vfio") / (self.path / "iommu_group").resolve().name
 
+    def vfio_nodes(self) -> set[str]:
+        """The group's file, and the device's own, which iommufd uses."""
+        return {str(self.vfio_node()), *(
+            f"/dev/vfio/devices/{path.name}"
+            for path in self.path.glob("vfio-dev/*"))}
+
     def debug(self, name: str) -> str:
         return (DEBUGFS / "pvrdma_mdev" / self.uuid / name).read_text()
 
@@ -142,24 +164,3 @@ class Mdev:
 def mdevs() -> list[Mdev]:
     need_module()
     return [Mdev(path.name) for path in sorted(DRIVER.glob("*-*-*-*-*"))]
-
-
-def find_mdev(text: str) -> Mdev:
-    """By its UUID, or by an address that is granted to it."""
-    known = mdevs()
-    try:
-        address = parse_address(text)
-    except Error:
-        uuid = parse_uuid(text)
-        found = [mdev for mdev in known if mdev.uuid == uuid]
-    else:
-        found = [mdev for mdev in known if address in mdev.addresses()]
-    if len(found) != 1:
-        raise Error(f"{'more than one' if found else 'no'} device matches "
-                    f"{text!r}; see: pvrdmactl list")
-    return found[0]
-
-
-def select(texts: list[str]) -> list[Mdev]:
-    """Those named, or all."""
-    return list(dict.fromkeys(map(find_mdev, texts))) or mdevs()

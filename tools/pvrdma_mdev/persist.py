@@ -1,44 +1,61 @@
 # SPDX-License-Identifier: GPL-2.0
 """An mdev's definition in mdevctl, which recreates it at boot."""
 
-import json
+from typing import NamedTuple
 
 from .mdev import TYPE, Mdev, Parent
-from .steps import Run, Step, find_program
+from .steps import Run, Step, ask, find_program
+
+
+class Definition(NamedTuple):
+    parent: Parent
+    attributes: list[tuple[str, str]]
+
+    def settings(self) -> dict[str, str]:
+        """The value that each ends up with."""
+        return dict(self.attributes)
 
 
 def is_possible() -> bool:
     return bool(find_program("mdevctl"))
 
 
-def definition(mdev: Mdev) -> tuple[Parent, dict[str, str]] | None:
-    """Its parent, and the value that each setting ends up with."""
-    if not is_possible():
-        return None
-    for group in json.loads(Run("mdevctl", "list", "--defined",
-                                "--dumpjson")() or "[]"):
-        for parent, entries in group.items():
-            for entry in entries:
-                if entry.get(mdev.uuid, {}).get("mdev_type") == TYPE:
-                    return Parent(parent), {
-                        name: value
-                        for pair in entry[mdev.uuid].get("attrs", [])
-                        for name, value in pair.items()}
-    return None
+def definitions() -> dict[Mdev, Definition]:
+    groups = (ask("mdevctl", "list", "--defined", "--dumpjson")
+              if is_possible() else [])
+    return {Mdev(uuid): Definition(Parent(parent), [
+                pair for one in stored.get("attrs", [])
+                for pair in one.items()])
+            for group in groups for parent, entries in group.items()
+            for entry in entries for uuid, stored in entry.items()
+            if stored.get("mdev_type") == TYPE}
+
+
+def definition_step(mdev: Mdev, parent: Parent) -> Step:
+    which = ("--uuid", mdev.uuid, "--parent", parent.name)
+    return Step("the definition in mdevctl", lambda: mdev in definitions(),
+                Run("mdevctl", "define", *which, "--type", TYPE, "--auto"),
+                Run("mdevctl", "undefine", *which))
 
 
 def plan(mdev: Mdev, parent: Parent, settings: dict[str, str]) -> list[Step]:
-    which = ("--uuid", mdev.uuid, "--parent", parent.name)
+    """Stores each setting once. A new value goes in before the old go out."""
+    modify = ("mdevctl", "modify", "--uuid", mdev.uuid, "--parent",
+              parent.name)
+    old = definitions().get(mdev, Definition(parent, []))
 
-    def setting(name: str, value: str) -> Step:
-        return Step(f"the stored {name}",
-                    lambda: (definition(mdev) or (parent, {}))[1].get(name)
-                    == value,
-                    Run("mdevctl", "modify", *which, "--addattr", name,
-                        "--value", value),
-                    Run("mdevctl", "modify", *which, "--delattr"))
+    def add_and_delete(index: int) -> tuple[Run, Run]:
+        name, value = attributes[index]
+        return (Run(*modify, "--addattr", name, "--value", value, "--index",
+                    index), Run(*modify, "--delattr", "--index", index))
 
-    return [Step("the definition in mdevctl", lambda: bool(definition(mdev)),
-                 Run("mdevctl", "define", *which, "--type", TYPE, "--auto"),
-                 Run("mdevctl", "undefine", *which)),
-            *(setting(name, value) for name, value in settings.items())]
+    attributes = old.attributes + [pair for pair in settings.items()
+                                   if pair not in old.settings().items()]
+    changes = [add_and_delete(index)
+               for index in range(len(old.attributes), len(attributes))]
+    changes += [add_and_delete(index)[::-1]
+                for index in reversed(range(len(attributes)))
+                if attributes[index][0] in dict(attributes[index + 1:])]
+    return [definition_step(mdev, parent),
+            *(Step("a stored setting", lambda: False, do, undo)
+              for do, undo in changes)]

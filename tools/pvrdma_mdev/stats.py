@@ -8,19 +8,17 @@ import time
 from typing import Mapping
 
 from . import Error
-from .mdev import need_debugfs, select
+from .devices import select_started
+from .mdev import need_debugfs
+from .metrics import GAUGES, print_prometheus
 from .table import print_table
-
-GAUGES = ("missing_cqe", "pinned_pages", "cached_pages", "queue_bytes",
-          "pd_used", "mr_used", "uc_used", "cq_used", "qp_used", "srq_used",
-          "cached_ahs", "cqe_ctx_used")
 
 Sample = Mapping[str, Mapping[str, float]]
 
 
 def _sample(names: list[str]) -> Sample:
     sample = {}
-    for mdev in select(names):
+    for mdev in select_started(names):
         try:
             sample[mdev.uuid] = mdev.stats()
         except OSError:
@@ -36,21 +34,11 @@ def _rates(old: Sample, new: Sample, seconds: float) -> Sample:
         for name, value in stats.items()} for uuid, stats in new.items()}
 
 
-def _print_prometheus(sample: Sample) -> None:
-    for name in next(iter(sample.values()), {}):
-        kind = "gauge" if name in GAUGES else "counter"
-        metric = f"pvrdma_mdev_{name}{'' if name in GAUGES else '_total'}"
-        print(f"# HELP {metric} The {name} {kind} of a PVRDMA mdev.")
-        print(f"# TYPE {metric} {kind}")
-        for uuid, stats in sample.items():
-            print(f'{metric}{{uuid="{uuid}"}} {stats[name]}')
-
-
 def _print(sample: Sample, style: str, rates: bool) -> None:
     if style == "json":
         print(json.dumps(sample, indent=None if rates else 2))
     elif style == "prometheus":
-        _print_prometheus(sample)
+        print_prometheus(sample)
     elif not sample:
         print("no devices")
     else:

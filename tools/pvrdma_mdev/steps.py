@@ -1,19 +1,26 @@
 # SPDX-License-Identifier: GPL-2.0
 """Changes to the host that can be looked for, made, shown and undone."""
 
+import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Callable, Iterable, Union
+from typing import Any, Callable, Iterable, Iterator, Union
 
-from . import Error
+from . import Error, warn
 
 TIME_LIMIT = 60
+# How ip and tc say that a device, a routing table or IPv6 does not exist.
+ABSENT = re.compile(r'Cannot find device "|Device "[^"]*" does not exist|'
+                    "FIB table does not exist|(Rule|Address) family not supp")
+
+# What ask() has learnt since the last change, if answers may be reused.
+_answers: dict[str, Any] | None = None
 
 
 def find_program(name: str) -> str | None:
@@ -47,7 +54,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Write:
-    """A write to a sysfs file."""
+    """A write of one line to a file."""
 
     path: Path
     text: str
@@ -59,8 +66,9 @@ class Write:
         try:
             self.path.write_text(self.text + "\n")
         except OSError as error:
+            hint = " (see the kernel log)" * self.path.is_relative_to("/sys")
             raise Error(f"cannot write {self.text!r} to {self.path}: "
-                        f"{error.strerror} (see the kernel log)") from None
+                        f"{error.strerror}{hint}") from None
         return ""
 
 
@@ -74,44 +82,78 @@ class Step:
     do: Action
     undo: Action
 
+    def inverse(self) -> "Step":
+        return Step(f"the absence of {self.what}", lambda: not self.present(),
+                    self.undo, self.do)
+
+
+def reuse_answers() -> None:
+    """From now on ask() runs each command once, until the next change."""
+    global _answers
+    _answers = {}
+
+
+def forget_answers() -> None:
+    if _answers:
+        _answers.clear()
+
+
+def ask(*argv: object) -> Any:
+    """A command's JSON output. Its subject's absence gives an empty list."""
+    command = Run(*argv)
+    answers = {} if _answers is None else _answers
+    if str(command) not in answers:
+        try:
+            answers[str(command)] = json.loads(command().strip() or "[]")
+        except ValueError:
+            raise Error(f"{command}: its output is not JSON") from None
+        except Error as error:
+            if not ABSENT.search(str(error)):
+                raise
+            answers[str(command)] = []
+    return answers[str(command)]
+
 
 def query(*argv: object) -> list[dict[str, Any]]:
-    """The JSON output of ip or tc, or nothing if the subject is absent."""
+    """The objects that ip or tc lists."""
     if not find_program(str(argv[0])):
         raise Error(f"{argv[0]} is not installed; it is in iproute2")
-    try:
-        output = Run(argv[0], "-json", *argv[1:])()
-    except Error:
-        return []
-    return [entry for entry in json.loads(output or "[]") if entry]
+    return [entry for entry in ask(argv[0], "-json", *argv[1:]) if entry]
 
 
 def perform(action: Action, dry_run: bool) -> None:
     if dry_run:
         print(action)
     else:
+        forget_answers()
         action()
+
+
+@contextlib.contextmanager
+def applied(steps: Iterable[Step], dry_run: bool) -> Iterator[None]:
+    """Makes the missing changes, and undoes them if one or the block fails."""
+    made: list[Step] = []
+    try:
+        for step in [step for step in steps if not step.present()]:
+            perform(step.do, dry_run)
+            made.append(step)
+        yield
+    except BaseException:
+        for step in reversed([] if dry_run else made):
+            try:
+                perform(step.undo, False)
+            except Error as error:
+                warn(f"could not undo: {error}")
+        raise
 
 
 def apply(steps: Iterable[Step], dry_run: bool = False) -> None:
     """Makes the changes that are missing: all of them, or none."""
-    made: list[Step] = []
-    try:
-        for step in steps:
-            if not step.present():
-                perform(step.do, dry_run)
-                made.append(step)
-    except BaseException:
-        for step in reversed([] if dry_run else made):
-            try:
-                step.undo()
-            except Error as error:
-                print(f"pvrdmactl: could not undo: {error}", file=sys.stderr)
-        raise
+    with applied(steps, dry_run):
+        pass
 
 
 def revert(steps: Iterable[Step], dry_run: bool = False) -> None:
     """Undoes the changes that are present, last first."""
-    for step in reversed(list(steps)):
-        if step.present():
-            perform(step.undo, dry_run)
+    for step in reversed([step for step in steps if step.present()]):
+        perform(step.undo, dry_run)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Generator, Iterable, Iterator, NamedTuple
 
 from . import ENDING, Error
-from .mdev import DEBUGFS, need_debugfs, need_root, select
+from .devices import select_started
+from .mdev import DEBUGFS, need_debugfs, need_root
 
 TRACEFS = (Path("/sys/kernel/tracing"), DEBUGFS / "tracing")
 LINE = re.compile(r" (\d+)\.(\d{6}): pvrdma_(\w+): (dev=.*)")
@@ -77,8 +78,8 @@ def trace(names: list[str], events: Iterable[str],
     """Traces the named devices, or all present and future ones."""
     need_debugfs()
     need_root("trace")
-    only = " || ".join(f"dev == {mdev.id()}" for mdev in select(names)
-                       if names)
+    only = " || ".join(f"dev == {mdev.id()}"
+                       for mdev in select_started(names) if names)
     root = next((path for path in TRACEFS if (path / "instances").is_dir()),
                 None)
     if not root:

@@ -4,13 +4,16 @@
 import math
 import re
 import uuid
+from decimal import Decimal
 from ipaddress import IPv6Address, ip_address
 
 from . import Error
-from .network import Address
+from .links import Address
 
 LIMITS = ("max_pd", "max_cq", "max_qp", "max_srq", "max_mr", "max_ah",
           "max_fast_reg_pages", "max_pinned_bytes", "max_queue_bytes")
+# The limits that can change while a VM has the device open.
+LIVE_LIMITS = ("max_pinned_bytes", "max_queue_bytes")
 ROUTES = ("auto", "trap", "kvm", "poll")
 
 
@@ -56,16 +59,35 @@ def parse_limit(text: str) -> tuple[str, int]:
     name = name if name.startswith("max_") else f"max_{name}"
     if name not in LIMITS:
         raise Error(f"{text!r} names no limit; they are {', '.join(LIMITS)}")
-    found = re.fullmatch(r"([0-9]{1,20}) ?(?:([kmgt])(?:i?b)?)?",
-                         value.strip().lower())
+    found = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,9}(?= ?[kmgt]))?) ?"
+                         r"((?:([kmgt])i?)?b?)", value.strip().lower())
     if not found or (found[2] and not name.endswith("_bytes")):
-        raise Error(f"{text!r} does not give {name} a number")
-    return name, int(found[1]) << 10 * " kmgt".index(found[2] or " ")
+        kind = ("size, such as 4096, 512M or 1.5G" if name.endswith("_bytes")
+                else "whole number")
+        raise Error(f"{text!r} does not give {name} a {kind}")
+    unit = 1 << 10 * " kmgt".index(found[3] or " ")
+    return name, int(Decimal(found[1]) * unit)
+
+
+def parse_slot(text: str) -> int:
+    """Hexadecimal, as QEMU and lspci write it."""
+    found = re.fullmatch("(?:0x)?0*([01]?[0-9a-f])", text.strip().lower())
+    if not found or not int(found[1], 16):
+        raise Error(f"{text!r} is not a PCI slot, from 1 to 1f in hexadecimal")
+    return int(found[1], 16)
+
+
+def parse_vlan(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,4}", text.strip()) or not (
+            0 < int(text) < 4094):
+        raise Error(f"{text!r} is not a VLAN from 1 to 4093")
+    return int(text)
 
 
 def parse_mac(text: str) -> str:
     digits = re.sub("[:.-]", "", text.strip().lower())
-    if not re.fullmatch("[0-9a-f][02468ace][0-9a-f]{10}", digits):
+    if (not re.fullmatch("[0-9a-f][02468ace][0-9a-f]{10}", digits)
+            or not int(digits, 16)):
         raise Error(f"{text!r} is not a unicast MAC address")
     return bytes.fromhex(digits).hex(":")
 

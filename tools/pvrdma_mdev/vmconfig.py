@@ -1,27 +1,41 @@
 # SPDX-License-Identifier: GPL-2.0
 """What QEMU and libvirt need to be told, and what libvirt tells us."""
 
+import contextlib
+import html
+from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
-from xml.sax.saxutils import quoteattr
 
 from . import Error
 from .mdev import Mdev
+from .options import FIRST_SLOT
 
-SLOT = 0x10
+DOMAINS = Path("/etc/libvirt/qemu")
 
 
-def qemu_arguments(mdev: Mdev, tap: str, mac: str) -> str:
-    return (f"-netdev tap,id=rdmanet,ifname={tap},script=no,downscript=no "
-            f"-device vmxnet3,netdev=rdmanet,mac={mac},addr={SLOT:x}.0,"
+class Nic(NamedTuple):
+    """The NIC that shares a slot with an mdev."""
+
+    tap: str
+    # Its average in kB/s and its burst in KiB, if the guest's rate is limited.
+    outbound: tuple[int, int] | None
+
+
+def qemu_arguments(mdev: Mdev, tap: str, mac: str, slot: int) -> str:
+    """The ID is as unique as the slot, which it must be within a guest."""
+    name = "rdmanet" if slot == FIRST_SLOT else f"rdmanet{slot:x}"
+    return (f"-netdev tap,id={name},ifname={tap},script=no,downscript=no "
+            f"-device vmxnet3,netdev={name},mac={mac},addr={slot:x}.0,"
             "multifunction=on "
-            f"-device vfio-pci,addr={SLOT:x}.1,sysfsdev={mdev.path}")
+            f"-device vfio-pci,addr={slot:x}.1,sysfsdev={mdev.path}")
 
 
-def libvirt_xml(mdev: Mdev, bridge: str, mac: str) -> str:
-    slot = f'type="pci" domain="0" bus="0" slot="{SLOT:#x}"'
+def libvirt_xml(mdev: Mdev, bridge: str, mac: str, number: int) -> str:
+    slot = f'type="pci" domain="0" bus="0" slot="{number:#x}"'
     return f"""\
 <interface type="bridge">
-  <source bridge={quoteattr(bridge)}/>
+  <source bridge="{html.escape(bridge)}"/>
   <mac address="{mac}"/>
   <model type="vmxnet3"/>
   <address {slot} function="0" multifunction="on"/>
@@ -39,18 +53,35 @@ def _slot(device: ElementTree.Element) -> list[int] | None:
     return [int(address.get(key, "0"), 0) for key in ("domain", "bus", "slot")]
 
 
-def taps_in_domain(xml: str) -> dict[Mdev, str | None]:
-    """Each mdev of a domain, with any tap of the NIC in its slot."""
+def _nic(domain: ElementTree.Element, device: ElementTree.Element
+         ) -> Nic | None:
+    for nic in domain.iterfind("devices/interface"):
+        target = nic.find("target[@dev]")
+        if target is not None and _slot(nic) == _slot(device):
+            limit = nic.find(".//bandwidth/outbound[@average]")
+            return Nic(target.attrib["dev"], None if limit is None else (
+                int(limit.attrib["average"]),
+                int(limit.get("burst") or limit.attrib["average"])))
+    return None
+
+
+def parse_domain(xml: bytes) -> tuple[str, dict[Mdev, Nic | None]]:
+    """A domain's name, and each of its mdevs with any NIC that has a tap."""
     try:
         domain = ElementTree.fromstring(xml)
-    except ElementTree.ParseError as error:
+        return domain.findtext("name", ""), {
+            Mdev(source.attrib["uuid"].lower()): _nic(domain, device)
+            for device in domain.iterfind("devices/hostdev[@type='mdev']")
+            for source in device.iterfind("source/address[@uuid]")}
+    except (ElementTree.ParseError, ValueError) as error:
         raise Error(f"the domain's XML is bad: {error}") from None
-    taps = {}
-    for device in domain.iterfind("devices/hostdev[@type='mdev']"):
-        for source in device.iterfind("source/address[@uuid]"):
-            taps[Mdev(source.attrib["uuid"])] = next(
-                (target.attrib["dev"]
-                 for nic in domain.iterfind("devices/interface")
-                 for target in nic.iterfind("target[@dev]")
-                 if _slot(nic) == _slot(device)), None)
-    return taps
+
+
+def defined_domains() -> dict[Mdev, str]:
+    """The libvirt domain that each mdev is in, as far as we may read them."""
+    names = {}
+    for path in sorted(DOMAINS.glob("*.xml")):
+        with contextlib.suppress(PermissionError, Error):
+            name, nics = parse_domain(path.read_bytes())
+            names.update(dict.fromkeys(nics, name))
+    return names

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0
+"""doctor's checks of a device's addresses and network rules."""
+
+import shlex
+from typing import Iterator
+
+from . import devices, links, network, options, wiring
+from .devices import Device
+from .finding import Finding
+from .links import Address
+from .steps import Write
+from .vmm import Vmm
+
+
+def _check_grants(device: Device) -> Iterator[Finding]:
+    if not device.addresses():
+        yield Finding("no address is granted",
+                      f"pvrdmactl set {device.uuid} --add-address ADDRESS")
+    for other in devices.known():
+        for address in set(device.addresses()) & set(other.addresses()):
+            if other.uuid > device.uuid:
+                yield Finding(f"{address} is granted to {other.uuid} too",
+                              f"pvrdmactl remove {other.uuid}"
+                              if other.addresses() == [address] else
+                              f"pvrdmactl set {other.uuid} --remove-address "
+                              f"{address}")
+
+
+def _check_gids(device: Device) -> Iterator[Finding]:
+    """For a network that the administrator has set up."""
+    parent = device.parent
+    for address in device.addresses():
+        if not parent.has_gid(address):
+            yield Finding(f"{parent.name} has no GID for {address}",
+                          f"ip address add {address} dev "
+                          f"{shlex.quote(parent.netdev())}")
+
+
+def _check_place(bridge: str, address: Address,
+                 vlan: int | None) -> Iterator[Finding]:
+    """An IPv4 address must be on its own link, behind the host's."""
+    link = links.link_for(bridge, address, vlan).name
+    for device in network.places_of(bridge, address):
+        step = network.hold(device, address)
+        if device != link:
+            yield Finding(f"{address} is on {device}, but belongs on {link}",
+                          step.undo)
+            continue
+        order = [record["local"] for record in links.address_records(device)]
+        own = [str(one.ip) for one in links.own_on(device) if one.version == 4]
+        if own and order.index(str(address)) < order.index(own[0]):
+            yield Finding(f"{address} comes before the host's own address on "
+                          f"{device}, so the host's programs choose it; the "
+                          "fix ends its connections",
+                          f"{step.undo} && {step.do}")
+
+
+def _check_rules(device: Device, bridge: str,
+                 vmm: Vmm | None) -> Iterator[Finding]:
+    mdev, addresses = device.mdev, device.addresses()
+    for address in set(addresses) & links.host_addresses():
+        addresses.remove(address)
+        yield Finding(f"{address} is an address of this host", Write(
+            mdev.path / "addresses", " ".join(map(str, addresses))))
+
+    chosen, grants = options.load(mdev), device.grants()
+    taps = wiring.taps_of(mdev, bridge, chosen, grants)
+    # After a boot, the rules come when the guest starts.
+    if not device.is_open() and mdev.tap not in taps and not any(
+            network.places_of(bridge, address) for address in grants):
+        return
+    if vmm and not taps:
+        taps = [tap for tap in vmm.taps() if tap in links.ports(bridge)]
+    for address in addresses:
+        if address.version == 4:
+            yield from _check_place(bridge, address, chosen.vlan)
+    for step in wiring.plan(mdev, bridge, chosen, grants, taps):
+        if not step.present():
+            yield Finding(f"{step.what} is missing", step.do)
+
+
+def check(device: Device, vmm: Vmm | None) -> Iterator[Finding]:
+    yield from _check_grants(device)
+    if bridge := wiring.managed_bridge(device):
+        yield from _check_rules(device, bridge, vmm)
+    elif device.is_open() or not device.parent.bridge():
+        yield from _check_gids(device)

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The process that has a device open, and the VM that it runs."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import Iterable, NamedTuple
+
+from .mdev import Mdev
+
+
+class Vmm(NamedTuple):
+    process: Path
+
+    @property
+    def pid(self) -> int:
+        return int(self.process.name)
+
+    def program(self) -> str:
+        return os.fsdecode((self.process / "comm").read_bytes()).strip()
+
+    def vm_name(self) -> str | None:
+        """From QEMU's -name, where a doubled comma stands for one."""
+        words = os.fsdecode((self.process / "cmdline").read_bytes()).split(
+            "\0")
+        for option, value in zip(words, words[1:]):
+            if option in ("-name", "--name"):
+                fields = re.findall("(?:,,|[^,])+", value)
+                for field in fields[:1] + fields:
+                    if field.startswith("guest=") or (
+                            field == fields[0] and "=" not in field):
+                        return str(field.removeprefix("guest=").replace(
+                            ",,", ","))
+        return None
+
+    def uses_kvm(self) -> bool:
+        return "anon_inode:kvm-vm" in _open_files(self.process)
+
+    def taps(self) -> list[str]:
+        names = []
+        for info in (self.process / "fdinfo").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                names += re.findall(r"^iff:\s*(\S+)", info.read_text(), re.M)
+        return names
+
+
+def _open_files(process: Path) -> set[str]:
+    names = set()
+    with contextlib.suppress(OSError):
+        for fd in (process / "fd").iterdir():
+            with contextlib.suppress(OSError):
+                names.add(os.readlink(fd))
+    return names
+
+
+def vmms(mdevs: Iterable[Mdev]) -> dict[Mdev, Vmm]:
+    """Of the open devices. One is missing if we may not see its process."""
+    nodes = {node: mdev for mdev in mdevs if mdev.exists() and mdev.is_open()
+             for node in mdev.vfio_nodes()}
+    found: dict[Mdev, Vmm] = {}
+    for process in Path("/proc").glob("[0-9]*") if nodes else ():
+        for node in _open_files(process) & nodes.keys():
+            found.setdefault(nodes[node], Vmm(process))
+    return found
