@@ -19,6 +19,7 @@ HOOK = $(DESTDIR)/etc/libvirt/hooks/qemu.d/pvrdma-mdev
 MANPAGE = $(ROOT)/share/man/man8/pvrdmactl.8
 COMPLETION = $(ROOT)/share/bash-completion/completions/pvrdmactl
 SOURCE = $(ROOT)/src/pvrdma-mdev-$(VERSION)
+GUEST = $(ROOT)/src/vmw-pvrdma-$(VERSION)
 
 modules:
 	$(MAKE) -C $(KDIR) M=$(CURDIR) modules
@@ -44,6 +45,12 @@ install-source:
 	$(FILL_IN) tools/integration/dkms.conf >"$(SOURCE)/dkms.conf"
 	install -D -m 644 tools/integration/modules-load.conf "$(AUTOLOAD)"
 
+# What DKMS builds a guest's driver with. The source itself is Debian's.
+install-guest:
+	install -D -t "$(GUEST)" tools/integration/guest/unpack-driver tools/integration/guest/build-missing
+	$(FILL_IN) tools/integration/guest/dkms.conf >"$(GUEST)/dkms.conf"
+	install -D -m 644 tools/integration/guest/modprobe.conf "$(DESTDIR)/lib/modprobe.d/vmw-pvrdma.conf"
+
 uninstall:
 	$(RM) "$(MODULE)" "$(AUTOLOAD)" "$(ROOT)/bin/pvrdmactl" "$(MANPAGE)" "$(COMPLETION)" \
 		"$(RULES)" "$(HOOK)"
@@ -67,6 +74,9 @@ shell:
 test:
 	@selftests/lab/test $(T)
 
+test-fast:
+	@selftests/lab/test --fast $(T)
+
 test-debug:
 	@HOST_KERNEL=debug selftests/lab/test $(T)
 
@@ -80,9 +90,7 @@ lint:
 	@selftests/lab/lint
 
 fuzz:
-	@LAB_TIME_LIMIT=90000 LAB_BEFORE="TEST_TIMEOUT=86400 \
-		FUZZ_SEED=$(or $(FUZZ_SEED),$$(date +%s)) FUZZ_OPERATIONS=$(or $(FUZZ_OPERATIONS),100000)" \
-		selftests/lab/test fuzz
+	@selftests/lab/fuzz
 
 soak:
 	@HOST_KERNEL=$(or $(HOST_KERNEL),debug) LAB_BEFORE="TEST_TIMEOUT=86400 \
@@ -90,12 +98,18 @@ soak:
 
 coverage:
 	$(RM) -r results/gcov
-	@$(MAKE) -s test-debug
+	@$(MAKE) -s test-fast
+	@$(MAKE) -s fuzz HOST_KERNEL=uml-check
+	@$(if $(filter debug,$(HOST_KERNEL)),$(MAKE) -s test-debug)
 	@selftests/lab/coverage results/gcov
 
 bench:
 	@$(LAB) $(if $(DEVICE),-l) -t 7200 PVRDMA_DEVICE=$(DEVICE) BENCH_ROUNDS=$(ROUNDS) \
 		python3 -m bench $(B) </dev/null
 
-.PHONY: modules install install-tool install-source uninstall deb clean
-.PHONY: demo shell test test-debug test-install test-matrix lint fuzz soak coverage bench
+bench-cpu:
+	@HOST_KERNEL=uml-bench $(LAB) -t 1800 BENCH_ROUNDS=$(ROUNDS) python3 -m bench.cpu $(B) </dev/null
+
+.PHONY: modules install install-tool install-source install-guest uninstall deb clean
+.PHONY: demo shell test test-fast test-debug test-install test-matrix lint fuzz soak coverage
+.PHONY: bench bench-cpu

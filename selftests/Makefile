@@ -3,11 +3,12 @@
 CFLAGS += -O2 -g -Wall -Wextra
 LDLIBS += -libverbs -lrdmacm
 
-TEST_GEN_FILES := cm_check verbs_bench verbs_check
+TEST_GEN_FILES := cm_check threads_check verbs_bench verbs_check
+TEST_GEN_PROGS_EXTENDED := ring_loops.so
 # Other targets run these; see Documentation/testing.rst.
-TEST_PROGS_EXTENDED := test_hpc.py test_install.py test_soak.py
+TEST_PROGS_EXTENDED := test_hpc.py test_install.py test_programs.py test_soak.py
 TEST_PROGS := $(filter-out $(TEST_PROGS_EXTENDED),$(sort $(wildcard test_*.py)))
-TEST_FILES := settings harness driver rdma_core_failures.txt
+TEST_FILES := settings harness driver releases rdma_core_failures.txt
 
 vpath %.c programs
 
@@ -15,3 +16,6 @@ vpath %.c programs
 include $(or $(wildcard ../lib.mk),standalone.mk)
 
 $(TEST_GEN_FILES): programs/link.c programs/link.h
+
+$(OUTPUT)/ring_loops.so: ring_loops.c
+	$(LINK.c) -shared -fPIC $< -o $@

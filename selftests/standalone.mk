@@ -5,8 +5,9 @@
 
 OUTPUT ?= $(CURDIR)
 TEST_GEN_FILES := $(addprefix $(OUTPUT)/,$(TEST_GEN_FILES))
+TEST_GEN_PROGS_EXTENDED := $(addprefix $(OUTPUT)/,$(TEST_GEN_PROGS_EXTENDED))
 
-all: $(TEST_GEN_FILES)
+all: $(TEST_GEN_FILES) $(TEST_GEN_PROGS_EXTENDED)
 
 $(OUTPUT)/%: %.c
 	$(LINK.c) $(filter %.c,$^) $(LDLIBS) -o $@
@@ -20,6 +21,6 @@ install: all
 	cp -r $(TEST_PROGS) $(TEST_GEN_FILES) $(TEST_FILES) $(INSTALL_PATH)
 
 clean:
-	$(RM) $(TEST_GEN_FILES)
+	$(RM) $(TEST_GEN_FILES) $(TEST_GEN_PROGS_EXTENDED)
 
 .PHONY: all run_tests install clean

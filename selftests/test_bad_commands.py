@@ -339,7 +339,7 @@ def c23_refusals_at_full_speed(device):
 def c24_limits(device):
     caps = device.caps
     equal((caps.max_pd, caps.max_cq, caps.max_qp, caps.max_srq, caps.max_mr,
-           caps.max_ah, caps.max_mr_size), (3, 4, 5, 2, 6, 7, 1 << 20))
+           caps.max_ah, caps.max_mr_size), (3, 4, 5, 2, 6, 7, 223 * PAGE))
     pd, cq = Pd(device), Cq(device)
     for create, room in ((lambda: Pd(device), 2), (lambda: Cq(device), 3),
                          (lambda: Qp(pd, cq=cq), 5), (lambda: Srq(pd), 2),

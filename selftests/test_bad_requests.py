@@ -6,12 +6,14 @@ A case's number is its class in Documentation/security.rst.
 """
 
 import contextlib
+import itertools
 import os
 import time
 from errno import EINVAL, ENODEV
 
 from driver import abi
 from driver.abi import PAGE, Access, Cmd, Event, Flag, Op, State, Status, Type
+from driver.device import Device
 from driver.fixtures import bystander, counted, hostile, user_pd
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
 from harness import ktap
@@ -125,18 +127,28 @@ def c12_changed_after_checking(device):
 
     # A count that flips while it is read is good or bad, never half of each.
     ud, statuses = Qp(pd, Type.UD, size=1).connect(), set()
+    counts = itertools.cycle((2**31, 1))
 
     def flip():
-        device.set_word(ud.sq.entries + 8, 2**31)
-        device.set_word(ud.sq.entries + 8, 1)
+        device.set_word(ud.sq.entries + 8, next(counts))
+
+    def ring_after_a_pause(*arguments):
+        """On one CPU, the other process runs only when we let it."""
+        time.sleep(0.0005)
+        Device.ring(device, *arguments)
+    device.ring = ring_after_a_pause
     with meanwhile(flip):
-        for _ in range(150):
+        deadline = time.monotonic() + 60
+        for count in itertools.count():
+            if count >= 150 and (len(statuses) > 1
+                                 or time.monotonic() > deadline):
+                break
             ud.send_to(ud, link.source.sge(8))
             cqe = abi.CQE.unpack(wait_for(ud.cq.ring.pop, "a CQE"))
             statuses.add((cqe.status, cqe.length))
             if cqe.status:
                 ud.modify(state=State.RTS)
-    equal(statuses - {(0, 8), (Status.LOC_QP_OP_ERR, 0)}, set())
+    equal(statuses, {(0, 8), (Status.LOC_QP_OP_ERR, 0)})
 
 
 @hostile(*BOTH)
@@ -437,7 +449,7 @@ def c22_huge_registration(device):
 @hostile(*BOTH)
 def c25_unknown_opcodes_and_flags(device):
     pd = user_pd(device)
-    for opcode in (*range(Op.LSO, 16), 0x20, 2**32 - 1):
+    for opcode in {*range(Op.LSO, 16), 0x20, 2**32 - 1} - {abi.USER_SEND_INV}:
         fails(Link(pd), "bad_value", Status.LOC_QP_OP_ERR, opcode)
     link = Link(pd)
     link.write(flags=0x1f)

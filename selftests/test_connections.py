@@ -13,7 +13,7 @@ from harness.host import BRIDGE, address, host
 from harness.ktap import case, equal, wait_for
 from harness.peer import second_host
 from harness.trace import Trace
-from pvrdma_mdev import network
+from pvrdma_mdev import links, network
 
 PEERS = {"host": host, "neighbour": second_guest, "second_host": second_host,
          "remote_guest": lambda: second_host().guest}
@@ -213,6 +213,49 @@ def silence_times_out():
               "RDMA_CM_EVENT_UNREACHABLE\n")
 
 
+@contextlib.contextmanager
+def with_gid_0(machine):
+    own = [links.link_local(machine.mac)]
+    network.connect(BRIDGE, own, machine.tap)
+    machine.mdev.set("mac", machine.mac)
+    try:
+        yield machine
+    finally:
+        machine.mdev.set("mac", "")
+        network.disconnect(BRIDGE, own)
+
+
+def gid_0_crosses_the_link():
+    with with_gid_0(ours()) as machine, with_gid_0(second_guest()) as other:
+        for pair in ((machine, other), (machine, second_host()),
+                     (second_host(), machine)):
+            traffic.pingpongs_on_gid_0(*pair)
+
+
+def vlan_crosses_the_wire():
+    machine, far, own = ours(), second_host(), [ip_address("192.168.100.11")]
+    with contextlib.ExitStack() as stack:
+        for one, number in ((host(), 1), (far, 2)):
+            one.run(f"ip link add link {BRIDGE} name v100 up type vlan id 100;"
+                    f" ip address add 192.168.100.{number}/24 dev v100")
+            stack.callback(one.run, "ip link del v100")
+        network.connect(BRIDGE, own, machine.tap)
+        stack.callback(network.disconnect, BRIDGE, own)
+        granted = machine.mdev.get("addresses")
+        machine.mdev.set("addresses", f"{granted} {own[0]}")
+        stack.callback(machine.mdev.set, "addresses", granted)
+        machine.run("ip link add link eth0 name v100 up type vlan id 100; "
+                    f"ip address add {own[0]}/24 dev v100")
+        stack.callback(machine.run, "ip link del v100")
+        wait_for(lambda: str(own[0]) in str(machine.mdev.listing("gids")),
+                 "the GID")
+        with host().start("exec tcpdump -nei $PVRDMA_WIRE -c 5 vlan 100 and "
+                          f"udp port 4791 and src {own[0]}") as capture:
+            capture.expect("listening")
+            traffic.rping(machine, far, "192.168.100.2")
+            assert "5 packets captured" in capture.wait()
+
+
 def verbs_cross_the_wire():
     remote = second_host().guest
     wire = "/sys/class/net/$PVRDMA_WIRE/statistics/tx_bytes"
@@ -224,4 +267,6 @@ def verbs_cross_the_wire():
 for name in PEERS:
     ktap.add_case(f"programs_with_{name}", programs, name, seconds=500)
 ktap.add_case("second_host_verbs", verbs_cross_the_wire)
+ktap.add_case("second_host_gid_0", gid_0_crosses_the_link)
+ktap.add_case("second_host_vlan", vlan_crosses_the_wire)
 ktap.main()

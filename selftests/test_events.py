@@ -15,8 +15,8 @@ from pathlib import Path
 from driver import abi, vfio
 from driver.abi import PAGE, Ctl, Event, Op, Reg, State, Status, Type
 from driver.device import Device, gid
-from driver.fixtures import (OURS, SPARE, THEIRS, addresses, bystander,
-                             counted, refused, user_pd)
+from driver.fixtures import (BAD_KEY_EVENT, OURS, SPARE, THEIRS, addresses,
+                             bystander, counted, refused, user_pd)
 from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                             cm_message)
 from harness import TOP, ktap
@@ -190,7 +190,7 @@ def failed_requests(device):
     remote.write(rkey=remote.sink.key ^ 1)
     remote.a.cq.take(Status.REM_ACCESS_ERR)
     remote.b.cq.take(Status.WR_FLUSH_ERR)
-    device.await_event(Event.QP_FATAL, remote.b.handle)
+    device.await_event(BAD_KEY_EVENT, remote.b.handle)
     local.a.post(Op.SEND, (0, 8, 1))
     local.a.cq.take(Status.LOC_PROT_ERR)
     local.b.receive(num_sge=3)
@@ -214,8 +214,8 @@ def failed_requests(device):
     trace.one("wc_err", qp=remote.a.handle, cid=post["cid"], peer=PEER,
               opcode="RDMA_WRITE", status="REM_ACCESS_ERR", vendor_err=0)
     trace.one("wc_recv", qp=remote.b.handle, status="WR_FLUSH_ERR", byte_len=0)
-    trace.one("qp_error", qp=remote.b.handle, device=DEVICE, event="QP_FATAL",
-              peer=PEER)
+    trace.one("qp_error", qp=remote.b.handle, device=DEVICE,
+              event=BAD_KEY_EVENT.name, peer=PEER)
     trace.one("send_err", qp=local.a.handle, stage="CHECK",
               status="LOC_PROT_ERR", peer=PEER)
     trace.one("post_recvs_err", qp=local.b.handle, count=1, stage="CHECK",
@@ -343,6 +343,16 @@ def remaining_counters(device):
     trace.one("dev_state", state="REVOKED")
 
 
+@scenario("poll")
+def inline_flag_seen_late(device):
+    link = Link(user_pd(device))
+    with counted(device, "inline_late"):
+        link.write(flags=abi.Flag.SIGNALED | abi.Flag.INLINE)
+    link.a.cq.take()
+    trace = yield
+    trace.one("post_rw", length=PAGE)
+
+
 def names_in(path, pattern):
     if not (TOP / path).exists():
         raise Skip("needs the source tree")
@@ -438,6 +448,8 @@ def decoded_by(record, report):
     """A tool prints what tracefs does, for every kind of event."""
     if not host().succeeds(f"command -v {record.split()[0]}"):
         raise Skip(f"needs {record.split()[0]}")
+    if "perf" in record and not os.path.exists("/sys/bus/event_source"):
+        raise Skip("this kernel has no perf events")
     data = f"/tmp/pvtest-{os.getpid()}.data"
     traces = []
     with host().start(f"{record} -o {data} -- sh -c 'echo begun; until rm "

@@ -38,7 +38,7 @@ def countdown():
     """This thread's file that makes its Nth allocation fail."""
     addresses()
     if not (DEBUGFS / "failslab").exists():
-        raise Skip("needs a kernel with fault injection: make test-debug")
+        raise Skip("needs a kernel with fault injection: make test-fast")
     # The log is checked here, and so is kept from the console.
     wanted = {DEBUGFS / name: KNOBS[name] for name in KNOBS} | {PRINTK: "4"}
     old = {path: path.read_text() for path in wanted}
@@ -150,6 +150,9 @@ for name, *arguments in (
         ("region_of_a_request", dma_write(10 * PAGE), vfio.UAR_BAR, 0),
         ("fast_registration", posting(
             lambda link: link.fast.register(link.a)), vfio.UAR_BAR, 0),
+        ("inline_payload", posting(lambda link: link.a.post(
+            Op.WRITE, link.source.sge(8), **link.sink.target(),
+            flags=abi.Flag.SIGNALED | abi.Flag.INLINE)), vfio.UAR_BAR, 0),
         ("address_handle", posting(lambda link: link.ud.send_to(
             link.ud, link.source.sge(8))), vfio.UAR_BAR, 0)):
     ktap.add_case(name, in_device, *arguments)

@@ -3,61 +3,162 @@
 """Fuzzes one device beside a well-behaved one. Each epoch has its own seed.
 
 FUZZ_SEED is the first epoch's, and FUZZ_OPERATIONS how many to make at least.
+With KCOV, a case that reaches new code joins the corpus, and most later cases
+are mutations of those. lab/fuzz sets the other variables.
 """
 
 import collections
+import contextlib
 import os
+import random
+from pathlib import Path
 
-from driver.fixtures import bystander, new_device
+from driver import kcov
+from driver.cases import Case
+from driver.fixtures import KVM_ROUTES, bystander, new_device
 from driver.fuzzer import EXTRA_RAM, LIMITS, Epoch
+from driver.kvm import need_kvm
 from driver.objects import Link, Pd
-from harness import ktap, memory
+from harness import RESULTS, ktap, memory
 from harness.host import need_lab
-from harness.ktap import note
+from harness.ktap import Skip, note
 
 SEED = int(os.environ.get("FUZZ_SEED") or 1)
-OPERATIONS = int(os.environ.get("FUZZ_OPERATIONS") or 50000)
+OPERATIONS = int(os.environ.get("FUZZ_OPERATIONS") or 100000)
 # Proof that the moves get past the first check.
 DEEP = ("tx", "rx_bufs", "completions", "wc_err", "mad_tx", "mad_rx",
         "bad_key", "bad_ring", "bad_value")
+MUTATED_SHARE = 0.6
+# The case that is running. It stays there if it fails, or the kernel dies.
+CURRENT = RESULTS / "fuzz.case"
+THRESHOLD = Path("/sys/module/pvrdma_mdev/parameters/poll_threshold")
+
+watch = memory.Watch()
 
 
-def epoch(seed, totals):
-    with new_device(megabytes=16, doorbell=("trap", "poll")[seed % 2],
-                    **LIMITS) as device:
+def epoch(case):
+    """Returns the number of operations, and the device's counters."""
+    with open(CURRENT, "w") as file:
+        print(case, end="", file=file, flush=True)
+        os.fsync(file.fileno())
+    with new_device(megabytes=16, doorbell=case.route,
+                    kvm=case.route in KVM_ROUTES, **LIMITS) as device:
         device.extra = device.add_memory(EXTRA_RAM, 1 << 20)
-        totals["operations"] += Epoch(device, seed).run()
-        totals.update(device.mdev.stats())
+        counts = {"operations": Epoch(device, case).run()}
+        counts |= device.mdev.stats()
         device.reset()
         device.mdev.check_released()
         Link(Pd(device.start())).check()
     bystander().link.check()
     for log in ktap.logs:
         log.check()
+    CURRENT.unlink()
+    return counts
 
 
-def fuzz():
+class Campaign:
+    def __init__(self, routes, coverage):
+        self.routes, self.coverage = routes, coverage
+        self.totals = collections.Counter()
+        self.blocks, self.corpus = set(), []
+        folder = os.environ.get("FUZZ_CORPUS")
+        self.stored = [Case.parse(path.read_text()) for path in sorted(
+            Path(folder).glob("*.case"))] if folder and coverage else []
+
+    def next_case(self, seed):
+        """The first follows from its seed alone. Stored ones run next."""
+        generator = random.Random(seed)
+        route = self.routes[seed % len(self.routes)]
+        if self.stored and seed != SEED and seed % 4:
+            case = self.stored.pop(generator.randrange(len(self.stored)))
+            return case if case.route in self.routes else case._replace(
+                route=route)
+        if self.corpus and generator.random() < MUTATED_SHARE:
+            parent, other = generator.choices(self.corpus, k=2)
+            return parent.mutated(generator, other, route)
+        return Case.generate(generator, route)
+
+    def step(self, seed):
+        case = self.next_case(seed)
+        if not self.coverage:
+            return self.totals.update(epoch(case))
+        counts, blocks = self.coverage.run(lambda: epoch(case))
+        self.totals.update(counts)
+        if not blocks <= self.blocks:
+            self.blocks |= blocks
+            self.corpus.append(case)
+            (RESULTS / "corpus").mkdir(exist_ok=True)
+            (RESULTS / "corpus" / case.file_name()).write_text(str(case))
+
+    def progress(self):
+        return (f"{self.totals['operations']} operations, {len(self.blocks)} "
+                f"blocks, {len(self.corpus)} cases in the corpus")
+
+
+def fuzz(routes, operations):
     need_lab("sends to random addresses")
     bystander()
-    totals, seed, watch = collections.Counter(), SEED, memory.Watch()
-    while totals["operations"] < OPERATIONS:
-        # Where a crash of the kernel would leave it: on the console.
-        with open("/dev/kmsg", "w") as log:
-            print(f"<4>fuzz: FUZZ_SEED={seed}", file=log)
-        try:
-            epoch(seed, totals)
-        except Exception:
-            note(f"to replay: make fuzz FUZZ_SEED={seed} FUZZ_OPERATIONS=1")
-            raise
-        seed += 1
-        watch.sample()
-        if not seed % 20:
-            note(f"{totals['operations']} operations")
-    note({name: totals[name] for name in ("operations", "commands", *DEEP)})
-    assert OPERATIONS < 20000 or all(totals[name] for name in DEEP)
+    with (kcov.Kcov() if kcov.is_available()
+          else contextlib.nullcontext()) as coverage:
+        campaign, seed = Campaign(routes, coverage), SEED
+        totals = campaign.totals
+        while totals["operations"] < operations:
+            campaign.step(seed)
+            seed += 1
+            if routes != KVM_ROUTES:
+                watch.sample()
+            if not seed % 100:
+                note(campaign.progress())
+    note(campaign.progress())
+    note({name: totals[name] for name in ("commands", *DEEP)})
+    if operations >= 20000:
+        assert all(totals[name] for name in DEEP)
+        # auto must both have seen exits and have polled.
+        assert totals[f"uar_writes_{routes[0]}"] and totals["uar_writes_poll"]
+        assert not coverage or {kind for kind, _ in campaign.blocks} == {
+            "VMM", "device"}, "KCOV missed a kind of thread"
+
+
+def fuzz_with_kvm():
+    """This driver rings too slowly to be polled at the usual threshold."""
+    need_kvm()
+    old = THRESHOLD.read_text()
+    THRESHOLD.write_text("2")
+    try:
+        fuzz(KVM_ROUTES, OPERATIONS // 2)
+    finally:
+        THRESHOLD.write_text(old)
+
+
+def memory_stays_flat():
+    if len(watch.samples) < memory.LEAST_SAMPLES:
+        raise Skip(f"the run had only {len(watch.samples)} epochs")
     watch.check_flat()
-    memory.check_no_leaks()
 
 
-ktap.add_case("fuzz", fuzz, seconds=300 + OPERATIONS // 50)
+def replay(case):
+    """A race may need several tries."""
+    bystander()
+    for _ in range(3):
+        epoch(case)
+
+
+def shrink(case):
+    """Ends at the first shorter case that fails, or passes if none does."""
+    bystander()
+    for candidate in case.shorter():
+        epoch(candidate)
+
+
+if path := os.environ.get("FUZZ_CASE"):
+    ktap.add_case("replay", replay, Case.parse(Path(path).read_text()))
+elif path := os.environ.get("FUZZ_SHRINK"):
+    ktap.add_case("shrink", shrink, Case.parse(Path(path).read_text()))
+else:
+    ktap.add_case("fuzz", fuzz, ("trap", "poll"), OPERATIONS,
+                  seconds=300 + OPERATIONS // 50)
+    ktap.add_case("fuzz_with_kvm", fuzz_with_kvm,
+                  seconds=300 + OPERATIONS // 50)
+    ktap.case(memory_stays_flat)
+    ktap.add_case("nothing_leaked", memory.check_no_leaks)
 ktap.main()

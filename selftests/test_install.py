@@ -19,7 +19,10 @@ from harness.ktap import equal, wait_for
 
 CLONE = "/root/clone"
 INTERFACES = Path("/etc/network/interfaces")
+GUEST_PACKAGE = "/root/guest.deb"
 QEMU_OPTIONS = Path("/root/qemu-options")
+OUTBOUND = '<bandwidth><outbound average="12500"/></bandwidth>'
+OWN_TAP = "192.168.77.13"
 BRIDGE = """
 auto br0
 iface br0 inet static
@@ -88,9 +91,9 @@ def plain_qemu():
             wait_for(lambda: not pidfile.exists(), "QEMU to exit", 60)
 
 
-def built_kernels():
-    return re.findall(r"^pvrdma-mdev/.*, (\d+\.\d+)\..*: installed",
-                      host.run("dkms status"), re.M)
+def built_kernels(machine=host, package="pvrdma-mdev"):
+    return re.findall(rf"^{package}/.*, (\d+\.\d+)\..*: installed",
+                      machine.run("dkms status"), re.M)
 
 
 def first_quick_start():
@@ -111,8 +114,50 @@ def first_quick_start():
         equal(plain.run(in_guest).count("ping data: rdma-ping"), 3, "pings")
         job.wait()
         equal(host.run("pvrdmactl doctor"), "no problems found\n")
-    host.run(f"rm -r {CLONE}")
+    host.run(f"cp {CLONE}/dist/guest/*.deb {GUEST_PACKAGE}; rm -r {CLONE}")
     equal(built_kernels(), ["6.1"])
+
+
+def first_guest_package():
+    """The guest is the same Debian system, before anything was installed."""
+    release, dpkg = os.uname().release, "DEBIAN_KERNEL_USE_CCACHE=1 dpkg -i"
+    # Later options replace these of the lab's usual guest.
+    options = shlex.join([
+        "-m", "1500M", "-kernel", f"/boot/vmlinuz-{release}",
+        "-initrd", f"/boot/initrd.img-{release}", "-append",
+        f"{plain.kernel_arguments()} root=/dev/vdd rw init=/bin/sh -- -c "
+        '"mount /lab; exec /lab/selftests/lab/vm-init"', "-drive",
+        f"file={os.environ['PVRDMA_SYSTEM_DISK']},format=raw,if=virtio,"
+        "snapshot=on", "-drive",
+        f"file={GUEST_PACKAGE},format=raw,if=virtio,readonly=on"])
+    with plain_qemu() as usual:
+        host.run(bash(f"{usual}qemu-system-x86_64 -accel kvm -daemonize "
+                      f'"${{guest[@]}}" {options} {QEMU_OPTIONS.read_text()}'))
+        wait_for(plain.answers, "the guest to boot", 400)
+        assert not plain.succeeds("modprobe vmw_pvrdma")
+        size = os.path.getsize(GUEST_PACKAGE)
+        assert "apt-get install linux-source-6.1\n" in plain.run(
+            f"head -c {size} /dev/vde >/tmp/guest.deb && {dpkg} "
+            "/root/source/linux-source-6.12_* /tmp/guest.deb", 900)
+        plain.run(f"{dpkg} /root/source/linux-source-6.1_*", 900)
+        plain.run("modprobe vmw_pvrdma")
+        check_rdma(plain)
+        plain.run(f"{dpkg} /root/upgrade/*.deb", 1500)
+        equal(built_kernels(plain, "vmw-pvrdma"), ["6.1", "6.12"])
+
+
+def first_tap_of_its_own():
+    host.run("ip tuntap add tap7 mode tap && ip link set tap7 master br0 && "
+             f"pvrdmactl create -a {OWN_TAP} --tap tap7")
+
+
+def second_tap_gets_its_rules_back():
+    host.run("ip tuntap add tap7 mode tap && ip link set tap7 master br0")
+    equal(host.run(f"pvrdmactl doctor {OWN_TAP}"), "no problems found\n")
+    device = host.run(f"pvrdmactl show {OWN_TAP}").split()[1]
+    with host.start("qemu-system-x86_64 -nodefaults -display none -S -device "
+                    f"vfio-pci,sysfsdev=/sys/bus/mdev/devices/{device}"):
+        host.until(f"tc filter show dev tap7 egress | grep {OWN_TAP}", 100)
 
 
 def first_libvirt():
@@ -121,11 +166,24 @@ def first_libvirt():
         guest=managed, arguments=managed.kernel_arguments(),
         disks="".join(map(DISK.format, disks, "abc")),
         device=host.run(f"pvrdmactl create --libvirt -a {managed.address} "
-                        f"-a {managed.address6} --limit qp=77")))
+                        f"-a {managed.address6} --limit qp=77").replace(
+            "<mac ", f"{OUTBOUND}<mac ")))
     host.run("cp /lab/guest/* /var/lib/libvirt/boot && "
              f"virsh define /root/domain.xml && virsh autostart {managed.name}"
              f" && virsh start {managed.name}", 300)
     use_libvirt_guest()
+
+
+def outlives_a_failing_hook():
+    pid = host.run(f"cat /run/libvirt/qemu/{managed.name}.pid")
+    host.run("mount --bind /bin/false /usr/sbin/tc")
+    try:
+        host.run("systemctl restart libvirtd", 200)
+        host.until("journalctl -b -t pvrdma-mdev | grep reconnect", 200)
+        equal(host.run(f"virsh domstate {managed.name}").strip(), "running")
+    finally:
+        host.run("umount /usr/sbin/tc")
+    assert Path(f"/proc/{int(pid)}").exists()
 
 
 def use_libvirt_guest():
@@ -135,8 +193,10 @@ def use_libvirt_guest():
         equal(host.run("ps -o user:20= -p $(cat /run/libvirt/qemu/"
                        f"{managed.name}.pid)"), "libvirt-qemu\n")
         assert re.search(r"max_qp:\s+77\n", managed.run("ibv_devinfo -v"))
-        equal(host.run(f"pvrdmactl doctor {managed.address}"),
+        equal(host.run(f"pvrdmactl doctor --reset-counters {managed.name}"),
               "no problems found\n")
+        assert "rate 100Mbit" in host.run("tc filter show dev vnet0 ingress")
+        outlives_a_failing_hook()
     finally:
         host.run(f"virsh destroy {managed.name}; journalctl -b "
                  f">{RESULTS}/journal; cp /var/log/libvirt/qemu/* {RESULTS}")
@@ -166,6 +226,7 @@ def second_purge():
     host.run(f"set -e; virsh undefine {managed.name}\n"
              f"pvrdmactl remove {plain.address}\n"
              f"pvrdmactl remove {managed.address}\n"
+             f"pvrdmactl remove {OWN_TAP}\n"
              "apt-get purge -y pvrdma-mdev-dkms pvrdmactl", 900)
     equal(host.run("mdevctl list --defined; dkms status; "
                    "ip rule | grep -E '479[12]|oif'; ip link | grep pvr; "
@@ -180,8 +241,9 @@ def in_the_lab(function):
     function()
 
 
-for step in (first_quick_start, first_libvirt, first_kernel_upgrade,
+for step in (first_quick_start, first_libvirt, first_tap_of_its_own,
+             first_guest_package, first_kernel_upgrade,
              second_libvirt_guest_is_back, second_plain_guest_starts_as_before,
-             second_purge):
+             second_tap_gets_its_rules_back, second_purge):
     ktap.add_case(step.__name__, in_the_lab, step, seconds=1800)
 ktap.main()

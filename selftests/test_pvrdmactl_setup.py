@@ -1,45 +1,25 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""pvrdmactl create, remove, network, list, show and doctor."""
+"""pvrdmactl create, remove and network, and libvirt's hook."""
 
-import contextlib
+import fcntl
 import json
 import re
 import shlex
+import socket
+import struct
 from pathlib import Path
 
 from driver.vfio import Vfio
-from harness import ktap
-from harness.host import BRIDGE, DEVICE, address, address6, host, need_lab
+from harness import TOP, ktap
+from harness.host import BRIDGE, DEVICE, address, address6, host
 from harness.ktap import case, equal
-from harness.tool import ctl, one_line
+from harness.tool import (CLEAN, CREATE, PATH, UUID, V4, V6, broken, created,
+                          ctl, one_line, snapshot)
 from pvrdma_mdev import Error, values
 from pvrdma_mdev.mdev import Mdev
 
-UUID = "0123abcd-0000-4000-8000-00000000cafe"
-PATH = Path("/sys/bus/mdev/devices") / UUID
-V4, V6 = address(51), address6(51)
-CREATE = f"create --transient -p {DEVICE} -u {UUID} -a {V4} -a {V6}"
-
-
-def snapshot():
-    """All that create may change. Link-local addresses come by themselves."""
-    return host().run(f"""{{ ip -o link; ip -o address; ip rule; ip -6 rule
-        ip route show table all; ip -6 route show table all; tc qdisc
-        tc filter show dev lo egress; ls /sys/bus/mdev/devices
-        cat /proc/sys/net/ipv4/conf/{BRIDGE}/accept_local
-        }} | grep -v 'fe80:' | sed 's/refcnt [0-9]*//'""")
-
-
-@contextlib.contextmanager
-def created(options=""):
-    before = snapshot()
-    output = ctl(f"{CREATE} {options}")
-    try:
-        yield output
-    finally:
-        ctl(f"remove {UUID}")
-    equal(snapshot(), before, "the host after remove")
+SIOCGIFADDR = 0x8915
 
 
 @case
@@ -52,6 +32,8 @@ def spellings():
         "fe80::1%eth0"]))), ["10.0.0.1", "fd00::a", "fe80::1"])
     equal(values.parse_limit("pinned-bytes = 2 GiB"),
           ("max_pinned_bytes", 2 << 30))
+    equal(values.parse_limit("queue_bytes=1.5G")[1], 3 << 29)
+    equal(list(map(values.parse_slot, ("1f", "0x1F", "03"))), [31, 31, 3])
     equal(values.parse_mac("5254.00AB.CDEF"), "52:54:00:ab:cd:ef")
     for parse, texts in (
             (values.parse_uuid, ("", UUID[1:], UUID + "0", "{" + UUID,
@@ -59,7 +41,9 @@ def spellings():
             (values.parse_address, ("10.0.0", "10.0.0.1/33", "010.0.0.1", "::",
                                     "224.0.0.1", "[fd00::1", "$(id)", "-a")),
             (values.parse_limit, ("qp", "qp=1K", "qps=1", "qp=-1",
-                                  "qp=\u0663")),
+                                  "qp=\u0663", "qp=1.5", "pinned_bytes=1,5G")),
+            (values.parse_slot, ("0", "20", "")),
+            (values.parse_vlan, ("0", "4094", "x")),
             (values.parse_mac, ("01:00:00:00:00:01", "52:54:00")),
             (values.parse_interface, ("", "a b", "-x", "../x", "x" * 16))):
         for text in texts:
@@ -81,7 +65,8 @@ def create_twice_then_remove():
         equal(ctl(f"create --transient -p {DEVICE} -a {V6},{V4}"), output)
         equal(snapshot(), after)
         summary = dict(uuid=UUID, parent=DEVICE, open=False, doorbell="kvm",
-                       addresses=[V6, V4])
+                       addresses=[V6, V4], state="started", pid=None,
+                       user=None)
         equal(json.loads(ctl("list --json")), [summary])
         shown = json.loads(ctl(f"show --json {UUID.upper()}"))
         assert shown.items() >= (summary | dict(
@@ -124,7 +109,8 @@ def failures_change_nothing():
             ("-u 1234", "'1234' is not a UUID"), ("-p ../x", "'../x' is no"),
             (f"-a {host().address}", "is an address of this host"),
             ("--tap lo", f"lo is not a port of {BRIDGE}"),
-            ("--limit qp=99999", "cannot write '99999'")):
+            ("--limit qp=99999", "cannot write '99999' to max_qp: on "
+             f"{DEVICE} it takes 1 to 32768")):
         one_line(f"pvrdmactl {CREATE} {options}", words)
     one_line(f"setpriv --reuid 65534 pvrdmactl {CREATE}", "no permission")
     one_line(f"pvrdmactl remove {UUID}", "no device matches")
@@ -148,85 +134,149 @@ def failures_change_nothing():
 def libvirt_hook_finds_the_tap():
     with created("--libvirt --mac 52-54-00-00-00-0A") as xml:
         assert 'address="52:54:00:00:00:0a"' in xml, xml
-        domain = "<domain><devices>" + xml.replace(
-            "<mac ", f'<target dev="{BRIDGE}d"/><mac ') + "</devices></domain>"
+        domain = domain_of(xml, f"{BRIDGE}d")
         host().run(f"echo {shlex.quote(domain)} | "
                    "pvrdmactl libvirt-hook vm started begin -")
         filters = host().run(f"tc filter show dev {BRIDGE}d egress")
         assert V4 in filters and V6 in filters, filters
 
 
-def finds(words, options="", fix=True):
-    """doctor names a fault, and its fixes cure it."""
-    job = host().start(f"pvrdmactl doctor {options}")
-    output = job.wait(check=False)
-    assert job.status == 1 and words in output, output
-    if fix:
-        host().run("set -e\n" + "\n".join(re.findall("  fix: (.*)", output)))
-        equal(ctl(f"doctor {options}"), "no problems found\n")
+def host_choices():
+    """What a program of the host takes for its address, by each way to ask."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        by_ioctl = fcntl.ioctl(probe, SIOCGIFADDR,
+                               struct.pack("40s", BRIDGE.encode()))[20:24]
+        probe.connect((address(99), 9))
+        source = probe.getsockname()[0]
+    gids = [Path(f"/sys/class/infiniband/{DEVICE}/ports/1/gids/{index}")
+            .read_text() for index in range(3)]
+    labelled = [info["local"] for info in json.loads(host().run(
+        f"ip -json address show dev {BRIDGE}"))[0]["addr_info"]
+        if info.get("label", BRIDGE) == BRIDGE]
+    return (by_ioctl, source, gids, labelled,
+            host().run("hostname -I").split()[0])
 
 
 @case
-def doctor_finds_network_faults():
-    with created() as output:
-        tap = re.search("ifname=([^,]+)", output)[1]
-        holder = host().run("ls /sys/class/net | grep pvr6-").strip()
-        equal(ctl("doctor"), "no problems found\n")
-        for fault, words in (
-                ("ip rule del pref 100", "IPv4 routing rule"),
-                (f"ip address del {V4}/32 dev {BRIDGE}", f"address {V4} on"),
-                (f"ip route del throw {V4} table local", f"hides {V4}"),
-                ("ip rule del pref 102", "loopback rule 102"),
-                ("ip rule del pref 105", "loopback rule 105"),
-                ("ip route flush table 4792", f"loopback route for {V4}"),
-                ("ip -6 route flush table 4791", f"RoCE route for {V6}"),
-                (f"sysctl -w net.ipv4.conf.{BRIDGE}.accept_local=0",
-                 "accept_local"),
-                (f"tc qdisc del dev {tap} clsact", f"filter for {V4} on"),
-                (f"ip link set {tap} nomaster", f"port of {BRIDGE}"),
-                (f"ip link del {holder}", "holds IPv6 addresses"),
-                (f"echo trap >{PATH}/doorbell", "every doorbell traps"),
-                (f"echo {V4} {V6} {host().address} >{PATH}/addresses",
-                 "is an address of this host")):
-            host().run(fault)
-            finds(words)
-        host().run(f"echo >{PATH}/addresses")
-        finds("no address is granted", fix=False)
-        host().run(f"echo {V4} {V6} >{PATH}/addresses; ip rule del pref 100")
-        ctl("network")
-        equal(ctl(f"doctor {UUID}"), "no problems found\n")
-
-
-@case
-def doctor_finds_faults_of_the_vmm():
-    need_lab("changes the permissions of /dev/vfio")
+def the_host_keeps_its_own_address():
+    before = host_choices()
     with created():
-        host().run("chmod 600 /dev/vfio/vfio")
-        finds("nobody cannot open /dev/vfio/vfio", "--user nobody", fix=False)
-        finds(f"nobody cannot open /dev/vfio/"
-              f"{(PATH / 'iommu_group').resolve().name}", "--user nobody")
-        with host().start("prlimit --memlock=65536:unlimited setpriv --reuid "
-                          "65534 qemu-system-x86_64 -nodefaults -display none "
-                          f"-S -device vfio-pci,sysfsdev={PATH}"):
-            host().until(f"grep -q trap {PATH}/doorbell_active")
-            finds("without KVM write tracking", fix=False)
-            report = host().run("pvrdmactl doctor", check=False)
-            assert "is only 64 KiB" in report, report
-            host().run(re.search("fix: (prlimit.*)", report)[1])
-            assert "memlock" not in host().run("pvrdmactl doctor", check=False)
+        equal(host_choices(), before)
 
 
 @case
-def doctor_finds_faults_of_the_host():
-    need_lab("unloads the module")
-    host().run(f"ip link set {BRIDGE} down")
-    finds(f"{DEVICE} is down")
-    host().run("rmmod pvrdma_mdev")
-    finds("the module is not loaded")
-    host().run(f"rdma link del {DEVICE}")
-    finds("no RoCE v2 device")
-    host().run("rdma link del rxe0")
-    host().add_device()
+def a_clsact_that_was_there_stays():
+    port = f"{BRIDGE}d"
+    devices = (port, "lo", BRIDGE)
+    host().run("; ".join(f"tc qdisc add dev {one} clsact" for one in devices))
+    with created(f"--tap {port}"):
+        pass
+    host().run("set -e; " + "; ".join(f"tc qdisc del dev {one} clsact"
+                                      for one in devices))
+
+
+@case
+def errors_are_not_taken_for_absence():
+    with created():
+        after = snapshot()
+        for program, script in (("tc", "exit 1"), ("ip", "echo nonsense"),
+                                ("mdevctl", "exit 1")):
+            with broken(program, script) as path:
+                one_line(f"{path} pvrdmactl remove {UUID}", program)
+        with broken("ip") as path:
+            one_line(f"{path} pvrdmactl {CREATE} -a {host().address}",
+                     "out of order")
+            job = host().start(f"{path} pvrdmactl doctor")
+            assert "could not finish" in job.wait(check=False)
+            equal(job.status, 1)
+        equal(snapshot(), after)
+
+
+@case
+def choices_are_remembered():
+    port = f"{BRIDGE}d"
+    with created("--no-network --mac 52:54:00:00:00:0a") as output:
+        equal(ctl("network --dry-run"), "")
+        equal(ctl("doctor"), CLEAN)
+        equal(ctl(f"{CREATE} --no-network"), output)
+    with created(f"--tap {port}"):
+        wired = snapshot()
+        host().run(f"tc qdisc del dev {port} clsact")
+        ctl(f"network {UUID}")
+        equal(snapshot(), wired)
+        one_line(f"pvrdmactl {CREATE} --vlan 5", "another VLAN")
+        # remove must still find its rules.
+        ctl(f"{CREATE} --no-network")
+
+
+@case
+def two_devices_fit_one_guest():
+    def names(output):
+        return set(re.findall(r"\b(?:id|addr|mac|ifname)=[^,]+", output))
+
+    with created("--no-network") as first:
+        other = f"create --transient --no-network -p {DEVICE} -a {address(52)}"
+        equal(names(ctl(other)) & names(first), set(), "what both have")
+        assert 'slot="0x1c"' in ctl(f"{other} --libvirt --slot 1C")
+        mac = re.search("mac=([^,]+)", first)[1]
+        one_line(f"pvrdmactl {other} --mac {mac}", f"MAC address of {UUID}")
+        ctl(f"remove {address(52)}")
+
+
+@case
+def unlikely_addresses():
+    start = f"pvrdmactl create --dry-run --transient -p {DEVICE} -a"
+    one_line(f"{start} {address(255)}", "is the broadcast address of")
+    one_line(f"{start} {address(0)}", "is the network address of")
+    one_line(f"{start} {V4} --vlan 7", "has no interface for VLAN 7")
+    assert "10.9.8.7 is outside the subnets" in host().run(
+        f"{start} 10.9.8.7 2>&1 >/dev/null")
+    equal(ctl("--version"), "pvrdmactl " + Path(
+        "/sys/module/pvrdma_mdev/version").read_text())
+
+
+def hook(operation, xml, prefix=""):
+    """The status and output of the script that libvirt runs."""
+    script = (TOP / "tools/integration/libvirt-hook").read_text().replace(
+        "@BINDIR@", str(TOP / "tools"))
+    job = host().start(f"echo {shlex.quote(xml)} | {prefix} sh -c "
+                       f"{shlex.quote(script)} hook vm {operation} begin -")
+    return job.wait(check=False), job.status
+
+
+def domain_of(xml, tap, more=""):
+    return "<domain><devices>" + xml.replace(
+        "<mac ", f'<target dev="{tap}"/>{more}<mac ') + "</devices></domain>"
+
+
+@case
+def a_failing_hook_stops_no_running_domain():
+    with created("--libvirt") as xml:
+        ours = domain_of(xml, f"{BRIDGE}d")
+        foreign = ours.replace(UUID, UUID[:-1] + "0")
+        with broken("tc") as path:
+            for fault in (path, "PYTHONHOME=/nowhere"):
+                output, status = hook("reconnect", ours, fault)
+                assert status == 0 and "reconnect of domain vm fail" in output
+                equal(hook("started", ours, fault)[1], 1)
+                for operation in ("prepare", "started", "reconnect"):
+                    equal(hook(operation, foreign, fault), ("", 0))
+        with broken("mdevctl") as path:
+            equal(hook("prepare", foreign, path), ("", 0))
+
+
+@case
+def an_outbound_limit_survives():
+    port = f"{BRIDGE}d"
+    with created("--libvirt") as xml:
+        host().run(f"tc qdisc add dev {port} ingress")
+        one_line(f"pvrdmactl network --tap {port} {UUID}", "bandwidth limit")
+        equal(hook("started", domain_of(
+            xml, port, '<bandwidth><outbound average="125"/></bandwidth>')),
+            ("", 0))
+        assert "rate 1Mbit" in host().run(f"tc filter show dev {port} ingress")
+        assert V4 in host().run(f"tc filter show dev {port} egress")
+        host().run(f"tc qdisc del dev {port} clsact")
 
 
 ktap.main()

@@ -9,13 +9,15 @@ from errno import EFAULT, EPROTONOSUPPORT
 
 from driver import abi
 from driver.abi import Op, Status
-from driver.fixtures import OURS, THEIRS, bystander, new_device, user_pd
+from driver.fixtures import (BAD_KEY_EVENT, OURS, THEIRS, bystander,
+                             new_device, user_pd)
 from driver.objects import Cq, Link, Mr
 from harness import RESULTS, ktap
 from harness.host import host, need_lab
 from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import ctl, one_line
 from harness.trace import TRACING
+from pvrdma_mdev.metrics import MEANINGS
 
 
 def no_instance_is_left():
@@ -39,6 +41,21 @@ def totals_in_each_format():
         label = f'{{uuid="{other.mdev.uuid}"}}'
         assert f"\npvrdma_mdev_tx_total{label} 1\n" in text, text
         assert f"\npvrdma_mdev_qp_used{label} 2\n" in text, text
+
+
+@case
+def metrics_have_units_and_meanings():
+    other = bystander()
+    other.link.check()
+    stats, text = other.mdev.stats(), ctl(f"stat --prometheus {THEIRS}")
+    values = dict(re.findall(r"^pvrdma_mdev_(\w+)\S* (\d+)$", text, re.M))
+    for name, value in dict(tx_bytes_total=stats["tx_len"],
+                            rx_bufs_bytes_total=stats["rx_bufs_len"],
+                            pinned_bytes=stats["pinned_pages"] * 4096).items():
+        equal(int(values[name]), value or None, name)
+    equal(values["cached_bytes"], "0")
+    equal(sorted(MEANINGS), sorted(stats), "what has a meaning")
+    assert "# HELP pvrdma_mdev_cmd_err_total Commands that failed." in text
 
 
 @case
@@ -146,7 +163,8 @@ def errors_are_explained():
             link.b.receive()
             link.write(rkey=link.sink.key ^ 1)
             said(f" QP {link.a.handle} peer {OURS}", "refused the remote key")
-            said(f" QP {link.b.handle} peer {OURS}", "with QP_FATAL")
+            said(f" QP {link.b.handle} peer {OURS}",
+                 f"with {BAD_KEY_EVENT.name}")
             link = Link(pd)
             link.a.post(Op.SEND, (0, 8, 1))
             said(f" QP {link.a.handle} peer {OURS}", "the local key is wrong")
@@ -211,7 +229,7 @@ def each_obstacle_gets_one_line():
         one_line(f"setpriv --reuid 65534 {command}", "no permission")
         one_line(f"unshare -m sh -c 'umount -l /sys/kernel/debug; {command}'",
                  "debugfs is not mounted")
-    one_line("pvrdmactl stat rxe0", "'rxe0' is not a UUID")
+    one_line("pvrdmactl stat rxe0", "no device matches 'rxe0'")
     one_line("pvrdmactl stat -i nan", "'nan' is not a positive number")
     one_line("pvrdmactl stat --json --prometheus", "not allowed with")
     ktap.release()

@@ -5,6 +5,7 @@
 import contextlib
 import multiprocessing
 import os
+import re
 import resource
 import threading
 from errno import EBUSY, EDQUOT, EINVAL, ENODEV, ENOMEM, ENOTTY
@@ -13,7 +14,8 @@ from pathlib import Path
 from driver import vfio
 from driver.abi import PAGE, Cmd, Event
 from driver.device import Device
-from driver.fixtures import OURS, THEIRS, addresses, new_device, refused
+from driver.fixtures import (OURS, THEIRS, addresses, device_on_disk,
+                             new_device, refused)
 from driver.objects import Cq, FastMr, Gsi, Link, Mr, Pd, Qp, cm_message
 from harness import ktap, traffic
 from harness.host import BRIDGE, DEVICE, PARENTS, host, need_lab
@@ -86,6 +88,64 @@ def limits_and_routes():
 
 
 @case
+def mac_in_any_spelling():
+    host()
+    with Mdev() as mdev:
+        equal(mdev.get("mac"), "")
+        for text in ("52:54:00:AB:cd:ef", " 52-54-00-ab-cd-ef\r",
+                     "5254.00ab.cdef", "525400abcdef"):
+            mdev.set("mac", text)
+            equal(mdev.get("mac"), "52:54:00:ab:cd:ef")
+        for bad in ("52:54:00:ab:cd", "52:54:00:ab:cd:ef:01", "0" * 12, ":",
+                    "01:00:5e:00:00:01", "52:54:00:ab:cd:eg",
+                    "525400abcdef x"):
+            is_refused(mdev, "mac", bad, words="not a unicast MAC")
+
+
+@case
+def changes_under_a_running_guest():
+    addresses()
+    with Mdev(addresses=OURS, max_qp=50) as mdev:
+        equal((PARENTS / DEVICE / "ranges/max_qp").read_text(),
+              "1 32768 32768\n")
+        with Device(mdev, OURS) as device:
+            pd = Pd(device.start())
+            mdev.set("max_pinned_bytes", "1M")
+            with refused(device, "over_limit", EDQUOT):
+                Mr(pd, 1 << 20)
+            mdev.set("max_pinned_bytes", "2M")
+            Mr(pd, 1 << 20)
+            mdev.set("next/max_qp", 7)
+            mdev.set("next/doorbell", "poll")
+            equal((device.start().caps.max_qp, mdev.get("max_qp"),
+                   mdev.get("next/max_qp"), mdev.get("doorbell")),
+                  (50, "50", "7", "auto"))
+        equal([mdev.get(name) for name in ("max_qp", "doorbell",
+                                           "max_pinned_bytes")],
+              ["7", "poll", str(2 << 20)])
+
+
+@case
+def falling_back_to_trap_is_logged():
+    for route, lines in (("auto", 1), ("kvm", 1), ("trap", 0), ("poll", 0)):
+        with contextlib.closing(ktap.Log("/dev/kmsg")) as log, \
+                new_device(doorbell=route) as device:
+            equal(len(re.findall(f"{device.mdev.uuid}: no KVM write tracking"
+                                 ".*CONFIG_KVM_EXTERNAL_WRITE_TRACKING",
+                                 log.read())), lines, f"lines for {route}")
+
+
+@case
+def ram_in_a_file_on_disk_is_named():
+    addresses()
+    with contextlib.closing(ktap.Log("/dev/kmsg")) as log, \
+            Mdev(addresses=OURS) as mdev, device_on_disk(mdev):
+        assert re.search(f"{mdev.uuid}: .*set-up failed.*memfd", log.read())
+        equal(mdev.listing("refusals"),
+              [dict(kind="setup", address="-", cause="unpinnable")])
+
+
+@case
 def pci_function():
     with new_device(doorbell="poll") as device:
         equal(device.read(vfio.CONFIG, 0), 0x082015ad)
@@ -148,7 +208,7 @@ def the_vmm_pays():
         return int(words[words.index("kernel") + 1])
 
     with in_cgroup() as group, new_device() as device:
-        equal(len((group / "cgroup.procs").read_text().split()), 3, "tasks")
+        equal(len((group / "cgroup.threads").read_text().split()), 3, "tasks")
         (group / "rdma.max").write_text(f"{DEVICE} hca_handle=1 hca_object=4")
         pd, cq = Pd(device, device.new_context()), Cq(device, 1)
         before = kernel_bytes()
@@ -166,11 +226,47 @@ def the_vmm_pays():
             group / "rdma.current").read_text()
 
 
+@contextlib.contextmanager
+def vmm_in(group):
+    """Another process, in that cgroup, with a device that it keeps busy."""
+    def run(mdev):
+        (group / "cgroup.procs").write_text("0")
+        with Device(mdev, OURS) as device:
+            link = Link(Pd(device.start(), device.new_context()))
+            while True:
+                link.check()
+
+    (CGROUPS / "cgroup.procs").write_text("0")
+    with Mdev(addresses=OURS, doorbell="poll") as mdev:
+        child = multiprocessing.get_context("fork").Process(target=run,
+                                                            args=(mdev,))
+        child.start()
+        try:
+            yield mdev
+        finally:
+            child.kill()
+            child.join()
+
+
+@case
+def the_vmm_can_be_frozen_and_killed():
+    if "vhost_task_create" not in Path("/proc/kallsyms").read_text():
+        raise Skip("this kernel cannot put a thread into a process")
+    with in_cgroup() as group, vmm_in(group) as mdev:
+        for frozen in (0, 1, 0, 1):
+            (group / "cgroup.freeze").write_text(str(frozen))
+            wait_for(lambda: f"frozen {frozen}" in (
+                group / "cgroup.events").read_text(), "the freezer")
+            sent = mdev.stats()["tx"]
+            if not frozen:
+                wait_for(lambda: mdev.stats()["tx"] > sent + 3, "traffic")
+
+
 def open_unprivileged(mdev):
     os.setresuid(NOBODY, NOBODY, NOBODY)
     with Device(mdev, OURS) as device:
         device.start()
-        tasks = (CGROUPS / "pvtest/cgroup.procs").read_text().split()
+        tasks = (CGROUPS / "pvtest/cgroup.threads").read_text().split()
         equal([os.sched_getaffinity(int(task)) for task in tasks], [{0}] * 4,
               "the CPUs of both processes and both threads")
 

@@ -42,14 +42,14 @@ def soak():
         for log in ktap.logs:
             log.check()
         watch.sample()
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline and count >= memory.LEAST_SAMPLES:
             break
     note(f"{count} jobs, {sum(one.mdev.stats()['tx'] for one in guests)} "
          "requests")
     watch.check_flat()
-    ktap.release()
-    memory.check_no_leaks()
 
 
 ktap.add_case("soak", soak, seconds=int(60 * MINUTES) + 600)
+ktap.add_case("nothing_leaked", lambda: (ktap.release(),
+                                         memory.check_no_leaks()))
 ktap.main()

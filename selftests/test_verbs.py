@@ -67,6 +67,14 @@ def events_are_not_lost(route):
     assert f"{rounds} iters" in output, output
 
 
+def inline_data(route):
+    """As the program's first sends, and after other traffic."""
+    machine = guest(route)
+    for cases in ("inline_data", "lists,inline_data"):
+        traffic.verbs_check(machine, host(), cases)
+    equal(machine.mdev.stats()["inline_late"], 0)
+
+
 def busy_guest_does_not_exit():
     machine = guest("auto")
     before = machine.mdev.stats()
@@ -96,6 +104,8 @@ def two_guests():
 
 
 def nothing_is_left():
+    guest("auto")
+    assert host().verbs_objects(), "the guest's own objects are not listed"
     ktap.release(keep=1)
     equal(host().verbs_objects(), [])
 
@@ -104,6 +114,9 @@ for name in ROUTES:
     for function in (contract, pingpongs, perftests, known_traffic,
                      events_are_not_lost):
         ktap.add_case(f"{name}_{function.__name__}", function, name)
+    # On poll the first are seen too late; see Documentation/programs.rst.
+    if name != "poll":
+        ktap.add_case(f"{name}_inline_data", inline_data, name)
 for function in (busy_guest_does_not_exit, idle_device_sleeps, two_guests,
                  nothing_is_left):
     ktap.add_case(f"auto_{function.__name__}", function)

@@ -25,17 +25,20 @@ AWAITED = {cmd for cmd in Cmd if not cmd.name.startswith("DESTROY")} - {
     Cmd.CREATE_BIND, Cmd.MODIFY_SRQ}
 Op = _numbered("Op", """WRITE WRITE_IMM SEND SEND_IMM READ CMP_SWAP FETCH_ADD
     LSO SEND_INV READ_INV LOCAL_INV FAST_REG""")
+# A guest's library passes this on as libibverbs numbers it, with no key.
+USER_SEND_INV = 9
 Status = _numbered("Status", """SUCCESS LOC_LEN_ERR LOC_QP_OP_ERR
     LOC_EEC_OP_ERR LOC_PROT_ERR WR_FLUSH_ERR MW_BIND_ERR BAD_RESP_ERR
     LOC_ACCESS_ERR REM_INV_REQ_ERR REM_ACCESS_ERR REM_OP_ERR RETRY_EXC_ERR
-    RNR_RETRY_EXC_ERR""")
+    RNR_RETRY_EXC_ERR LOC_RDD_VIOL_ERR REM_INV_RD_REQ_ERR REM_ABORT_ERR
+    INV_EECN_ERR INV_EEC_STATE_ERR FATAL_ERR RESP_TIMEOUT_ERR GENERAL_ERR""")
 State = _numbered("State", "RESET INIT RTR RTS SQD SQE ERR")
 Kind = _numbered("Kind", "USER DMA FAST_REG")
 Type = IntEnum("Type", {"GSI": 1, "RC": 2, "UD": 4})
 Event = IntEnum("Event", {
-    "CQ_ERR": 0, "QP_FATAL": 1, "SQ_DRAINED": 5, "DEVICE_FATAL": 8,
-    "PORT_ACTIVE": 9, "PORT_ERR": 10, "SRQ_ERR": 14, "SRQ_LIMIT": 15,
-    "LAST_WQE": 16})
+    "CQ_ERR": 0, "QP_FATAL": 1, "QP_ACCESS_ERR": 3, "SQ_DRAINED": 5,
+    "DEVICE_FATAL": 8, "PORT_ACTIVE": 9, "PORT_ERR": 10, "SRQ_ERR": 14,
+    "SRQ_LIMIT": 15, "LAST_WQE": 16})
 Access = IntFlag("Access", "LOCAL_WRITE REMOTE_WRITE REMOTE_READ ATOMIC")
 ALL_ACCESS = Access(15)
 Flag = IntFlag("Flag", "FENCE SIGNALED SOLICITED INLINE IP_CSUM")

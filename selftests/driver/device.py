@@ -10,7 +10,7 @@ from harness.ktap import SLOW, equal, wait_for
 
 from . import abi
 from .abi import PAGE, Cmd, Ctl, Reg
-from .vfio import MMAP, REGS_BAR, UAR_BAR, Vfio, take_signal
+from .vfio import CONFIG, MMAP, REGS_BAR, UAR_BAR, Vfio, take_signal
 
 RAM = 0x10000000
 UAR_PFN = 0xfe000
@@ -61,15 +61,19 @@ class Device(Vfio):
 
     patience = 20 * SLOW
 
-    def __init__(self, mdev, address, megabytes=64):
-        super().__init__(mdev)
+    def __init__(self, mdev, address, megabytes=64, kvm=False):
+        super().__init__(mdev, kvm)
         self.gid = gid(address)
         self.ram = self.add_memory(RAM, megabytes << 20)
         self.words = self.enter_context(memoryview(self.ram).cast("I"))
         self.free = RAM
         self.doorbells = None
         flags, size, _ = self.region(UAR_BAR)
-        if flags & MMAP:
+        if kvm:
+            self.write(CONFIG, 0x18, UAR_PFN * PAGE)
+            self.uar = self.map_doorbells(0, size)
+            self.vm.set_slot(1, UAR_PFN * PAGE, self.uar)
+        elif flags & MMAP:
             self.doorbells = self.map_doorbells(PAGE, size - PAGE)
 
     def load(self, address, size):
@@ -164,7 +168,9 @@ class Device(Vfio):
 
     def ring(self, ctx, bell, handle):
         offset, value = ctx * PAGE + bell[0], bell[1] | handle
-        if ctx and self.doorbells:
+        if self.vm:
+            self.vm.store(UAR_PFN * PAGE + offset, value)
+        elif ctx and self.doorbells:
             with memoryview(self.doorbells).cast("I") as words:
                 words[(offset - PAGE) // 4] = value
         else:

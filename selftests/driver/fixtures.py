@@ -2,19 +2,31 @@
 """Devices for tests, and what every test of a refusal checks."""
 
 import contextlib
+import errno
 import functools
+import mmap
+import os
 from ipaddress import ip_address
 
 from harness import ktap
-from harness.host import BRIDGE, address, host
-from harness.ktap import fixture, raises, wait_for
+from harness.host import BRIDGE, address, host, need_lab
+from harness.ktap import equal, fixture, raises, wait_for
 from harness.mdev import Mdev
 from pvrdma_mdev import network
 
+from .abi import Event, Reg
 from .device import Device
+from .kvm import need_kvm
 from .objects import Link, Pd
+from .vfio import REGS_BAR, Vfio
 
 OURS, THEIRS, SPARE = address(31), address(32), address(33)
+# Without a VM, these become trap.
+KVM_ROUTES = ("kvm", "auto")
+# What a QP gets when its peer presents a bad key. Soft-RoCE gives the reason
+# in Linux 7.3, and not in 6.12.
+BAD_KEY_EVENT = (Event.QP_FATAL if os.uname().release.startswith("6.")
+                 else Event.QP_ACCESS_ERR)
 
 
 @fixture
@@ -27,11 +39,31 @@ def addresses():
 
 
 @contextlib.contextmanager
-def new_device(own=OURS, megabytes=64, **settings):
+def new_device(own=OURS, megabytes=64, kvm=False, **settings):
+    if kvm:
+        need_kvm()
     addresses()
     with Mdev(**{"addresses": own} | settings) as mdev, \
-            Device(mdev, own, megabytes) as device:
+            Device(mdev, own, megabytes, kvm) as device:
         yield device.start()
+
+
+@contextlib.contextmanager
+def device_on_disk(mdev):
+    """One whose set-up has failed, since its RAM is a shared file on ext4."""
+    need_lab("mounts a file system")
+    disk = host().run("""set -e; modprobe loop; mkdir -p /mnt/disk; cd /dev/shm
+        truncate -s 8M disk; mkfs.ext4 -q disk; loop=$(losetup -f --show disk)
+        mount $loop /mnt/disk; truncate -s 1M /mnt/disk/ram; echo $loop""")
+    try:
+        with open("/mnt/disk/ram", "r+b") as file, \
+                mmap.mmap(file.fileno(), 0) as ram, Vfio(mdev) as vmm:
+            vmm.map(0, ram)
+            vmm.write(REGS_BAR, Reg.DSRHIGH, 0)
+            equal(vmm.read(REGS_BAR, Reg.ERR), errno.EFAULT)
+            yield
+    finally:
+        host().run(f"umount /mnt/disk; rm /dev/shm/disk; losetup -d {disk}")
 
 
 @fixture
@@ -47,7 +79,8 @@ def hostile(*routes, **settings):
     """A case that gets a new device. A reset must then undo all it did."""
     def run(function, route):
         other = bystander()
-        with new_device(doorbell=route, **settings) as device:
+        with new_device(doorbell=route, kvm=route in KVM_ROUTES,
+                        **settings) as device:
             function(device)
             device.reset()
             device.mdev.check_released()
@@ -70,8 +103,8 @@ def counted(device, counter):
 
 
 @contextlib.contextmanager
-def refused(device, counter, errno):
-    with counted(device, counter), raises(errno):
+def refused(device, counter, error):
+    with counted(device, counter), raises(error):
         yield
 
 

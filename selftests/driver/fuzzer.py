@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """A seeded generator of guest behaviour: mostly valid, so that it gets deep.
 
-An epoch starts the device, builds objects and then makes random moves, while
-another process rewrites shared pages. The moves follow from the seed; how they
-interleave with that process and with the device's threads does not.
+An epoch starts the device, builds objects and then makes the moves of a case,
+while another process rewrites shared pages. What a move does follows from its
+seed; how moves interleave with that process and the device's threads does not.
 
 It steers clear of a WARN in Soft-RoCE that no user of it can prevent (see
 security.rst): reads fit one packet, and a new connection has new PSNs.
@@ -19,12 +19,11 @@ import time
 from harness.ktap import SLOW
 
 from . import abi, vfio
-from .abi import PAGE, Cmd, Kind, Op, State, Type
-from .device import RAM
+from .abi import PAGE, Cmd, Flag, Kind, Op, State, Type
+from .device import RAM, gid
 from .objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                       cm_message)
 
-EPOCH_MOVES = 500
 # The share of WQEs that are spoiled, where they come singly and in lists.
 SPOILED, SPOILED_IN_LISTS = 0.06, 0.01
 EXTRA_RAM = 0x4000000000
@@ -37,22 +36,14 @@ LIMITS = dict(max_qp=48, max_cq=64, max_mr=64, max_pd=8, max_srq=4, max_ah=4,
 
 
 class Epoch:
-    def __init__(self, device, seed):
+    def __init__(self, device, case):
         self.device = device
-        self.seed = seed
-        self.random = random.Random(seed)
+        self.case = case
+        self.random = random.Random()
         self.pick = self.random.choice
         self.requests = []
         self.entries = collections.defaultdict(list)
         self.operations = 0
-        self.moves = [
-            (self.send, 12), (self.receive, 6), (self.lists, 45),
-            (self.drain, 4),
-            (self.datagram, 5), (self.key_operation, 6), (self.message, 3),
-            (self.doorbell, 6), (self.scribble, 2), (self.change_state, 3),
-            (self.reconnect, 7), (self.create, 3), (self.destroy, 0.7),
-            (self.mutated_command, 5), (self.register, 0.6),
-            (self.unplug, 0.15)]
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -125,9 +116,9 @@ class Epoch:
             target = self.pick(self.fast)
         sges = ([link.source.sge(8)] if atomic else
                 self.sges(link, 512) if opcode == Op.READ else self.sges(link))
+        flags = self.random.getrandbits(3) | Flag.INLINE * self.chance(0.05)
         with self.entry_of(link.a.sq, link.a, abi.BELL_SEND):
-            link.a.post(opcode, *sges, flags=self.random.getrandbits(4),
-                        **target.target())
+            link.a.post(opcode, *sges, flags=flags, **target.target())
 
     def receive(self):
         link = self.pick(self.links)
@@ -163,7 +154,9 @@ class Epoch:
         qp.receive(link.sink.sge())
         with self.entry_of(qp.sq, qp, abi.BELL_SEND):
             qp.send_to(qp, link.source.sge(self.pick((0, 100, 1024, 1025))),
-                       flow=self.random.randrange(6))
+                       flow=self.random.randrange(6),
+                       flags=self.random.getrandbits(2) |
+                       Flag.INLINE * self.chance(0.05))
 
     def key_operation(self):
         link, mr = self.links[0], self.pick(self.fast)
@@ -260,9 +253,27 @@ class Epoch:
         self.device.unmap(EXTRA_RAM, len(self.device.extra))
         self.device.map(EXTRA_RAM, self.device.extra)
 
+    def address(self):
+        """Binds or unbinds a GID, or the administrator changes the grants."""
+        device, index = self.device, self.pick((0, 1, 1, 2, 127))
+        if self.chance(0.1):
+            granted = device.mdev.get("addresses")
+            for text in ("", granted):
+                device.mdev.set("addresses", text)
+        elif self.chance(0.4):
+            device.command(Cmd.DESTROY_BIND, index=index or 1)
+        else:
+            device.bind(index, self.pick((
+                device.gid, gid("fe80::1"),
+                device.gid[:15] + self.random.randbytes(1))))
+
+    def observe(self):
+        self.device.mdev.listing(self.pick(
+            ("qps", "cqs", "mrs", "gids", "refusals")))
+
     def rewrite_pages(self, end):
         """Another vCPU. Most of what it changes it puts back at once."""
-        self.random.seed(f"{self.seed} rewriter")
+        self.random.seed(self.case.rewriter)
         device, parent = self.device, os.getppid()
         while os.getppid() == parent:
             ring = self.pick(self.rings)
@@ -289,7 +300,8 @@ class Epoch:
         device.submit = self.submit
         if not (child := os.fork()):
             try:
-                self.rewrite_pages(device.free)
+                if self.case.rewriter is not None:
+                    self.rewrite_pages(device.free)
             finally:
                 os._exit(0)
         device.patience = 0.05
@@ -301,12 +313,12 @@ class Epoch:
             os.waitpid(child, 0)
 
     def make_moves(self):
-        moves, weights = zip(*self.moves)
         down = 0
-        for move in self.random.choices(moves, weights, k=EPOCH_MOVES):
+        for name, seed in self.case.moves:
             self.operations += 1
+            self.random.seed(seed)
             try:
-                move()
+                getattr(self, name)()
             except OSError as error:
                 down += error.errno == errno.ENODEV
             if down > 3:

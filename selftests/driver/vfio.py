@@ -2,12 +2,13 @@
 """The VMM's side: a VFIO container with one mdev in it."""
 
 import contextlib
-import ctypes
 import fcntl
 import mmap
 import os
 import select
 import struct
+
+from .kvm import Vm, address_of
 
 (SET_IOMMU, SET_CONTAINER, GET_DEVICE_FD, GET_INFO, GET_REGION_INFO,
  GET_IRQ_INFO, SET_IRQS, RESET, MAP_DMA, UNMAP_DMA) = (
@@ -25,7 +26,9 @@ def take_signal(fd, seconds):
 
 
 class Vfio(contextlib.ExitStack):
-    def __init__(self, mdev):
+    """With kvm, it also has a VM, so that the module can track stores."""
+
+    def __init__(self, mdev, kvm=False):
         super().__init__()
         self.mdev = mdev
         self.container = self.keep(os.open("/dev/vfio/vfio", os.O_RDWR))
@@ -33,6 +36,7 @@ class Vfio(contextlib.ExitStack):
             group = self.keep(os.open(mdev.vfio_node(), os.O_RDWR))
             fcntl.ioctl(group, SET_CONTAINER, struct.pack("i", self.container))
             fcntl.ioctl(self.container, SET_IOMMU, TYPE1_V2)
+            self.vm = self.enter_context(Vm(group)) if kvm else None
             self.fd = self.keep(fcntl.ioctl(
                 group, GET_DEVICE_FD, bytearray(mdev.uuid.encode() + b"\0")))
             self.offsets = [self.region(index)[2] for index in range(8)]
@@ -66,8 +70,8 @@ class Vfio(contextlib.ExitStack):
         return fds
 
     def map(self, iova, memory, flags=READ | WRITE):
-        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        self.ask(MAP_DMA, "IIQQQ", flags, address, iova, len(memory))
+        self.ask(MAP_DMA, "IIQQQ", flags, address_of(memory), iova,
+                 len(memory))
 
     def add_memory(self, iova, size, flags=READ | WRITE):
         memory = self.enter_context(mmap.mmap(-1, size))

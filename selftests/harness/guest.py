@@ -160,7 +160,7 @@ class Guest(Machine):
     def await_port(self):
         self.known_gid = None
         self.until("grep -qs ACTIVE /sys/class/infiniband/*/ports/1/state")
-        self.device = self.run("ls /sys/class/infiniband").strip()
+        self.device = self.run("ls /sys/class/infiniband").split()[0]
 
     def kill(self):
         """Ends QEMU with no warning to it or the guest."""

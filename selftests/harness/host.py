@@ -68,9 +68,10 @@ class Host(Local):
 
     def verbs_objects(self):
         """Those that the module owns, as restrack lists them."""
-        return self.run("for kind in pd cq qp mr srq; do "
-                        "rdma resource show $kind; done | "
-                        "grep -F pvrdma_mdev", check=False).splitlines()
+        return [line for line in self.run(
+            "set -e; for kind in pd cq qp mr srq; do "
+            "rdma resource show $kind; done").splitlines()
+            if "[pvrdma_mdev]" in line]
 
 
 def _borrow(machine):

@@ -19,8 +19,9 @@ import traceback
 WARNING = re.compile(r"WARNING:|BUG:|Oops|Call Trace:|Kernel panic|UBSAN:|"
                      r"detected stall|blocked for more than")
 EXIT_SKIP = 4
-# A debug kernel makes everything this much slower.
-SLOW = 4 if os.path.exists("/sys/kernel/debug/kmemleak") else 1
+# A debug kernel on an emulated CPU makes everything this much slower.
+SLOW = 4 if (os.path.exists("/sys/kernel/debug/kmemleak")
+             and "PVRDMA_UML" not in os.environ) else 1
 
 _cases = []
 _fixtures = []
@@ -168,7 +169,8 @@ def _run(function, seconds, last, again=True):
             and "PVRDMA_EMULATED" in os.environ):
         note(f"{emulator_faults[0]} met the emulator's fault; "
              "running the case once more")
-        return _run(function, seconds, last, again=False)
+        result = _run(function, seconds, last, again=False)
+        return ("ok", " # RETRIED") if result == ("ok", "") else result
     return result
 
 

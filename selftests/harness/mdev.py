@@ -13,12 +13,21 @@ from .ktap import equal, wait_for
 
 
 class Mdev:
-    def __init__(self, parent=DEVICE, **settings):
-        self.uuid = str(uuid.uuid4())
+    @classmethod
+    def existing(cls, name):
+        mdev = cls.__new__(cls)
+        mdev.locate(name)
+        return mdev
+
+    def locate(self, name):
+        self.uuid = name
         self.path = Path("/sys/bus/mdev/devices") / self.uuid
         self.debug = Path("/sys/kernel/debug/pvrdma_mdev") / self.uuid
-        Parent(parent).create_file.write_text(self.uuid)
         self.id = int((self.debug / "id").read_text())
+
+    def __init__(self, parent=DEVICE, **settings):
+        Parent(parent).create_file.write_text(name := str(uuid.uuid4()))
+        self.locate(name)
         for name, value in settings.items():
             self.set(name, value)
 
@@ -76,7 +85,7 @@ class Mdev:
         """The run time of the device's two threads."""
         names = {f"pvrdma-io/{self.id}\n", f"pvrdma-cmd/{self.id}\n"}
         times = []
-        for task in Path("/proc").glob("[0-9]*"):
+        for task in Path("/proc").glob("[0-9]*/task/*"):
             with contextlib.suppress(OSError):
                 if (task / "comm").read_text() in names:
                     times.append((task / "schedstat").read_text().split()[0])

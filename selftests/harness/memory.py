@@ -6,10 +6,12 @@ import statistics
 import time
 from pathlib import Path
 
-from .ktap import equal, note
+from .ktap import Skip, equal, note
 
 KMEMLEAK = Path("/sys/kernel/debug/kmemleak")
-NOISE_KB = 16 * 1024
+# Caches come and go in proportion to what the kernel has.
+NOISE_KB, NOISE_SHARE = 1024, 0.01
+LEAST_SAMPLES = 8
 
 
 def kernel_kb():
@@ -27,19 +29,20 @@ class Watch:
 
     def check_flat(self):
         """The first half is for caches, and KASAN's quarantine, to fill."""
+        assert len(self.samples) >= LEAST_SAMPLES, (
+            f"{len(self.samples)} samples are too few to show a trend")
         quarter = len(self.samples) // 4
-        if not quarter:
-            return
         early = statistics.median(self.samples[-2 * quarter:-quarter])
         late = statistics.median(self.samples[-quarter:])
         note(f"kernel memory: {early:.0f} KiB, then {late:.0f} KiB")
-        assert late - early < NOISE_KB
+        assert late - early < NOISE_KB + NOISE_SHARE * early, "it grows"
 
 
 def check_no_leaks():
-    """On a kernel with kmemleak, which reports what two scans agree on."""
-    if KMEMLEAK.exists():
-        for _ in range(2):
-            time.sleep(3)
-            KMEMLEAK.write_text("scan")
-        equal(KMEMLEAK.read_text()[:4000], "", "kmemleak's report")
+    """kmemleak reports what two scans agree on, and is 5 seconds old."""
+    if not KMEMLEAK.exists():
+        raise Skip("needs a kernel with kmemleak: make test-fast")
+    for pause in (3, 2):
+        time.sleep(pause)
+        KMEMLEAK.write_text("scan")
+    equal(KMEMLEAK.read_text()[:4000], "", "kmemleak's report")

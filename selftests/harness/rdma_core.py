@@ -14,8 +14,9 @@ import unittest
 from pathlib import Path
 
 # These need another vendor's device, or features that no PVRDMA guest has.
-LEFT_OUT = ("mlx5", "efa", "cuda", "rdmacm", "odp", "flow", "parent_domain",
-            "shared_pd")
+LEFT_OUT = ("mlx5", "efa", "cuda", "odp", "flow", "parent_domain", "shared_pd")
+# The guest's driver cannot attach a QP to a group.
+MULTICAST = "multicast"
 SECONDS = 120
 
 
@@ -55,6 +56,8 @@ def main():
         module = importlib.import_module(f"tests.{path.stem}")
         for test in cases(unittest.defaultTestLoader.loadTestsFromModule(
                 module)):
+            if "rdmacm" in path.name and MULTICAST in test.id():
+                continue
             if not (child := os.fork()):
                 try:
                     run(test)

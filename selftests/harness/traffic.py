@@ -60,6 +60,14 @@ def pingpong(client, server, command, seconds=120):
                            " -d {device} -g {gid} -p {port}", seconds))
 
 
+def pingpongs_on_gid_0(client, server):
+    for program in ("ibv_rc_pingpong", "ibv_ud_pingpong -s 500"):
+        output = finish(over_tcp(client, server, program + " -c -n 10 -g 0 "
+                                 "-d {device} -p {port}", 60))
+        assert "10 iters" in output and "invalid" not in output, output
+        equal(output.count("GID fe80::"), 2, output)
+
+
 def start_perftest(client, server, command, seconds=120):
     return over_tcp(client, server, command +
                     " -F -d {device} -x {gid} -p {port}", seconds)

@@ -3,46 +3,47 @@
 #
 # Builds a small kernel with KASAN, lockdep and the rest from Debian's source.
 
-# No option that has a prompt selects these two without a whole GPU driver.
+# add_lab_option TREE SYMBOL...: an option that selects those symbols and the mdev
+# core. They have no prompt, and what else selects them is as large as a GPU driver.
 add_lab_option()
 {
-	cat >>"$1/drivers/vfio/Kconfig" <<-EOF
-
-		config PVRDMA_LAB
-		 tristate "What pvrdma_mdev needs"
-		 select VFIO_MDEV
-		 select KVM_EXTERNAL_WRITE_TRACKING
-	EOF
+	{
+		printf '\nconfig PVRDMA_LAB\n tristate "What pvrdma_mdev needs"\n'
+		printf ' select %s\n' VFIO_MDEV "${@:2}"
+	} >>"$1/drivers/vfio/Kconfig"
 }
 
-compile_debug_kernel()
+# compile_kernel DIR BUILD IMAGE MAKE-ARGUMENT...: builds what BUILD/lab.config
+# asks for, and installs it in DIR. IMAGE is the kernel's path in BUILD.
+compile_kernel()
 {
-	local tree=$CACHE/debug-source
+	local dir=$1 build=$2 image=$3
 
+	shift 3
 	need_packages bc bison flex libelf-dev
-	if ! is_current "$tree" 1; then
-		rm -rf "$tree"
-		mkdir "$tree"
-		xz -T0 -dc "$CACHE/source/linux.tar.xz" | tar -x -C "$tree" --strip-components=1
-		add_lab_option "$tree"
-		echo 1 >"$tree/stamp"
+	quietly kernel-config make "$@" KCONFIG_ALLCONFIG="$build/lab.config" allnoconfig
+	if grep '^CONFIG' "$build/lab.config" | grep -vxFf "$build/.config" >&2; then
+		die "the kernel lacks those options"
 	fi
-	say "building the debug kernel (about 20 minutes on 2 cores, once)"
-	cat "$TOP/selftests/config" "$LAB/debug.config" >"$tree/lab.config"
-	quietly debug-config make -C "$tree" KCONFIG_ALLCONFIG=lab.config allnoconfig
-	if grep '^CONFIG' "$tree/lab.config" | grep -vxFf "$tree/.config" >&2; then
-		die "the debug kernel lacks those options"
-	fi
-	quietly debug-kernel make -C "$tree" -j"$JOBS" bzImage modules
+	quietly kernel make "$@" -j"$JOBS" "${image##*/}" modules
+	mkdir -p "$dir"
+	quietly kernel-install make "$@" INSTALL_MOD_PATH="$dir/tree" modules_install
+	cp -L "$build/$image" "$dir/vmlinuz"
+	ln -s "$build" "$dir/build"
 }
 
 build_debug_kernel()
 {
-	local dir=$1 tree=$CACHE/debug-source
+	local tree=$CACHE/debug-source
 
-	compile_debug_kernel
-	mkdir -p "$dir"
-	quietly debug-install make -C "$tree" INSTALL_MOD_PATH="$dir/tree" modules_install
-	cp "$tree/arch/x86/boot/bzImage" "$dir/vmlinuz"
-	ln -s "$tree" "$dir/build"
+	if ! is_current "$tree" 1; then
+		rm -rf "$tree"
+		mkdir "$tree"
+		xz -T0 -dc "$CACHE/source/linux.tar.xz" | tar -x -C "$tree" --strip-components=1
+		add_lab_option "$tree" KVM_EXTERNAL_WRITE_TRACKING
+		echo 1 >"$tree/stamp"
+	fi
+	say "building the debug kernel (about 20 minutes on 2 cores, once)"
+	cat "$TOP/selftests/config" "$LAB/debug.config" >"$tree/lab.config"
+	compile_kernel "$1" "$tree" arch/x86/boot/bzImage -C "$tree"
 }

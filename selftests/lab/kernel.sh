@@ -40,6 +40,12 @@ relocate_headers()
 	done
 }
 
+# Whether a kernel is User-Mode Linux; see uml.sh.
+is_uml()
+{
+	[[ $1 = uml-* ]]
+}
+
 # unpack_headers DIR FLAVOUR
 unpack_headers()
 {
@@ -120,8 +126,9 @@ pack_modules()
 # An initramfs that mounts the root file system and the modules.
 build_initrd()
 {
-	local dir=$1 modules=$2 root=$1/initramfs module names=(virtio_pci virtio_blk ext4 overlay)
+	local dir=$1 modules=$2 root=$1/initramfs module names=(ext4 overlay)
 
+	is_uml "${dir##*/kernel-}" || names=(virtio_pci virtio_blk "${names[@]}")
 	rm -rf "$root"
 	mkdir -p "$root"/{bin,modules}
 	cp /bin/busybox "$root/bin"
@@ -136,13 +143,14 @@ build_initrd()
 	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$dir/initrd"
 }
 
-# prepare_kernel NAME: 6.1, 6.12, 7.3 or debug.
+# prepare_kernel NAME: 6.1, 6.12, 7.3, debug, uml-check or uml-bench.
 prepare_kernel()
 {
 	local dir=$CACHE/kernel-$1 stamp modules
 
 	stamp=$(digest "$LAB/kernel.sh" "$LAB/initramfs-init")
 	[ "$1" != debug ] || stamp+=$(digest "$LAB/debug.config" "$LAB/debug-kernel.sh")
+	! is_uml "$1" || stamp+=$(digest "$LAB"/{uml.config,"$1.config",uml.sh,uml-stacktrace.patch,debug-kernel.sh})
 	is_current "$dir" "$stamp" && return
 	kernel_source
 	say "preparing kernel $1"
@@ -152,7 +160,8 @@ prepare_kernel()
 	6.12) unpack_kernel "$dir" 6.12-amd64 ;;
 	7.3) bootstrap_backport "$dir" 7.3 ;;
 	debug) build_debug_kernel "$dir" ;;
-	*) die "no kernel $1; choose 6.1, 6.12, 7.3 or debug" ;;
+	uml-check | uml-bench) build_uml "$1" "$dir" ;;
+	*) die "no kernel $1; choose 6.1, 6.12, 7.3, debug, uml-check or uml-bench" ;;
 	esac
 	modules=$(echo "$dir"/tree/lib/modules/*)
 	case $1 in
@@ -166,8 +175,8 @@ prepare_kernel()
 	6.12) build_guest_driver "$dir" "$modules" "$CACHE/source" ;;
 	esac
 	# For the module index alone: each run brings a fresh build.
-	quietly module build_module "$1" "$dir/module"
-	install -D -m 644 "$dir/module/pvrdma_mdev.ko" "$modules/extra/pvrdma_mdev.ko"
+	quietly module build_lab_module "$1"
+	install -D -m 644 "$CACHE/module-$1/pvrdma_mdev.ko" "$modules/extra/pvrdma_mdev.ko"
 	pack_modules "$dir" "$modules"
 	build_initrd "$dir" "$modules"
 	rm -rf "${dir:?}/tree/lib/modules"
@@ -181,15 +190,32 @@ build_module()
 	local copy=(rsync -a --checksum --no-times --include='*/' --include='*.[ch]'
 		--include=Kbuild --exclude='*' "$TOP"/{Kbuild,drivers,include})
 
+	! is_uml "$1" || make+=(ARCH=um)
 	shift 2
 	mkdir -p "$dir"
 	if [ -e "$kernel/build" ]; then
 		"${copy[@]}" "$dir"
-		"${make[@]}" -C "$kernel/build" M="$dir" "$@" modules
+		"${make[@]}" -C "$kernel/build" M="$dir" "$@" "${MODULE_GOAL:-modules}"
 		return
 	fi
 	"${copy[@]}" "$kernel/tree/${dir##*/}"
 	as_root unshare --root="$kernel/tree" --mount-proc --setuid="$(id -u)" "${make[@]}" \
 		-C "/usr/src/linux-headers-$(cat "$kernel/release")" M="/${dir##*/}" "$@" modules &&
 		cp "$kernel/tree/${dir##*/}/pvrdma_mdev.ko" "$dir"
+}
+
+# build_lab_module KERNEL: with the test code and the probes that suit that kernel.
+build_lab_module()
+{
+	local gcov="CFLAGS_MODULE=-fprofile-arcs -ftest-coverage" options=()
+
+	case $1 in
+	debug) options=("$gcov") ;;
+	uml-check) options=("$gcov" KCOV_INSTRUMENT=y PVRDMA_KUNIT=y) ;;
+	uml-bench) options=("CFLAGS_MODULE=-include $TOP/selftests/kernel/raw_counters.h") ;;
+	esac
+	build_module "$1" "$CACHE/module-$1" "${options[@]}" || return
+	[ "$1" = uml-bench ] || return 0
+	rsync -a "$TOP/selftests/kernel/" "$CACHE/module-$1/null_rdma"
+	make -s -C "$CACHE/kernel-$1/build" M="$CACHE/module-$1/null_rdma" ARCH=um modules
 }

@@ -2,7 +2,8 @@
 # shellcheck shell=bash
 #
 # The host VM as an ordinary Debian 12 system, with systemd, udev and libvirt.
-# It has the 6.1 and 6.12 kernels; the headers of 6.12 wait in /root/upgrade.
+# It has the 6.1 and 6.12 kernels; the headers of 6.12 wait in /root/upgrade, and
+# the source packages of both in /root/source.
 
 configure_system()
 {
@@ -31,9 +32,11 @@ build_system()
 	mkdir -p "$dir"/{6.1,6.12}
 	# shellcheck disable=SC2016 # for the hook's shell
 	bootstrap bookworm "$dir/tree" "$(package_list "$LAB/system.list")" \
-		--customize-hook='mkdir -p "$1/root/upgrade/partial"' \
+		--customize-hook='mkdir -p "$1/root/upgrade/partial" "$1/root/source/partial"' \
 		--customize-hook='chroot "$1" apt-get install -y --download-only \
-			-o Dir::Cache::archives=/root/upgrade linux-headers-6.12-amd64'
+			-o Dir::Cache::archives=/root/upgrade linux-headers-6.12-amd64' \
+		--customize-hook='chroot "$1" apt-get install -y --download-only --no-install-recommends \
+			-o Dir::Cache::archives=/root/source linux-source-6.1 linux-source-6.12'
 	configure_system "$dir/tree"
 	for version in 6.1 6.12; do
 		cp "$dir/tree/boot/vmlinuz-$version".* "$dir/$version/vmlinuz"
@@ -52,6 +55,7 @@ prepare_disk()
 	cp --sparse=always "$CACHE/system/root.img" "$LAB_DISK"
 	say "filling the system's compiler cache"
 	quietly warm-dkms as_root unshare --mount "$LAB/warm-dkms" "$LAB_DISK"
+	cp --sparse=always "$LAB_DISK" "$LAB_DISK.guest"
 }
 
 # commit_tree REPOSITORY: one that holds the working tree, for the VM to clone.

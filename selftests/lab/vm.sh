@@ -45,6 +45,7 @@ vm_arguments()
 	disk "$RUN/payload.img"
 	disk "$CACHE/kernel-$GUEST_KERNEL/modules.img"
 	disk "$CACHE/rootfs-bookworm/root.img"
+	[ -z "$root" ] || disk "$LAB_DISK.guest"
 }
 
 # link_hosts ROLE: a control link and a wire between the two hosts.
@@ -77,16 +78,21 @@ stop_peer()
 	PEER_PID=
 }
 
-# boot_host SECONDS: runs the payload's command, and returns its status.
+# boot_host SECONDS: runs the payload's command.
 boot_host()
 {
-	local status
-
 	vm_arguments host
 	[ -z "${PEER_PID:-}" ] || link_hosts host
 	timeout --foreground "$1" "${VM[@]}" -device virtio-serial-pci \
 		-chardev "stdio,id=io,signal=${LAB_SIGNALS:-on}" -device virtconsole,chardev=io || true
 	stop_peer
+}
+
+# host_status SECONDS: the status of the command that a host has run within that limit.
+host_status()
+{
+	local status
+
 	if grep -Eqs "$WARNINGS" "$RUN"/out/{host,peer}.console; then
 		grep -Ehs -m 1 -A 45 "$WARNINGS" "$RUN"/out/{host,peer}.console >&2
 		say "a host's kernel logged a warning"

@@ -132,7 +132,7 @@ struct endpoint endpoint_create(struct qp_options options)
 	struct endpoint ep = { .options = options };
 	struct ibv_qp_init_attr init = {
 		.srq = options.srq,
-		.cap = { depth, depth, sges, sges, 0 },
+		.cap = { depth, depth, sges, sges, options.inline_bytes },
 		.qp_type = options.type ?: IBV_QPT_RC,
 	};
 

@@ -40,6 +40,7 @@ struct qp_options {
 	struct ibv_srq *srq;
 	__u32 depth;
 	__u32 sges;
+	__u32 inline_bytes;
 	bool impatient;		/* no RNR retry, and one short retry */
 };
 

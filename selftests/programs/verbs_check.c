@@ -472,6 +472,101 @@ static void datagrams(void)
 	check(!ibv_destroy_ah(ah));
 }
 
+/* The buffer is overwritten as soon as the post returns. The target polls meanwhile. */
+static void inline_data(void)
+{
+	struct endpoint ep = endpoint_open((struct qp_options){ .inline_bytes = 64 });
+	struct ibv_sge sge = sge_at(&buffer, MARGIN, 48);
+	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, 1, &buffer, 0);
+	__u8 *data = buffer.data + MARGIN;
+
+	/* Enough doorbells for a context to be polled, were it not for the new QP. */
+	for (int i = 0; i < 100; i++)
+		check_eq(ibv_poll_cq(ep.cq, 1, &(struct ibv_wc){}), 0);
+	wr.send_flags |= IBV_SEND_INLINE;
+	for (int round = 0; round < 100; round++) {
+		seed++;
+		fill(data, sge.length, 0, !initiator);
+		if (!initiator)
+			post_recv(&ep, 0, &sge, 1);
+		link_sync();
+		if (initiator) {
+			post_send(&ep, &wr);
+			memset(data, 0, sge.length);
+		}
+		await(&ep, IBV_WC_SUCCESS);
+		if (!initiator)
+			verify(data, sge.length, 0, false);
+	}
+	endpoint_close(&ep);
+}
+
+/* The guest's library drops the key, so only a guest is asked to send it. */
+static void send_with_invalidate(void)
+{
+	struct endpoint ep = endpoint_open((struct qp_options){});
+	struct ibv_sge sge = sge_at(&buffer, MARGIN, 100);
+	struct ibv_send_wr wr = request(device_attr.vendor_id == VMWARE ? IBV_WR_SEND_WITH_INV :
+					IBV_WR_SEND, &sge, 1, &buffer, 0);
+
+	seed++;
+	fill(buffer.data + MARGIN, sge.length, 0, !initiator);
+	wr.invalidate_rkey = buffer.peer_key;
+	if (!initiator)
+		post_recv(&ep, 0, &sge, 1);
+	link_sync();
+	if (initiator)
+		post_send(&ep, &wr);
+	check_eq(await(&ep, IBV_WC_SUCCESS).opcode, initiator ? IBV_WC_SEND : IBV_WC_RECV);
+	verify(buffer.data + MARGIN, sge.length, 0, false);
+	endpoint_close(&ep);
+}
+
+/* Ceph's default CQ, the largest, and an MR of the advertised size off a page's start. */
+static void limits(void)
+{
+	struct ibv_cq *cq;
+	struct ibv_mr *mr;
+
+	if (device_attr.vendor_id != VMWARE)
+		return;
+	for (int size = 30000; size; size = size < 262144 ? 262144 : 0) {
+		cq = ibv_create_cq(context, size, NULL, NULL, 0);
+		check(cq && cq->cqe >= size && !ibv_destroy_cq(cq));
+	}
+	if (device_attr.max_mr_size > 64 * MIB) {
+		check_eq(device_attr.max_mr_size, 1024 * MIB - 4096);
+		return;
+	}
+	mr = ibv_reg_mr(pd, (char *)memory_map(device_attr.max_mr_size + 4096) + 4095,
+			device_attr.max_mr_size, ALL_ACCESS);
+	check(mr && !ibv_dereg_mr(mr));
+}
+
+/* The guest's driver does not pass an iova on: the MR answers to its address alone. */
+static void own_iova(void)
+{
+	struct endpoint ep = endpoint_open((struct qp_options){});
+	struct ibv_mr *mr = ibv_reg_mr_iova(pd, buffer.data, 4096, 0x10000, ALL_ACCESS);
+	struct ibv_sge sge = sge_at(&buffer, 0, 8);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_READ, &sge, 1, &buffer, 0);
+	__u32 peer[2] = { 0, device_attr.vendor_id };
+
+	check(mr);
+	peer[0] = mr->rkey;
+	link_swap(peer, sizeof(peer));
+	wr.wr.rdma.rkey = peer[0];
+	if (initiator && peer[1] == VMWARE) {
+		post_send(&ep, &wr);
+		await(&ep, IBV_WC_SUCCESS);
+		wr.wr.rdma.remote_addr = 0x10000;
+		post_send(&ep, &wr);
+		await(&ep, IBV_WC_REM_ACCESS_ERR);
+	}
+	endpoint_close(&ep);
+	check(!ibv_dereg_mr(mr));
+}
+
 static const struct {
 	const char *name;
 	void (*run)(void);
@@ -490,6 +585,10 @@ static const struct {
 	{ .name = "events", .run = events },
 	{ .name = "shared_receives", .run = shared_receives },
 	{ .name = "datagrams", .run = datagrams },
+	{ .name = "send_with_invalidate", .run = send_with_invalidate },
+	{ .name = "limits", .run = limits },
+	{ .name = "own_iova", .run = own_iova },
+	{ .name = "inline_data", .run = inline_data, .on_request = true },
 	{ .name = "gigabyte", .run = gigabyte, .on_request = true },
 };
 
