@@ -11,6 +11,9 @@
  * its CQs must have been seen armed first. Its context is therefore not polled
  * until each CQ is known: it has been armed, or long after its creation it is
  * polled without.
+ *
+ * An empty CQ of the guest's kernel is never notified, only left armed. ib_free_cq()
+ * cancels the CQ's work before it tells us, and a notification would queue it again.
  */
 #include "device/internal.h"
 
@@ -101,16 +104,29 @@ void pvrdma_cq_polled(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 	pvrdma_cq_resume(dev, cq);
 }
 
-/* The context has gone quiet or left polling: pay what missed arms are owed. */
+/* The context has gone quiet or left polling. Notifies a CQE whose arm we may have missed. */
 void pvrdma_cq_settle(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 {
+	bool kernel = pvrdma_ctx_is_kernel(cq->obj.ctx);
+
 	if (!pvrdma_cq_may_guess(cq))
 		return;
-	if (cq->unannounced && (cq->was_armed || pvrdma_cq_unconsumed(cq)))
+	if (cq->unannounced && (pvrdma_cq_unconsumed(cq) || (cq->was_armed && !kernel)))
 		pvrdma_cq_notify(dev, cq);
 	cq->unannounced = false;
 	if (!pvrdma_ctx_is_polled(cq->obj.ctx))
 		cq->armed = PVRDMA_ARM_ANY;
+}
+
+/* Tries again a notification that found its ring full. */
+static void pvrdma_cq_unstick(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+{
+	if (pvrdma_ctx_is_kernel(cq->obj.ctx) && !pvrdma_cq_unconsumed(cq)) {
+		cq->notify_stuck = false;
+		cq->armed = PVRDMA_ARM_ANY;
+	} else {
+		cq->notify_stuck = !pvrdma_event_notify(dev, cq->obj.handle);
+	}
 }
 
 static void pvrdma_cq_check_suspect(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
@@ -142,7 +158,7 @@ void pvrdma_cqs_check(struct pvrdma_dev *dev)
 		if (cq->suspect)
 			pvrdma_cq_check_suspect(dev, cq);
 		if (cq->notify_stuck)
-			cq->notify_stuck = !pvrdma_event_notify(dev, cq->obj.handle);
+			pvrdma_cq_unstick(dev, cq);
 		if (!cq->suspect && !cq->notify_stuck && list_empty(&cq->backlog))
 			list_del_init(&cq->watched);
 	}

@@ -1,0 +1,44 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""The device keeps in step with what the guest's driver and library do."""
+
+import time
+
+from driver import abi, vfio
+from driver.abi import PAGE, Op
+from driver.fixtures import hostile, user_pd
+from driver.objects import Cq, Link, Pd
+from harness import ktap
+from harness.ktap import equal, wait_for
+
+
+def notifications(device):
+    return len(list(iter(device.notify_ring.pop, None)))
+
+
+def consume_at_once(link, count):
+    """Moves the head past the CQEs before the device can find them lying."""
+    ring = link.a.cq.ring
+    for _ in range(count):
+        link.a.queue(Op.WRITE, **link.sink.target())
+    link.a.bell()
+    for _ in range(count):
+        while not ring.pop():
+            time.sleep(0)
+
+
+@hostile("poll")
+def an_empty_kernel_cq_is_not_notified(device):
+    """ib_free_cq() has cancelled its work by then, and frees it next."""
+    link = Link(Pd(device))
+    link.a.cq.bell(abi.BELL_ARM)
+    # A VMM that maps the kernel's doorbell page has it polled.
+    device.map_doorbells(0, PAGE)
+    for _ in range(10):
+        consume_at_once(link, 8)
+        notifications(device)
+        time.sleep(0.05)
+        equal(notifications(device), 0, "late notifications")
+
+
+ktap.main()
