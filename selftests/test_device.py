@@ -41,4 +41,19 @@ def an_empty_kernel_cq_is_not_notified(device):
         equal(notifications(device), 0, "late notifications")
 
 
+@hostile("poll")
+def an_overwritten_arm_is_notified(device):
+    """One thread arms, polls and sleeps. Another takes the CQE."""
+    link = Link(user_pd(device))
+    link.a.cq.bell(abi.BELL_POLL)
+    consume_at_once(link, 1)
+    wait_for(lambda: notifications(device), "a notification", 3)
+
+    start, count = time.monotonic(), 0
+    while time.monotonic() < start + 0.5:
+        consume_at_once(link, 1)
+        count += 1
+    assert 1 <= notifications(device) < max(count / 2, 10), count
+
+
 ktap.main()

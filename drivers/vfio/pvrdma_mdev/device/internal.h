@@ -101,6 +101,7 @@ struct pvrdma_cq {
 	bool notify_stuck;		/* the notification ring had no room */
 	u32 watch_head;
 	u64 watch_since;
+	u64 debt_due;			/* when it is notified regardless, or 0 */
 	u64 created;
 	struct list_head backlog;	/* completed requests that did not fit */
 	struct list_head watched;

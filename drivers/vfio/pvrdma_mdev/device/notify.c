@@ -5,7 +5,9 @@
  * While its context's doorbells are seen, that is exact: once for each arm.
  * While the context is polled, the next empty poll can overwrite an arm before
  * we read it. A spurious notification is legal and a lost one hangs the guest,
- * so a CQE that the guest leaves unconsumed is notified, once.
+ * so a CQE that the guest leaves unconsumed is notified, once. In a user program the
+ * thread that consumes a CQE need not be the one that sleeps, so even a consumed one
+ * is notified in the end. That is rare, since unread events pile up in the guest.
  *
  * A guest kernel warns if a CQ that it polls directly is notified, so one of
  * its CQs must have been seen armed first. Its context is therefore not polled
@@ -20,6 +22,9 @@
 /* How long a CQE may lie in a CQ that is known to be armed at times, or not. */
 #define PVRDMA_GRACE_ARMED_NS	(20 * NSEC_PER_USEC)
 #define PVRDMA_GRACE_NS		(2 * NSEC_PER_MSEC)
+/* How long a program may go without a notification for CQEs that it has consumed. */
+#define PVRDMA_DEBT_ARMED_NS	(10 * NSEC_PER_MSEC)
+#define PVRDMA_DEBT_NS		(100 * NSEC_PER_MSEC)
 
 void pvrdma_cq_watch(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 {
@@ -35,6 +40,7 @@ static void pvrdma_cq_notify(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 	cq->armed = PVRDMA_ARM_NONE;
 	cq->unannounced = false;
 	cq->suspect = false;
+	cq->debt_due = 0;
 	cq->notify_stuck = !pvrdma_event_notify(dev, cq->obj.handle);
 	if (cq->notify_stuck)
 		pvrdma_cq_watch(dev, cq);
@@ -63,6 +69,9 @@ bool pvrdma_cq_announce(struct pvrdma_dev *dev, struct pvrdma_cq *cq, bool solic
 		/* A guest kernel empties a CQ before it arms it. */
 		notify = pvrdma_ctx_is_kernel(ctx) && pvrdma_cq_unconsumed(cq) == 1;
 		cq->unannounced = true;
+		if (!cq->debt_due && !pvrdma_ctx_is_kernel(ctx))
+			cq->debt_due = dev->now +
+				       (cq->was_armed ? PVRDMA_DEBT_ARMED_NS : PVRDMA_DEBT_NS);
 		if (!notify && !cq->suspect) {
 			cq->suspect = true;
 			cq->watch_head = READ_ONCE(cq->ring.state->head);
@@ -157,9 +166,11 @@ void pvrdma_cqs_check(struct pvrdma_dev *dev)
 		pvrdma_cq_resume(dev, cq);
 		if (cq->suspect)
 			pvrdma_cq_check_suspect(dev, cq);
+		if (cq->debt_due && dev->now >= cq->debt_due)
+			pvrdma_cq_notify(dev, cq);
 		if (cq->notify_stuck)
 			pvrdma_cq_unstick(dev, cq);
-		if (!cq->suspect && !cq->notify_stuck && list_empty(&cq->backlog))
+		if (!cq->suspect && !cq->debt_due && !cq->notify_stuck && list_empty(&cq->backlog))
 			list_del_init(&cq->watched);
 	}
 }
