@@ -56,4 +56,24 @@ def an_overwritten_arm_is_notified(device):
     assert 1 <= notifications(device) < max(count / 2, 10), count
 
 
+@hostile("trap", "poll")
+def cleaning_a_cq_loses_nothing(device):
+    """The guest has advanced the head, and has yet to move the oldest CQE."""
+    pd = user_pd(device)
+    cq = Cq(device, pd.ctx, 4)
+    staying, leaving = Link(pd, cq=cq), Link(pd, cq=cq)
+    for number, link in enumerate((staying, leaving, staying, staying)):
+        link.write(wr_id=number)
+        wait_for(lambda: device.word(cq.ring.tail_at) > number, "the CQE")
+    leaving.a.destroy()
+    cq.ring.advance(cq.ring.head_at)
+    staying.write(wr_id=4)
+    wait_for(lambda: device.mdev.stats()["completions"] == 5, "the fifth")
+    time.sleep(0.05)
+
+    device.store(cq.ring.slot(), device.load(cq.ring.entries, abi.CQE.size))
+    equal([cq.take().wr_id for _ in range(4)], [0, 2, 3, 4])
+    equal(device.mdev.stats()["cq_overrun"], 0)
+
+
 ktap.main()

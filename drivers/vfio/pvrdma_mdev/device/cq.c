@@ -94,6 +94,7 @@ static void pvrdma_cq_write(struct pvrdma_dev *dev, struct pvrdma_cq *cq,
 	memcpy(pvrdma_ring_entry(&cq->ring), &cqe, sizeof(cqe));
 	pvrdma_ring_produce(&cq->ring);
 	cq->room--;
+	req->qp->cqes += req->qp->cqes < U32_MAX;
 
 	/* ib_core hides the solicited bit, so any receive may have had it. */
 	notify = pvrdma_cq_announce(dev, cq, req->status || req->opcode == PVRDMA_WR_RECV);
@@ -116,6 +117,29 @@ static void pvrdma_cq_overrun(struct pvrdma_dev *dev, struct pvrdma_cq *cq, int 
 	pvrdma_cq_watch(dev, cq);
 }
 
+/*
+ * After a QP's reset or destruction, the guest drops its CQEs. It advances the head
+ * first, and then moves the older entries out of the slots behind it. So as many
+ * slots as the QP may have CQEs are withheld, until the head has passed them all.
+ */
+static void pvrdma_cq_withhold(struct pvrdma_cq *cq, u32 count)
+{
+	if (!count)
+		return;
+	cq->withheld = min_t(u64, (u64)cq->withheld + count, cq->ring.size);
+	cq->withheld_until = cq->ring.index;
+}
+
+/* How many of the ring's @room free slots are safe to write. */
+static u32 pvrdma_cq_safe_room(struct pvrdma_cq *cq, u32 room)
+{
+	struct pvrdma_ring *ring = &cq->ring;
+
+	if (ring->size - room <= pvrdma_ring_wrap(ring, ring->index - cq->withheld_until))
+		cq->withheld = 0;
+	return room - min(room, cq->withheld);
+}
+
 /* Takes over a completed request that is on no list. */
 void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req)
 {
@@ -126,9 +150,11 @@ void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req)
 	if (!cq->room && list_empty(&cq->backlog)) {
 		room = pvrdma_ring_room(&cq->ring);
 		if (room > 0)
-			cq->room = room;
+			cq->room = pvrdma_cq_safe_room(cq, room);
 		else
 			pvrdma_cq_overrun(dev, cq, room);
+		if (room > 0 && !cq->room)
+			pvrdma_cq_nudge(dev, cq);
 	}
 	if (cq->room) {
 		pvrdma_cq_write(dev, cq, req);
@@ -150,6 +176,7 @@ void pvrdma_cq_resume(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 		return;
 
 	cq->room = cq->ring.size;
+	cq->withheld = 0;
 	list_for_each_entry_safe(req, next, &cq->backlog, link) {
 		if (!cq->room)
 			break;
@@ -159,11 +186,15 @@ void pvrdma_cq_resume(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 	}
 }
 
-/* Drops a QP's requests from the backlogs of its CQs. */
+/* Drops a QP's requests from the backlogs of its CQs, as the guest will its CQEs. */
 void pvrdma_cq_forget(struct pvrdma_qp *qp)
 {
 	struct pvrdma_req *req, *next;
 
+	pvrdma_cq_withhold(qp->send_cq, qp->cqes);
+	if (qp->recv_cq != qp->send_cq)
+		pvrdma_cq_withhold(qp->recv_cq, qp->cqes);
+	qp->cqes = 0;
 	list_for_each_entry_safe(req, next, &qp->backlogged, backlogged) {
 		list_del(&req->link);
 		list_del(&req->backlogged);

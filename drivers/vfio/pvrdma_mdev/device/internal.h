@@ -93,6 +93,8 @@ struct pvrdma_cq {
 	struct pvrdma_pins *pins;
 	struct pvrdma_ring ring;
 	u32 room;			/* free entries when we last looked */
+	u32 withheld;			/* free ones that the guest may be moving */
+	u32 withheld_until;		/* the index that its head must reach */
 	enum pvrdma_arm armed;
 	bool was_armed;
 	bool known;			/* whether the guest ever arms it */
@@ -218,6 +220,7 @@ struct pvrdma_qp {
 	bool peer_is_guest;
 	u8 sgid_index;
 	u8 max_dest_rd_atomic;
+	u32 cqes;			/* written since the last reset; it saturates */
 	u32 raised;			/* a bit for each event since the last reset */
 	u32 qkey;
 	u32 dest_qpn;
@@ -394,6 +397,7 @@ void pvrdma_interrupts_flush(struct pvrdma_dev *dev);
 void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req);
 void pvrdma_cq_resume(struct pvrdma_dev *dev, struct pvrdma_cq *cq);
 void pvrdma_cq_forget(struct pvrdma_qp *qp);
+void pvrdma_cq_nudge(struct pvrdma_dev *dev, struct pvrdma_cq *cq);
 void pvrdma_cq_watch(struct pvrdma_dev *dev, struct pvrdma_cq *cq);
 bool pvrdma_cq_announce(struct pvrdma_dev *dev, struct pvrdma_cq *cq, bool solicited);
 void pvrdma_cq_arm(struct pvrdma_dev *dev, struct pvrdma_cq *cq, enum pvrdma_arm arm,

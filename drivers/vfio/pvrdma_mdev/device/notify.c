@@ -86,6 +86,14 @@ bool pvrdma_cq_announce(struct pvrdma_dev *dev, struct pvrdma_cq *cq, bool solic
 	return notify;
 }
 
+/* A completion must wait until the guest has emptied the ring, so the guest must not. */
+void pvrdma_cq_nudge(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+{
+	if (cq->armed)
+		pvrdma_cq_notify(dev, cq);
+	pvrdma_cq_watch(dev, cq);
+}
+
 static void pvrdma_cq_is_known(struct pvrdma_cq *cq)
 {
 	cq->obj.ctx->unknown_cqs -= !cq->known;
