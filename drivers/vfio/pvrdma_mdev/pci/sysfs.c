@@ -166,6 +166,10 @@ static ssize_t pvrdma_route_store(struct device *device, struct device_attribute
 	if (route < 0)
 		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
 					"is not one of auto, trap, kvm and poll");
+	/* The guest's library posts a receive with no barrier, which only x86 forgives. */
+	if (route == PVRDMA_ROUTE_POLL && !IS_ENABLED(CONFIG_X86) && !IS_ENABLED(CONFIG_UML_X86))
+		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
+					"is safe only on x86");
 	err = pvrdma_dev_set_route(to_pvrdma_dev(device), route, to_setting_attr(attr)->later);
 	return pvrdma_stored(device, attr, err, count);
 }
