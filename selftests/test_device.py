@@ -6,7 +6,7 @@ import time
 
 from driver import abi, vfio
 from driver.abi import PAGE, Op
-from driver.fixtures import hostile, user_pd
+from driver.fixtures import bystander, hostile, user_pd
 from driver.objects import Cq, Link, Pd
 from harness import ktap
 from harness.ktap import equal, wait_for
@@ -74,6 +74,25 @@ def cleaning_a_cq_loses_nothing(device):
     device.store(cq.ring.slot(), device.load(cq.ring.entries, abi.CQE.size))
     equal([cq.take().wr_id for _ in range(4)], [0, 2, 3, 4])
     equal(device.mdev.stats()["cq_overrun"], 0)
+
+
+@hostile()
+def clearing_bus_master_ends_dma(device):
+    link = Link(user_pd(bystander()), user_pd(device))
+    link.a.reset()
+    link.b.reset()
+    link.a.connect(link.b, timeout=10, retry_cnt=1)
+    link.b.connect(link.a)
+    for command in (2, 6, 6):
+        device.write(vfio.CONFIG, 4, command, 2)
+        link.check()
+    device.write(vfio.CONFIG, 4, 2, 2)
+    equal(device.mdev.stats()["pinned_pages"], 0)
+    before = link.sink.read()
+    link.source.randomize()
+    link.write()
+    link.a.cq.take(abi.Status.RETRY_EXC_ERR)
+    assert link.sink.read() == before, "written after the bit fell"
 
 
 ktap.main()

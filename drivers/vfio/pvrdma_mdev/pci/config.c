@@ -73,14 +73,24 @@ void pvrdma_config_read(struct pvrdma_pci *pci, u32 offset, u8 *data, u32 count)
 	mutex_unlock(&pci->config_lock);
 }
 
+/*
+ * The guest's driver has no shutdown method, so before a kexec only the fall of Bus
+ * Master Enable says that its memory is about to be reused.
+ */
 void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count)
 {
+	u8 fallen;
+
 	mutex_lock(&pci->config_lock);
+	fallen = pci->config[PCI_COMMAND];
 	for (; count; count--, offset++, data++) {
 		u8 mask = pvrdma_config_writable(offset & ~3) >> (8 * (offset & 3));
 
 		pci->config[offset] = (pci->config[offset] & ~mask) | (*data & mask);
 	}
 	pvrdma_uar_moved(pci, get_unaligned_le64(pci->config + PVRDMA_UAR_BAR));
+	fallen &= ~pci->config[PCI_COMMAND];
 	mutex_unlock(&pci->config_lock);
+	if (fallen & PCI_COMMAND_MASTER)
+		pvrdma_dev_reset(&pci->dev);
 }
