@@ -441,7 +441,7 @@ def c22_huge_registration(device):
         Mr(pd, pdir=pdir, npages=512 * 512, length=1 << 30)
     device.patience = patience
     equal(device.load(device.resp_slot + 8, 4),
-          (abi.ACK + Cmd.CREATE_PD).to_bytes(4, "little"), "the last response")
+          bytes(4), "the response so far")
     bystander().link.check()
     wait_for(lambda: device.mdev.listing("mrs"), "the MR", 60)
 

@@ -5,9 +5,10 @@
 import time
 
 from driver import abi, vfio
-from driver.abi import PAGE, Op
+from driver.abi import PAGE, Cmd, Op
+from driver.device import Device
 from driver.fixtures import bystander, hostile, user_pd
-from driver.objects import Cq, Link, Pd
+from driver.objects import Cq, Link, Mr, Pd, Qp
 from harness import ktap
 from harness.ktap import equal, wait_for
 
@@ -93,6 +94,44 @@ def clearing_bus_master_ends_dma(device):
     link.write()
     link.a.cq.take(abi.Status.RETRY_EXC_ERR)
     assert link.sink.read() == before, "written after the bit fell"
+
+
+def start_registration(device, pd, page, count):
+    """Sends the command as a guest does that a signal is about to wake."""
+    device.store(device.cmd_slot, abi.HEADER.pack(code=Cmd.CREATE_MR) +
+                 abi.REQUESTS[Cmd.CREATE_MR].pack(
+                     length=count * PAGE, npages=count, pd=pd.handle,
+                     pdir=device.directory([page] * count)))
+    device.register(abi.Reg.REQUEST, 0)
+
+
+@hostile()
+def an_abandoned_registration_leaves_nothing(device):
+    pd, page = user_pd(device), device.allocate(PAGE)
+    Mr(pd).destroy()
+    start_registration(device, pd, page, 100000)
+    equal(abi.HEADER.unpack(device.load(device.resp_slot, 16)).code, 0,
+          "the response so far")
+    wait_for(lambda: device.mdev.stats()["mr_used"], "it to begin")
+    Pd(device)
+    equal(device.mdev.listing("mrs"), [])
+    device.mdev.check_gauges({"mr_used": 0})
+
+
+@hostile()
+def a_connect_mostly_needs_no_wait(device):
+    """Its response is there when the write returns, if the MAC is known."""
+    pd, answered = user_pd(device), []
+
+    def register(*arguments):
+        Device.register(device, *arguments)
+        answered.append(device.word(device.resp_slot + 8))
+    qps = [Qp(pd).init() for _ in range(20)]
+    device.register = register
+    for qp in qps:
+        qp.ready_to_receive(qp)
+    del device.register
+    assert answered.count(abi.ACK + Cmd.MODIFY_QP) >= 15, answered
 
 
 ktap.main()

@@ -6,12 +6,17 @@
  * not wait for must. That write holds the VMM's global lock, though, and so
  * stops the guest's NIC. The two commands that can take long, or that need
  * that NIC, go to the helper thread, and report failure in their response.
+ *
+ * A signal makes the guest give up waiting for one of those, free its pages and go
+ * on to the next command. That must neither see the old response nor inherit an MR.
  */
 #include <linux/nospec.h>
 
 #include "device/internal.h"
 
 #define PVRDMA_INLINE_MR_PAGES	512
+/* Long enough to connect to a peer whose MAC address is known. */
+#define PVRDMA_CONNECT_WAIT_MS	10
 
 /**
  * struct pvrdma_command - how to run a command
@@ -108,6 +113,9 @@ void pvrdma_command_slow(struct pvrdma_thread *thread)
 		/* A guest that has sent another command no longer waits for this. */
 		if (dev->slow_seq == atomic_read(&dev->cmd_seq))
 			pvrdma_command_respond(dev, &resp);
+		else if (resp.ack == PVRDMA_CMD_ACK + PVRDMA_CMD_CREATE_MR)
+			pvrdma_obj_destroy(dev, PVRDMA_MR, resp.mr.handle);
+		complete(&dev->slow_done);
 	}
 	mutex_unlock(&dev->cmd_lock);
 	pvrdma_thread_sleep(thread, NULL);
@@ -147,6 +155,9 @@ static u32 pvrdma_command_start(struct pvrdma_dev *dev, unsigned int seq)
 		dev->slow_request = req;
 		dev->slow_seq = seq;
 		dev->deferred = true;
+		reinit_completion(&dev->slow_done);
+		/* An interrupt for the last command may yet end the guest's wait for this one. */
+		memset(dev->resp_slot, 0, offsetofend(struct pvrdma_response, ack));
 		pvrdma_thread_kick(&dev->helper);
 		return 0;
 	}
@@ -159,9 +170,16 @@ static u32 pvrdma_command_start(struct pvrdma_dev *dev, unsigned int seq)
 void pvrdma_command_request(struct pvrdma_dev *dev)
 {
 	unsigned int seq = atomic_inc_return(&dev->cmd_seq);
+	bool connecting;
 
 	mutex_lock(&dev->cmd_lock);
 	pvrdma_command_cancel(dev);
 	WRITE_ONCE(dev->err, pvrdma_command_start(dev, seq));
+	connecting = dev->deferred && dev->slow_request.cmd == PVRDMA_CMD_MODIFY_QP;
 	mutex_unlock(&dev->cmd_lock);
+
+	/* If it ends before the write returns, the guest never sleeps for a signal to wake it. */
+	if (connecting)
+		wait_for_completion_timeout(&dev->slow_done,
+					    msecs_to_jiffies(PVRDMA_CONNECT_WAIT_MS) + 1);
 }

@@ -226,6 +226,7 @@ int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name,
 	for (i = 0; i < PVRDMA_NUM_TYPES; i++)
 		xa_init_flags(&dev->tables[i].objects, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
 	xa_init_flags(&dev->keys, XA_FLAGS_ACCOUNT);
+	init_completion(&dev->slow_done);
 	mutex_init(&dev->cmd_lock);
 	mutex_init(&dev->lock);
 	INIT_LIST_HEAD(&dev->polled);

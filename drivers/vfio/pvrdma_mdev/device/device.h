@@ -132,6 +132,7 @@ struct pvrdma_dev {
 	bool deferred;			/* @slow_request waits for the helper */
 	struct pvrdma_request slow_request;
 	unsigned int slow_seq;
+	struct completion slow_done;
 	atomic_t cmd_seq;		/* counts REQUEST writes, before the lock */
 
 	/* Constant while the device is open. */
