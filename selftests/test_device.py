@@ -134,4 +134,28 @@ def a_connect_mostly_needs_no_wait(device):
     assert answered.count(abi.ACK + Cmd.MODIFY_QP) >= 15, answered
 
 
+@hostile()
+def a_large_mr_is_unpinned_after_its_destroy(device):
+    """The write holds QEMU's global lock. An unmap waits for the unpinning."""
+    pd, count, iova = user_pd(device), 100000, 1 << 38
+    extra = device.add_memory(iova, PAGE)
+    resting = device.mdev.stats()["pinned_pages"]
+    for unmap in (False, True):
+        Mr(pd, length=count * PAGE, npages=count,
+           pdir=device.directory([iova] * count)).destroy()
+        assert device.mdev.stats()["pinned_pages"] > resting
+        if unmap:
+            device.unmap(iova, len(extra))
+            equal(device.mdev.stats()["pinned_pages"], resting)
+        device.mdev.check_gauges({"pinned_pages": resting})
+    equal(device.mdev.stats()["mem_revoked"], 0)
+
+
+@hostile(max_pinned_bytes="8M")
+def a_destroyed_mr_makes_room_at_once(device):
+    pd = user_pd(device)
+    for size in (7 << 20, 2 << 20) * 3:
+        Mr(pd, size).destroy()
+
+
 ktap.main()

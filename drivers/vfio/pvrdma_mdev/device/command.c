@@ -73,6 +73,9 @@ static bool pvrdma_command_run(struct pvrdma_dev *dev, const struct pvrdma_reque
 		command = pvrdma_commands[array_index_nospec(req->cmd, PVRDMA_NUM_CMDS)];
 
 	memset(resp, 0, sizeof(*resp));
+	/* Near the pin limit, what the guest has destroyed must not count against it. */
+	if (command.awaited && pvrdma_mem_is_tight(&dev->mem))
+		pvrdma_pins_reap(&dev->mem);
 	if (command.run)
 		err = command.run(dev, req, resp);
 	else if (command.destroys)
@@ -106,8 +109,10 @@ void pvrdma_command_slow(struct pvrdma_thread *thread)
 	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, helper);
 	struct pvrdma_response resp;
 
+	/* First, so that a registration finds the room that earlier ones have left. */
+	pvrdma_pins_reap(&dev->mem);
 	mutex_lock(&dev->cmd_lock);
-	if (dev->deferred) {
+	if (dev->deferred && !pvrdma_pins_to_reap(&dev->mem)) {
 		dev->deferred = false;
 		pvrdma_command_run(dev, &dev->slow_request, &resp);
 		/* A guest that has sent another command no longer waits for this. */
@@ -118,7 +123,8 @@ void pvrdma_command_slow(struct pvrdma_thread *thread)
 		complete(&dev->slow_done);
 	}
 	mutex_unlock(&dev->cmd_lock);
-	pvrdma_thread_sleep(thread, NULL);
+	if (!pvrdma_pins_to_reap(&dev->mem) && !READ_ONCE(dev->deferred))
+		pvrdma_thread_sleep(thread, NULL);
 }
 
 /* Drops a command that the helper has not begun. */
@@ -175,6 +181,8 @@ void pvrdma_command_request(struct pvrdma_dev *dev)
 	mutex_lock(&dev->cmd_lock);
 	pvrdma_command_cancel(dev);
 	WRITE_ONCE(dev->err, pvrdma_command_start(dev, seq));
+	if (pvrdma_pins_to_reap(&dev->mem))
+		pvrdma_thread_kick(&dev->helper);
 	connecting = dev->deferred && dev->slow_request.cmd == PVRDMA_CMD_MODIFY_QP;
 	mutex_unlock(&dev->cmd_lock);
 

@@ -44,6 +44,7 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	pvrdma_pins_release(xchg(&dev->async_pins, NULL));
 	pvrdma_pins_release(xchg(&dev->resp_pins, NULL));
 	pvrdma_pins_release(xchg(&dev->cmd_pins, NULL));
+	pvrdma_pins_reap(&dev->mem);
 }
 
 /* A teardown that the guest did not ask for: flush its work and tell it. */
@@ -99,7 +100,10 @@ void pvrdma_dev_unmap(struct pvrdma_dev *dev, u64 iova, u64 length)
 
 	mutex_lock(&dev->cmd_lock);
 	if (dev->open) {
+		pvrdma_pins_reap(&dev->mem);
 		mutex_lock(&dev->lock);
+		/* Again, for any that the data path has released meanwhile. */
+		pvrdma_pins_reap(&dev->mem);
 		in_use = !pvrdma_mem_leaving(&dev->mem, iova, last) ||
 			 !pvrdma_pages_revoke(&dev->host, iova, last) ||
 			 pvrdma_pins_within(&dev->mem, iova, last);

@@ -99,6 +99,8 @@ u32 pvrdma_pass(struct pvrdma_dev *dev)
 		pvrdma_queues_run(dev, &dev->sends, PVRDMA_SEND_BUDGET, pvrdma_sq_run);
 
 	pvrdma_cqs_check(dev);
+	if (pvrdma_pins_to_reap(&dev->mem))
+		pvrdma_thread_kick(&dev->helper);
 	if (reaped || events || dev->next_cid != first_cid)
 		dev->last_work = dev->now;
 	return reaped;

@@ -8,6 +8,7 @@
 
 #include <linux/list.h>
 #include <linux/mm.h>
+#include <linux/mutex.h>
 #include <linux/spinlock.h>
 
 #include "observe/observe.h"
@@ -19,8 +20,11 @@ struct pvrdma_mem {
 	struct pvrdma_obs *obs;
 	unsigned long max_pins;
 
+	struct mutex reap_lock;		/* held while a released set is unpinned */
+
 	spinlock_t lock;		/* guards all below */
-	struct list_head sets;		/* every struct pvrdma_pins */
+	struct list_head sets;		/* every struct pvrdma_pins in use */
+	struct list_head released;	/* large ones that are still to be unpinned */
 	unsigned long pins;
 
 	/* How many pins fitted when RLIMIT_MEMLOCK last refused, and when. */
@@ -53,6 +57,7 @@ static inline u64 pvrdma_span_pages(u64 start, u64 length)
 /* pin.c */
 void pvrdma_mem_init(struct pvrdma_mem *mem, struct vfio_device *vdev,
 		     struct pvrdma_obs *obs);
+bool pvrdma_mem_is_tight(struct pvrdma_mem *mem);
 int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages);
 void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages);
 int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages,
@@ -68,6 +73,8 @@ struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova,
 struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins);
 u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end);
 void pvrdma_pins_release(struct pvrdma_pins *pins);
+bool pvrdma_pins_to_reap(struct pvrdma_mem *mem);
+void pvrdma_pins_reap(struct pvrdma_mem *mem);
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last);
 
 #endif /* PVRDMA_GUESTMEM_H */

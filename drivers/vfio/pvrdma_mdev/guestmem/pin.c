@@ -16,6 +16,7 @@
 #define PVRDMA_MEMLOCK_BURST	5
 #define PVRDMA_LEAVING_WINDOW	(5 * HZ)
 #define PVRDMA_LEAVING_REPEATS	6U
+#define PVRDMA_TIGHT_PAGES	8192
 
 static_assert(PAGE_SIZE == PVRDMA_PAGE_SIZE, "the host must use 4 KiB pages");
 
@@ -27,7 +28,9 @@ void pvrdma_mem_init(struct pvrdma_mem *mem, struct vfio_device *vdev,
 	mem->obs = obs;
 	mem->memlock_pins = ULONG_MAX;
 	spin_lock_init(&mem->lock);
+	mutex_init(&mem->reap_lock);
 	INIT_LIST_HEAD(&mem->sets);
+	INIT_LIST_HEAD(&mem->released);
 }
 
 /*
@@ -38,6 +41,17 @@ static bool pvrdma_mem_backs_off(const struct pvrdma_mem *mem)
 {
 	return time_in_range(jiffies, mem->memlock_time,
 			     mem->memlock_time + PVRDMA_MEMLOCK_BACKOFF);
+}
+
+/* Whether the pages of one more queue might not fit. */
+bool pvrdma_mem_is_tight(struct pvrdma_mem *mem)
+{
+	bool tight;
+
+	spin_lock(&mem->lock);
+	tight = mem->pins + PVRDMA_TIGHT_PAGES > min(READ_ONCE(mem->max_pins), mem->memlock_pins);
+	spin_unlock(&mem->lock);
+	return tight;
 }
 
 int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages)

@@ -12,6 +12,9 @@
 
 #include "guestmem/guestmem.h"
 
+/* Unpinning more takes too long for a thread that holds the VMM's global lock. */
+#define PVRDMA_UNPIN_AT_ONCE	512
+
 /* How many pages from @first on, and before @end, are consecutive in the guest. */
 u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end)
 {
@@ -194,17 +197,45 @@ struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins)
 	return ERR_PTR(-ENOMEM);
 }
 
+/* Unpins a small set now. A large one waits for pvrdma_pins_reap(). */
 void pvrdma_pins_release(struct pvrdma_pins *pins)
 {
+	bool later;
+
 	if (IS_ERR_OR_NULL(pins))
 		return;
-
-	spin_lock(&pins->mem->lock);
-	list_del(&pins->link);
-	spin_unlock(&pins->mem->lock);
 	if (pins->vaddr)
 		vunmap(pins->vaddr);
-	pvrdma_pins_free(pins, pins->npages);
+
+	later = pins->npages > PVRDMA_UNPIN_AT_ONCE;
+	spin_lock(&pins->mem->lock);
+	list_del(&pins->link);
+	if (later)
+		list_add_tail(&pins->link, &pins->mem->released);
+	spin_unlock(&pins->mem->lock);
+	if (!later)
+		pvrdma_pins_free(pins, pins->npages);
+}
+
+/* Whether released sets wait. The answer can be stale. */
+bool pvrdma_pins_to_reap(struct pvrdma_mem *mem)
+{
+	return !list_empty(&mem->released);
+}
+
+/* Unpins every set that has been released, and waits for a thread that is doing so. */
+void pvrdma_pins_reap(struct pvrdma_mem *mem)
+{
+	struct pvrdma_pins *pins, *next;
+	LIST_HEAD(released);
+
+	mutex_lock(&mem->reap_lock);
+	spin_lock(&mem->lock);
+	list_splice_init(&mem->released, &released);
+	spin_unlock(&mem->lock);
+	list_for_each_entry_safe(pins, next, &released, link)
+		pvrdma_pins_free(pins, pins->npages);
+	mutex_unlock(&mem->reap_lock);
 }
 
 /* Whether any set has a page in a range. The caller keeps sets from changing. */
