@@ -6,10 +6,11 @@ import time
 
 from driver import abi, vfio
 from driver.abi import PAGE, Cmd, Op
-from driver.device import Device
+from driver.device import Device, gid
 from driver.fixtures import bystander, hostile, user_pd
-from driver.objects import Cq, Link, Mr, Pd, Qp
+from driver.objects import Cq, Gsi, Link, Mr, Pd, Qp, cm_message
 from harness import ktap
+from harness.host import address
 from harness.ktap import equal, wait_for
 
 
@@ -156,6 +157,28 @@ def a_destroyed_mr_makes_room_at_once(device):
     pd = user_pd(device)
     for size in (7 << 20, 2 << 20) * 3:
         Mr(pd, size).destroy()
+
+
+@hostile()
+def absent_peers_do_not_hold_up_qp1(device):
+    """The live peer has its message before any search has given up."""
+    sender, receiver = Gsi(device), Gsi(bystander())
+    try:
+        receiver.listen()
+        for number in range(200, 210):
+            sender.tell(receiver, cm_message(), dgid=gid(address(number)))
+        sender.tell(receiver, cm_message(0x12))
+        equal(receiver.message(), cm_message(0x12))
+        equal(device.mdev.stats()["unresolved"], 0)
+    finally:
+        receiver.destroy()
+    for _ in range(11):
+        sender.cq.take()
+    wait_for(lambda: device.mdev.stats()["unresolved"] == 10, "the searches")
+    equal([device.mdev.stats()[name] for name in ("mad_tx", "mad_tx_err")],
+          [1, 10])
+    # One that still waits goes with the reset.
+    sender.tell(receiver, cm_message(), dgid=gid(address(211)))
 
 
 ktap.main()

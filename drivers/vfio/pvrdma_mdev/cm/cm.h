@@ -37,6 +37,8 @@ struct pvrdma_cm {
 	struct pvrdma_host *host;
 	struct ib_mad_agent *agent;
 	atomic_t sending;
+	struct list_head outbox;	/* waits for MAC addresses; serialized */
+	unsigned int outbox_len;
 	struct list_head inbox;
 	unsigned int inbox_len;
 };
@@ -79,6 +81,7 @@ bool pvrdma_cm_deliver(struct pvrdma_cm_port *cm_port, const struct ib_wc *wc,
 void pvrdma_cm_receive(struct pvrdma_cm *cm, struct list_head *list);
 int pvrdma_cm_send(struct pvrdma_cm *cm, const struct pvrdma_dest *dest,
 		   const struct ib_mad *mad);
+void pvrdma_cm_resume(struct pvrdma_cm *cm);
 int pvrdma_cm_post(struct ib_mad_agent *agent, struct ib_ah *ah,
 		   const struct ib_mad *mad, void *context);
 void pvrdma_cm_trace(struct pvrdma_cm *cm, enum pvrdma_direction direction,

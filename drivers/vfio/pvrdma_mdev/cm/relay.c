@@ -7,6 +7,7 @@
 #include "cm/cm.h"
 
 #define PVRDMA_CM_MAX_SENDING	32
+#define PVRDMA_CM_MAX_OUTBOX	128
 #define PVRDMA_CM_MAX_INBOX	512
 
 /* Offsets in a message's data, from the InfiniBand specification, chapter 12. */
@@ -14,6 +15,13 @@
 #define PVRDMA_REQ_REMOTE_GID	72
 #define PVRDMA_REJ_REASON	10
 #define PVRDMA_SIDR_REP_STATUS	4
+
+/* A message in the outbox. */
+struct pvrdma_cm_waiting {
+	struct list_head link;
+	struct pvrdma_dest dest;
+	struct ib_mad mad;
+};
 
 /* Whether a message is for a CM, and a request names the packet's addresses. */
 static bool pvrdma_cm_is_valid(const struct ib_mad *mad, const union ib_gid *sgid,
@@ -190,25 +198,15 @@ static void pvrdma_cm_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc *wc
 	pvrdma_host_raise(cm->host, PVRDMA_HOST_RETRY);
 }
 
-/**
- * pvrdma_cm_send() - send a guest's message from the host's QP1
- * @cm: the guest's relay
- * @dest: with a source that the guest may use
- * @mad: our copy of the message
- *
- * Context: serialized like pvrdma_ah_get().
- * Return: 0, -EBADMSG for what no CM would send, or as pvrdma_ah_get().
- */
-int pvrdma_cm_send(struct pvrdma_cm *cm, const struct pvrdma_dest *dest,
-		   const struct ib_mad *mad)
+/* Returns -EBUSY if the host has too many of the guest's, or as pvrdma_ah_get(). */
+static int pvrdma_cm_transmit(struct pvrdma_cm *cm, const struct pvrdma_dest *dest,
+			      const struct ib_mad *mad)
 {
 	struct pvrdma_ah *ah;
 	int err;
 
-	if (!pvrdma_cm_is_valid(mad, &dest->sgid, &dest->dgid))
-		return pvrdma_refuse(cm->host->obs, bad_mad, -EBADMSG);
 	if (atomic_read(&cm->sending) >= PVRDMA_CM_MAX_SENDING)
-		return -EAGAIN;
+		return -EBUSY;
 	/* Soft-RoCE fails the host's whole QP1 over one send that has no source. */
 	if (!pvrdma_port_has_gid(cm->host->port, &dest->sgid))
 		return -EADDRNOTAVAIL;
@@ -222,8 +220,98 @@ int pvrdma_cm_send(struct pvrdma_cm *cm, const struct pvrdma_dest *dest,
 	if (err) {
 		atomic_dec(&cm->sending);
 		pvrdma_ah_put(ah);
+		return err;
 	}
-	return err;
+	pvrdma_inc(cm->host->obs, mad_tx);
+	return 0;
+}
+
+/* Whether the outbox has a message to @dest ahead of @entry, or with NULL anywhere. */
+static bool pvrdma_cm_has_earlier(struct pvrdma_cm *cm, const struct pvrdma_dest *dest,
+				  const struct pvrdma_cm_waiting *entry)
+{
+	const struct pvrdma_cm_waiting *other;
+
+	list_for_each_entry(other, &cm->outbox, link) {
+		if (other == entry)
+			break;
+		if (!memcmp(&other->dest, dest, sizeof(*dest)))
+			return true;
+	}
+	return false;
+}
+
+/**
+ * pvrdma_cm_send() - send a guest's message from the host's QP1
+ * @cm: the guest's relay
+ * @dest: with a source that the guest may use
+ * @mad: our copy of the message
+ *
+ * All of the guest's connections share QP1, and the search for an absent peer takes
+ * a second. So a message that needs one waits in the outbox, and lets others pass.
+ *
+ * Context: serialized like pvrdma_ah_get().
+ * Return: 0, -EBADMSG for what no CM would send, or as pvrdma_ah_get().
+ */
+int pvrdma_cm_send(struct pvrdma_cm *cm, const struct pvrdma_dest *dest,
+		   const struct ib_mad *mad)
+{
+	struct pvrdma_cm_waiting *entry;
+	int err;
+
+	if (!pvrdma_cm_is_valid(mad, &dest->sgid, &dest->dgid))
+		return pvrdma_refuse(cm->host->obs, bad_mad, -EBADMSG);
+	err = pvrdma_cm_has_earlier(cm, dest, NULL) ? -EAGAIN : pvrdma_cm_transmit(cm, dest, mad);
+	if (err != -EAGAIN)
+		return err == -EBUSY ? -EAGAIN : err;
+
+	entry = cm->outbox_len < PVRDMA_CM_MAX_OUTBOX ?
+		kmalloc(sizeof(*entry), GFP_KERNEL_ACCOUNT) : NULL;
+	if (!entry)
+		return -EAGAIN;
+	entry->dest = *dest;
+	entry->mad = *mad;
+	list_add_tail(&entry->link, &cm->outbox);
+	cm->outbox_len++;
+	return 0;
+}
+
+static bool pvrdma_cm_owns(struct pvrdma_cm *cm, const union ib_gid *gid)
+{
+	bool owns;
+
+	spin_lock(&cm->cm_port->claim_lock);
+	owns = pvrdma_cm_owner(cm->cm_port, gid) == cm;
+	spin_unlock(&cm->cm_port->claim_lock);
+	return owns;
+}
+
+/*
+ * Sends what it can of the outbox, after PVRDMA_HOST_RETRY. It drops a message to
+ * nobody, or from an address that the guest has lost. Serialized like pvrdma_cm_send().
+ */
+void pvrdma_cm_resume(struct pvrdma_cm *cm)
+{
+	struct pvrdma_cm_waiting *entry, *next;
+	int err;
+
+	list_for_each_entry_safe(entry, next, &cm->outbox, link) {
+		if (!pvrdma_cm_owns(cm, &entry->dest.sgid))
+			err = -EACCES;
+		else if (pvrdma_cm_has_earlier(cm, &entry->dest, entry))
+			continue;
+		else
+			err = pvrdma_cm_transmit(cm, &entry->dest, &entry->mad);
+		if (err == -EAGAIN || err == -EBUSY)
+			continue;
+		if (err == -EHOSTUNREACH)
+			pvrdma_inc(cm->host->obs, unresolved);
+		if (err)
+			pvrdma_inc(cm->host->obs, mad_tx_err);
+		list_del(&entry->link);
+		cm->outbox_len--;
+		kfree(entry);
+	}
 }
 
 int pvrdma_cm_open(struct pvrdma_cm *cm, struct pvrdma_cm_port *cm_port,
@@ -233,6 +321,7 @@ int pvrdma_cm_open(struct pvrdma_cm *cm, struct pvrdma_cm_port *cm_port,
 
 	cm->cm_port = cm_port;
 	cm->host = host;
+	INIT_LIST_HEAD(&cm->outbox);
 	INIT_LIST_HEAD(&cm->inbox);
 	cm->agent = ib_register_mad_agent(host->port->ibdev, host->port->num, IB_QPT_GSI,
 					  NULL, 0, pvrdma_cm_sent, NULL, cm, 0);
@@ -244,7 +333,7 @@ int pvrdma_cm_open(struct pvrdma_cm *cm, struct pvrdma_cm_port *cm_port,
 	return err;
 }
 
-/* Waits for the last sends. The caller holds no claim and has emptied the inbox. */
+/* Waits for the last sends. The caller holds no claim and has emptied both boxes. */
 void pvrdma_cm_close(struct pvrdma_cm *cm)
 {
 	struct ib_pd *pd = cm->agent->qp->pd;

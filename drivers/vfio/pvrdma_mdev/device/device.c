@@ -34,6 +34,7 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	kfree(dev->kernel_ctx);
 	dev->kernel_ctx = NULL;
 	pvrdma_gsi_deliver(dev);
+	pvrdma_cm_resume(&dev->cm);
 	pvrdma_pages_trim(&dev->host, 0);
 	pvrdma_ahs_expire(&dev->host, true);
 	pvrdma_poll_set_ringer(dev, NULL);

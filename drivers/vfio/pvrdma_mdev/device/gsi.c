@@ -83,9 +83,7 @@ u8 pvrdma_gsi_send(struct pvrdma_req *req)
 	req->opcode = PVRDMA_WR_SEND;
 	req->wc_opcode = PVRDMA_WC_SEND;
 	status = pvrdma_gsi_relay(req);
-	if (!status)
-		pvrdma_inc(obs, mad_tx);
-	else if (status != PVRDMA_WC_AGAIN)
+	if (status && status != PVRDMA_WC_AGAIN)
 		pvrdma_inc(obs, mad_tx_err);
 	return status ?: PVRDMA_WC_SENT;
 }

@@ -92,8 +92,10 @@ u32 pvrdma_pass(struct pvrdma_dev *dev)
 	receives_posted = pvrdma_queues_run(dev, &dev->recvs, PVRDMA_RECV_BUDGET, pvrdma_rq_run);
 	if (events & BIT(PVRDMA_HOST_MAD))
 		pvrdma_gsi_deliver(dev);
-	if (dev->retry)
+	if (dev->retry) {
+		pvrdma_cm_resume(&dev->cm);
 		list_splice_tail_init(&dev->waiting, &dev->sends);
+	}
 	dev->retry = false;
 	if (receives_posted)
 		pvrdma_queues_run(dev, &dev->sends, PVRDMA_SEND_BUDGET, pvrdma_sq_run);
