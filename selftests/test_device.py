@@ -78,6 +78,29 @@ def cleaning_a_cq_loses_nothing(device):
     equal(device.mdev.stats()["cq_overrun"], 0)
 
 
+@hostile("trap")
+def a_withheld_completion_is_notified(device):
+    """The guest arms a CQ that has room, and sleeps without draining it."""
+    pd = user_pd(device)
+    cq = Cq(device, pd.ctx, 4)
+    staying, leaving = Link(pd, cq=cq), Link(pd, cq=cq)
+
+    def complete(link):
+        done = device.mdev.stats()["completions"]
+        link.write()
+        wait_for(lambda: device.mdev.stats()["completions"] > done, "it")
+    for _ in range(3):
+        complete(leaving)
+        cq.take()
+    complete(staying)
+    leaving.a.destroy()
+    complete(staying)
+    cq.bell(abi.BELL_ARM)
+    equal(notifications(device), 0)
+    complete(staying)
+    wait_for(lambda: notifications(device), "a notification", 3)
+
+
 @hostile()
 def clearing_bus_master_ends_dma(device):
     link = Link(user_pd(bystander()), user_pd(device))
@@ -89,6 +112,7 @@ def clearing_bus_master_ends_dma(device):
         device.write(vfio.CONFIG, 4, command, 2)
         link.check()
     device.write(vfio.CONFIG, 4, 2, 2)
+    device.await_event(abi.Event.DEVICE_FATAL, 1)
     equal(device.mdev.stats()["pinned_pages"], 0)
     before = link.sink.read()
     link.source.randomize()

@@ -8,7 +8,8 @@
  * that NIC, go to the helper thread, and report failure in their response.
  *
  * A signal makes the guest give up waiting for one of those, free its pages and go
- * on to the next command. That must neither see the old response nor inherit an MR.
+ * on to the next command. That must not see the old response. If it comes before
+ * the MR is complete, it also shows that nobody wants the MR.
  */
 #include <linux/nospec.h>
 
@@ -73,9 +74,6 @@ static bool pvrdma_command_run(struct pvrdma_dev *dev, const struct pvrdma_reque
 		command = pvrdma_commands[array_index_nospec(req->cmd, PVRDMA_NUM_CMDS)];
 
 	memset(resp, 0, sizeof(*resp));
-	/* Near the pin limit, what the guest has destroyed must not count against it. */
-	if (command.awaited && pvrdma_mem_is_tight(&dev->mem))
-		pvrdma_pins_reap(&dev->mem);
 	if (command.run)
 		err = command.run(dev, req, resp);
 	else if (command.destroys)
@@ -109,10 +107,8 @@ void pvrdma_command_slow(struct pvrdma_thread *thread)
 	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, helper);
 	struct pvrdma_response resp;
 
-	/* First, so that a registration finds the room that earlier ones have left. */
-	pvrdma_pins_reap(&dev->mem);
 	mutex_lock(&dev->cmd_lock);
-	if (dev->deferred && !pvrdma_pins_to_reap(&dev->mem)) {
+	if (dev->deferred) {
 		dev->deferred = false;
 		pvrdma_command_run(dev, &dev->slow_request, &resp);
 		/* A guest that has sent another command no longer waits for this. */
@@ -123,6 +119,7 @@ void pvrdma_command_slow(struct pvrdma_thread *thread)
 		complete(&dev->slow_done);
 	}
 	mutex_unlock(&dev->cmd_lock);
+	pvrdma_pins_reap_oldest(&dev->mem);
 	if (!pvrdma_pins_to_reap(&dev->mem) && !READ_ONCE(dev->deferred))
 		pvrdma_thread_sleep(thread, NULL);
 }

@@ -153,14 +153,15 @@ void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req)
 			cq->room = pvrdma_cq_safe_room(cq, room);
 		else
 			pvrdma_cq_overrun(dev, cq, room);
-		if (room > 0 && !cq->room)
-			pvrdma_cq_nudge(dev, cq);
 	}
 	if (cq->room) {
 		pvrdma_cq_write(dev, cq, req);
 	} else {
 		list_add_tail(&req->link, &cq->backlog);
 		list_add_tail(&req->backlogged, &req->qp->backlogged);
+		/* The guest sees room in the ring, and so expects a notification. */
+		if (cq->withheld)
+			pvrdma_cq_nudge(dev, cq);
 	}
 }
 

@@ -81,6 +81,14 @@ void pvrdma_dev_reset(struct pvrdma_dev *dev)
 	mutex_unlock(&dev->cmd_lock);
 }
 
+/* The guest forbids DMA. If its driver lives on, as after a suspend, it must learn why. */
+void pvrdma_dev_stop(struct pvrdma_dev *dev)
+{
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_dev_fail(dev);
+	mutex_unlock(&dev->cmd_lock);
+}
+
 /* The mdev or its host device is going. The VMM may keep it open for long. */
 void pvrdma_dev_remove(struct pvrdma_dev *dev)
 {

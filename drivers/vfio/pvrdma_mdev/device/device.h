@@ -197,6 +197,7 @@ void pvrdma_dev_destroy(struct pvrdma_dev *dev);
 int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar);
 void pvrdma_dev_close(struct pvrdma_dev *dev);
 void pvrdma_dev_reset(struct pvrdma_dev *dev);
+void pvrdma_dev_stop(struct pvrdma_dev *dev);
 void pvrdma_dev_remove(struct pvrdma_dev *dev);
 void pvrdma_dev_unmap(struct pvrdma_dev *dev, u64 iova, u64 length);
 

@@ -57,7 +57,6 @@ static inline u64 pvrdma_span_pages(u64 start, u64 length)
 /* pin.c */
 void pvrdma_mem_init(struct pvrdma_mem *mem, struct vfio_device *vdev,
 		     struct pvrdma_obs *obs);
-bool pvrdma_mem_is_tight(struct pvrdma_mem *mem);
 int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages);
 void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages);
 int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages,
@@ -75,6 +74,7 @@ u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end);
 void pvrdma_pins_release(struct pvrdma_pins *pins);
 bool pvrdma_pins_to_reap(struct pvrdma_mem *mem);
 void pvrdma_pins_reap(struct pvrdma_mem *mem);
+void pvrdma_pins_reap_oldest(struct pvrdma_mem *mem);
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last);
 
 #endif /* PVRDMA_GUESTMEM_H */

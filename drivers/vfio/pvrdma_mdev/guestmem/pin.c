@@ -16,7 +16,6 @@
 #define PVRDMA_MEMLOCK_BURST	5
 #define PVRDMA_LEAVING_WINDOW	(5 * HZ)
 #define PVRDMA_LEAVING_REPEATS	6U
-#define PVRDMA_TIGHT_PAGES	8192
 
 static_assert(PAGE_SIZE == PVRDMA_PAGE_SIZE, "the host must use 4 KiB pages");
 
@@ -43,13 +42,13 @@ static bool pvrdma_mem_backs_off(const struct pvrdma_mem *mem)
 			     mem->memlock_time + PVRDMA_MEMLOCK_BACKOFF);
 }
 
-/* Whether the pages of one more queue might not fit. */
-bool pvrdma_mem_is_tight(struct pvrdma_mem *mem)
+/* Whether @npages more would exceed our limit, or the memlock limit as last seen. */
+static bool pvrdma_mem_is_tight(struct pvrdma_mem *mem, u32 npages)
 {
 	bool tight;
 
 	spin_lock(&mem->lock);
-	tight = mem->pins + PVRDMA_TIGHT_PAGES > min(READ_ONCE(mem->max_pins), mem->memlock_pins);
+	tight = mem->pins + npages > min(READ_ONCE(mem->max_pins), mem->memlock_pins);
 	spin_unlock(&mem->lock);
 	return tight;
 }
@@ -58,6 +57,10 @@ int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages)
 {
 	unsigned long limit = READ_ONCE(mem->max_pins);
 	bool fits;
+
+	/* What the guest has released must not count against it. */
+	if (pvrdma_mem_is_tight(mem, npages))
+		pvrdma_pins_reap(mem);
 
 	spin_lock(&mem->lock);
 	if (pvrdma_mem_backs_off(mem))

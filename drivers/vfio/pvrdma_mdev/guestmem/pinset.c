@@ -238,6 +238,22 @@ void pvrdma_pins_reap(struct pvrdma_mem *mem)
 	mutex_unlock(&mem->reap_lock);
 }
 
+/* Unpins one released set, for a thread that has more urgent work between two. */
+void pvrdma_pins_reap_oldest(struct pvrdma_mem *mem)
+{
+	struct pvrdma_pins *pins;
+
+	mutex_lock(&mem->reap_lock);
+	spin_lock(&mem->lock);
+	pins = list_first_entry_or_null(&mem->released, struct pvrdma_pins, link);
+	if (pins)
+		list_del(&pins->link);
+	spin_unlock(&mem->lock);
+	if (pins)
+		pvrdma_pins_free(pins, pins->npages);
+	mutex_unlock(&mem->reap_lock);
+}
+
 /* Whether any set has a page in a range. The caller keeps sets from changing. */
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last)
 {

@@ -92,5 +92,5 @@ void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32
 	fallen &= ~pci->config[PCI_COMMAND];
 	mutex_unlock(&pci->config_lock);
 	if (fallen & PCI_COMMAND_MASTER)
-		pvrdma_dev_reset(&pci->dev);
+		pvrdma_dev_stop(&pci->dev);
 }
