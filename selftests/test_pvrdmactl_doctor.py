@@ -4,6 +4,7 @@
 
 import contextlib
 import re
+import time
 from errno import EACCES, EPROTONOSUPPORT
 from ipaddress import ip_address
 from pathlib import Path
@@ -157,12 +158,11 @@ def limits_that_leave_nothing():
 
 @case
 def packet_loss():
-    """A filter drops one in twenty of the host's packets to itself."""
+    """No guest answers for V6, so each acknowledgement to it is lost."""
     need_lab("drops packets")
-    drop, own = f"dev {BRIDGE} ingress pref 1 protocol ipv6", host().address6
+    own = host().address6
     with opened() as device:
         ctl("doctor --reset-counters")
-        # From the holder to the bridge, packets do not take the loopback.
         (PATH / "addresses").write_text(f"{V4} {V6} {own}")
         pd = user_pd(device)
         a, b, mr = Qp(pd).init(), Qp(pd).init(), Mr(pd)
@@ -171,12 +171,9 @@ def packet_loss():
         a.ready_to_receive(b, sgid_index=1, dgid=gid(own))
         b.ready_to_receive(a, sgid_index=2, dgid=gid(V6))
         a.ready_to_send(timeout=12)
-        host().run(f"tc filter add {drop} flower src_ip {V6} "
-                   "action pass random determ drop 20")
-        for _ in range(50):
-            a.post(abi.Op.WRITE, mr.sge(), **mr.target())
-            a.cq.take()
-        host().run(f"tc filter del {drop}")
+        a.post(abi.Op.WRITE, mr.sge(), **mr.target())
+        time.sleep(1)
+        a.destroy()
         (PATH / "addresses").write_text(f"{V4} {V6}")
         finds(f"{DEVICE} has packet loss")
 
