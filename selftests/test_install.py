@@ -113,8 +113,12 @@ def first_quick_start():
         await_guest(plain)
         equal(plain.run(in_guest).count("ping data: rdma-ping"), 3, "pings")
         job.wait()
+        host.run(f"cp {CLONE}/dist/guest/*.deb {GUEST_PACKAGE}; rm -r {CLONE}")
+        # The lab's guest has an IPv6 address too, which the README's lacks.
+        finding, fix = host.run("pvrdmactl doctor", check=False).splitlines()
+        assert f"{plain.address6} was refused" in finding, finding
+        host.run(fix.removeprefix("  fix: "))
         equal(host.run("pvrdmactl doctor"), "no problems found\n")
-    host.run(f"cp {CLONE}/dist/guest/*.deb {GUEST_PACKAGE}; rm -r {CLONE}")
     equal(built_kernels(), ["6.1"])
 
 
