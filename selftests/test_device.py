@@ -8,7 +8,7 @@ from driver import abi, vfio
 from driver.abi import PAGE, Cmd, Op
 from driver.device import Device, gid
 from driver.fixtures import bystander, hostile, user_pd
-from driver.objects import Cq, Gsi, Link, Mr, Pd, Qp, cm_message
+from driver.objects import MAD_SIZE, Cq, Gsi, Link, Mr, Pd, Qp, cm_message
 from harness import ktap
 from harness.host import address
 from harness.ktap import equal, wait_for
@@ -203,6 +203,18 @@ def absent_peers_do_not_hold_up_qp1(device):
           [1, 10])
     # One that still waits goes with the reset.
     sender.tell(receiver, cm_message(), dgid=gid(address(211)))
+
+
+@hostile()
+def a_reset_with_messages_in_flight_leaves_nothing(device):
+    for _ in range(20):
+        sender = Gsi(device)
+        sender.tell(sender, cm_message())
+        for _ in range(8):
+            sender.send_to(sender, (sender.outbox, MAD_SIZE, sender.key))
+        device.reset()
+        device.mdev.check_released()
+        device.start()
 
 
 ktap.main()

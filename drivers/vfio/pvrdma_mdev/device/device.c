@@ -212,9 +212,12 @@ void pvrdma_dev_close(struct pvrdma_dev *dev)
 {
 	mutex_lock(&dev->cmd_lock);
 	pvrdma_dev_teardown(dev);
+	/* The worker leaves the caches alone from here on. */
+	mutex_lock(&dev->lock);
+	WRITE_ONCE(dev->open, false);
+	mutex_unlock(&dev->lock);
 	pvrdma_cm_close(&dev->cm);
 	pvrdma_host_close(&dev->host);
-	WRITE_ONCE(dev->open, false);
 	dev->settings = dev->next_settings;
 	pvrdma_dev_trace(dev, PVRDMA_LIFE_CLOSE);
 	mutex_unlock(&dev->cmd_lock);

@@ -65,6 +65,18 @@ static void pvrdma_tidy(struct pvrdma_dev *dev)
 	dev->retry = true;
 }
 
+/*
+ * A connection message that was in flight at a teardown has kept its address handle.
+ * That holds a host GID, and would keep its network interface from being deleted.
+ */
+static u64 pvrdma_worker_idle(struct pvrdma_dev *dev)
+{
+	if (!READ_ONCE(dev->open))
+		return PVRDMA_FOREVER;
+	pvrdma_ahs_expire(&dev->host, true);
+	return pvrdma_has_cache(dev) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;
+}
+
 static bool pvrdma_worker_spins(struct pvrdma_dev *dev, struct pvrdma_pace *pace, u64 idle)
 {
 	u64 spin = (u64)READ_ONCE(poll_spin_us) * NSEC_PER_USEC;
@@ -84,7 +96,7 @@ static u64 pvrdma_worker_round(struct pvrdma_dev *dev, struct pvrdma_pace *pace)
 
 	pace->avoid = -1;
 	if (dev->state != PVRDMA_STATE_ACTIVE)
-		return PVRDMA_FOREVER;
+		return pvrdma_worker_idle(dev);
 	pvrdma_tidy(dev);
 	if (pvrdma_pass(dev)) {
 		pvrdma_inc(&dev->obs, poll_cq_from_bk);
