@@ -118,6 +118,9 @@ def first_quick_start():
         finding, fix = host.run("pvrdmactl doctor", check=False).splitlines()
         assert f"{plain.address6} was refused" in finding, finding
         host.run(fix.removeprefix("  fix: "))
+        plain.run(f"ip address del {plain.address6}/64 dev eth0; "
+                  f"ip address add {plain.address6}/64 dev eth0 nodad")
+        host.until("pvrdmactl doctor", 60)
         equal(host.run("pvrdmactl doctor"), "no problems found\n")
     equal(built_kernels(), ["6.1"])
 
