@@ -133,7 +133,7 @@ def first_guest_package():
         "-m", "1500M", "-kernel", f"/boot/vmlinuz-{release}",
         "-initrd", f"/boot/initrd.img-{release}", "-append",
         f"{plain.kernel_arguments()} root=/dev/vdd rw init=/bin/sh -- -c "
-        '"mount /lab; exec /lab/selftests/lab/vm-init"', "-drive",
+        '"mount -m /lab; exec /lab/selftests/lab/vm-init"', "-drive",
         f"file={os.environ['PVRDMA_SYSTEM_DISK']},format=raw,if=virtio,"
         "snapshot=on", "-drive",
         f"file={GUEST_PACKAGE},format=raw,if=virtio,readonly=on"])
