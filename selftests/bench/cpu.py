@@ -32,8 +32,6 @@ ROUNDS = int(os.environ.get("BENCH_ROUNDS") or 15)
 ADDRESS, MANY, SIZE, DEPTH = "192.168.77.31", 1000, 64, 64
 # A sample takes about this long.
 SECONDS = 0.02
-# A ping-pong within this factor of the best shows that the CPUs are close.
-CLOSE = 1.4
 PING_PONG = "ping-pong of two threads"
 OPCODES = {"write": Op.WRITE, "write with immediate": Op.WRITE_IMM,
            "send": Op.SEND, "send with immediate": Op.SEND_IMM,
@@ -134,11 +132,11 @@ class Probe:
     """A bare ping-pong between the two CPUs.
 
     A hypervisor moves virtual CPUs about, and a cache line takes several times
-    as long between some cores as between others. So a sample counts only if
-    the CPUs were as close as they get, both before and after it.
+    as long between some cores as between others. So each sample has a
+    ping-pong before it, whose spread shows whether that happened.
     """
 
-    TRIPS = 10000
+    TRIPS = 2000
 
     def __init__(self, stack):
         memory = stack.enter_context(mmap.mmap(-1, PAGE))
@@ -154,8 +152,7 @@ class Probe:
             os._exit(0)
         stack.callback(os.waitpid, child, 0)
         stack.callback(os.close, self.writer)
-        self.samples, self.dropped = [], 0
-        self.best = sorted(self.measure() for _ in range(2000))[20]
+        self.samples = []
 
     def measure(self):
         os.write(self.writer, b"!")
@@ -164,17 +161,10 @@ class Probe:
                      False) / self.TRIPS
 
     def sample(self, run, count):
-        deadline = time.monotonic() + 120
-        while time.monotonic() < deadline:
-            if (before := self.measure()) < CLOSE * self.best:
-                # Wakes the worker, and fills the caches.
-                run(1 + count // 4)
-                spent = timed(run, count) / count
-                if self.measure() < CLOSE * self.best:
-                    self.samples.append(before)
-                    return spent
-                self.dropped += 1
-        sys.exit("the ping-pong stays slow; is the machine busy?")
+        self.samples.append(self.measure())
+        # Wakes the worker, and fills the caches.
+        run(1 + count // 4)
+        return timed(run, count) / count
 
 
 def copies(stack):
@@ -257,7 +247,6 @@ def main():
         table.append((name, number(median), f"{number(low)} to {number(high)}",
                       number(median / results[PING_PONG]["median"])))
     print_table(table)
-    print(f"{probe.dropped} samples were dropped, since the CPUs moved apart")
     (RESULTS / "bench-cpu.json").write_text(json.dumps(results, indent=1))
 
 
