@@ -5,16 +5,16 @@ PVRDMA_MDEV_VERSION := 0.2.0
 pvrdma-dir := drivers/vfio/pvrdma_mdev
 
 pvrdma-objs := main.o \
-	$(addprefix pci/, config.o irq.o mdev.o sysfs.o uar.o vfio.o) \
-	$(addprefix device/, caps.o command.o complete.o context.o cq.o device.o \
-		doorbell.o event.o fastreg.o gid.o gsi.o inline.o listings.o mr.o \
-		notify.o object.o pass.o poll.o qp.o qp_attr.o qp_state.o queue.o \
-		recv.o refusals.o regs.o ring.o send.o settings.o sge.o srq.o \
-		thread.o worker.o wqe.o) \
-	$(addprefix cm/, hook.o relay.o) \
-	$(addprefix host/, address.o complete.o copy.o pagecache.o port.o \
-		queues.o region.o registrar.o) \
-	$(addprefix guestmem/, pin.o pinset.o) \
+	$(addprefix vfio/, config.o irq.o mdev.o ops.o sysfs.o uar.o) \
+	$(addprefix control/, caps.o command.o context.o device.o gid.o listings.o \
+		mr.o object.o qp.o qp_attr.o regs.o settings.o srq.o) \
+	$(addprefix datapath/, complete.o cq.o doorbell.o event.o fastreg.o gsi.o \
+		inline.o notify.o pass.o poll.o qp_state.o queue.o recv.o refusals.o \
+		ring.o send.o sge.o thread.o worker.o wqe.o) \
+	$(addprefix backend/, address.o copy.o pagecache.o port.o) \
+	$(addprefix backend/gsi/, hook.o relay.o) \
+	$(addprefix backend/verbs/, complete.o queues.o region.o registrar.o) \
+	$(addprefix mem/, pin.o pinset.o) \
 	$(addprefix observe/, stats.o trace.o)
 
 # The lab sets this. The tests then run as the module loads.

@@ -8,7 +8,7 @@
  */
 #include <linux/module.h>
 
-#include "pci/pci.h"
+#include "vfio/vfio.h"
 
 static struct ib_client pvrdma_client;
 

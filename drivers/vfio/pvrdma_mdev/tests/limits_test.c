@@ -6,7 +6,7 @@
 #include <kunit/test.h>
 #include <linux/sizes.h>
 
-#include "device/internal.h"
+#include "datapath/internal.h"
 
 static struct pvrdma_dev *device_on(struct kunit *test, const struct ib_device_attr *attrs)
 {

@@ -4,7 +4,7 @@
  */
 #include <kunit/test.h>
 
-#include "device/internal.h"
+#include "datapath/internal.h"
 
 #define SIZE	4
 

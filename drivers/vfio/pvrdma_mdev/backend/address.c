@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Addressing: from a pair of GIDs to a path or an address handle.
+ *
+ * The guest's MAC addresses and GID indexes mean nothing to the host, so both
+ * are looked up again. Finding a MAC can take a second. A connecting QP waits
+ * for it; a datagram queue is told to come back, and finds the result in a
+ * bounded cache of address handles.
+ */
+#include <linux/jhash.h>
+#include <rdma/ib_cache.h>
+
+#include "backend/backend.h"
+
+#define PVRDMA_LOOKUP_MS	1000
+/* Each holds an entry of the host's neighbour table. */
+#define PVRDMA_MAX_LOOKUPS	64
+#define PVRDMA_LOCAL_HOP_LIMIT	64
+/* A handle is looked up again after this long, in case the peer has moved. */
+#define PVRDMA_AH_LIFETIME	(30 * HZ)
+#define PVRDMA_AH_FAILED_LIFETIME HZ
+
+static const struct ib_gid_attr *pvrdma_gid_get(struct pvrdma_port *port,
+						const union ib_gid *gid)
+{
+	return rdma_find_gid_by_port(port->ibdev, gid, IB_GID_TYPE_ROCE_UDP_ENCAP,
+				     port->num, NULL);
+}
+
+static void pvrdma_lookup_done(int status, struct sockaddr *src,
+			       struct rdma_dev_addr *addr, void *context)
+{
+	struct pvrdma_lookup *lookup = context;
+
+	lookup->status = status;
+	atomic_dec(&lookup->host->lookups);
+	complete_all(&lookup->done);
+	pvrdma_host_raise(lookup->host, PVRDMA_HOST_RETRY);
+}
+
+/* Fails only if the host lacks the source; other errors end up in @status. */
+static int pvrdma_lookup_start(struct pvrdma_lookup *lookup, struct pvrdma_host *host,
+			       const struct pvrdma_dest *dest)
+{
+	const struct ib_gid_attr *local;
+	struct sockaddr_in6 src, dst;
+	int err;
+
+	lookup->host = host;
+	init_completion(&lookup->done);
+	lookup->sgid_attr = pvrdma_gid_get(host->port, &dest->sgid);
+	if (IS_ERR(lookup->sgid_attr))
+		return -EADDRNOTAVAIL;
+
+	/* The neighbour table has another guest's NIC for its address, not us. */
+	local = pvrdma_gid_get(host->port, &dest->dgid);
+	if (!IS_ERR(local)) {
+		err = rdma_read_gid_l2_fields(local, NULL, lookup->addr.dst_dev_addr);
+		lookup->addr.hoplimit = PVRDMA_LOCAL_HOP_LIMIT;
+		rdma_put_gid_attr(local);
+	} else {
+		rdma_gid2ip((struct sockaddr *)&src, &dest->sgid);
+		rdma_gid2ip((struct sockaddr *)&dst, &dest->dgid);
+		lookup->addr.net = &init_net;
+		lookup->addr.sgid_attr = lookup->sgid_attr;
+		atomic_inc(&host->lookups);
+		err = rdma_resolve_ip((struct sockaddr *)&src, (struct sockaddr *)&dst,
+				      &lookup->addr, PVRDMA_LOOKUP_MS,
+				      pvrdma_lookup_done, true, lookup);
+		if (!err)
+			return 0;
+		atomic_dec(&host->lookups);
+	}
+	lookup->status = err;
+	complete_all(&lookup->done);
+	return 0;
+}
+
+static void pvrdma_lookup_end(struct pvrdma_lookup *lookup)
+{
+	/* This also waits for a callback that has not yet returned. */
+	rdma_addr_cancel(&lookup->addr);
+	if (!completion_done(&lookup->done))
+		atomic_dec(&lookup->host->lookups);
+	rdma_put_gid_attr(lookup->sgid_attr);
+}
+
+/* @attr borrows the lookup's GID reference. */
+static void pvrdma_lookup_result(const struct pvrdma_lookup *lookup,
+				 const struct pvrdma_dest *dest,
+				 struct rdma_ah_attr *attr)
+{
+	union ib_gid dgid = dest->dgid;
+
+	attr->type = RDMA_AH_ATTR_TYPE_ROCE;
+	rdma_ah_set_port_num(attr, lookup->sgid_attr->port_num);
+	rdma_ah_set_sl(attr, dest->sl);
+	rdma_move_grh_sgid_attr(attr, &dgid, dest->flow_label, lookup->addr.hoplimit,
+				dest->traffic_class, lookup->sgid_attr);
+	ether_addr_copy(attr->roce.dmac, lookup->addr.dst_dev_addr);
+}
+
+/*
+ * Finds the path for a connected QP, waiting for up to PVRDMA_LOOKUP_MS.
+ * Release it with rdma_destroy_ah_attr().
+ */
+int pvrdma_path_get(struct pvrdma_host *host, const struct pvrdma_dest *dest,
+		    struct rdma_ah_attr *attr)
+{
+	struct pvrdma_lookup lookup = {};
+	int err;
+
+	err = pvrdma_lookup_start(&lookup, host, dest);
+	if (err)
+		return err;
+	wait_for_completion(&lookup.done);
+	if (lookup.status) {
+		err = pvrdma_refuse(host->obs, unresolved, -EHOSTUNREACH);
+	} else {
+		rdma_hold_gid_attr(lookup.sgid_attr);
+		pvrdma_lookup_result(&lookup, dest, attr);
+	}
+	pvrdma_lookup_end(&lookup);
+	return err;
+}
+
+/* A path from the port to itself. Release it with rdma_destroy_ah_attr(). */
+int pvrdma_self_path_get(struct pvrdma_port *port, struct rdma_ah_attr *attr)
+{
+	int i, count = ib_port_immutable_read(port->ibdev, port->num)->gid_tbl_len;
+	const struct ib_gid_attr *gid;
+	union ib_gid dgid;
+
+	for (i = 0; i < count; i++) {
+		gid = rdma_get_gid_attr(port->ibdev, port->num, i);
+		if (IS_ERR(gid))
+			continue;
+		if (gid->gid_type == IB_GID_TYPE_ROCE_UDP_ENCAP &&
+		    !rdma_read_gid_l2_fields(gid, NULL, attr->roce.dmac)) {
+			dgid = gid->gid;
+			attr->type = RDMA_AH_ATTR_TYPE_ROCE;
+			rdma_ah_set_port_num(attr, port->num);
+			rdma_move_grh_sgid_attr(attr, &dgid, 0, 1, 0, gid);
+			return 0;
+		}
+		rdma_put_gid_attr(gid);
+	}
+	return -EADDRNOTAVAIL;
+}
+
+static bool pvrdma_ah_is_idle(struct pvrdma_ah *ah)
+{
+	/* Pairs with the barrier in pvrdma_ah_put(). */
+	return !atomic_read_acquire(&ah->users);
+}
+
+static void pvrdma_ah_destroy(struct pvrdma_host *host, struct pvrdma_ah *ah)
+{
+	hash_del(&ah->hash);
+	list_del(&ah->link);
+	if (ah->ah)
+		rdma_destroy_ah(ah->ah, RDMA_DESTROY_AH_SLEEPABLE);
+	pvrdma_lookup_end(&ah->lookup);
+	pvrdma_host_uncharge(host, ah->cgroup, false);
+	host->nr_ahs--;
+	pvrdma_dec(host->obs, cached_ahs);
+	kfree(ah);
+}
+
+/* Frees one entry. One still being looked up stays: its queue waits for it. */
+static bool pvrdma_ahs_make_room(struct pvrdma_host *host)
+{
+	struct pvrdma_ah *ah;
+
+	list_for_each_entry(ah, &host->ahs, link) {
+		if (pvrdma_ah_is_idle(ah) && completion_done(&ah->lookup.done)) {
+			pvrdma_ah_destroy(host, ah);
+			return true;
+		}
+	}
+	return false;
+}
+
+static struct pvrdma_ah *pvrdma_ah_add(struct pvrdma_host *host, struct ib_pd *pd,
+				       const struct pvrdma_dest *dest, u32 hash)
+{
+	struct pvrdma_ah *ah;
+	int err;
+
+	if (atomic_read(&host->lookups) >= PVRDMA_MAX_LOOKUPS ||
+	    (host->nr_ahs >= host->max_ahs && !pvrdma_ahs_make_room(host)))
+		return ERR_PTR(-EAGAIN);
+
+	ah = kzalloc(sizeof(*ah), GFP_KERNEL_ACCOUNT);
+	if (!ah)
+		return ERR_PTR(-ENOMEM);
+	err = pvrdma_host_charge(host, &ah->cgroup, false);
+	if (err)
+		goto free;
+	err = pvrdma_lookup_start(&ah->lookup, host, dest);
+	if (err)
+		goto uncharge;
+
+	ah->pd = pd;
+	ah->dest = *dest;
+	ah->expires = jiffies + PVRDMA_AH_LIFETIME;
+	hash_add(host->ah_table, &ah->hash, hash);
+	list_add_tail(&ah->link, &host->ahs);
+	host->nr_ahs++;
+	pvrdma_inc(host->obs, cached_ahs);
+	return ah;
+
+uncharge:
+	pvrdma_host_uncharge(host, ah->cgroup, false);
+free:
+	kfree(ah);
+	return ERR_PTR(err);
+}
+
+/* Creates the host's handle, once the lookup has ended. */
+static int pvrdma_ah_finish(struct pvrdma_ah *ah)
+{
+	unsigned long soon = jiffies + PVRDMA_AH_FAILED_LIFETIME;
+	struct rdma_ah_attr attr = {};
+	struct ib_ah *handle;
+
+	if (!completion_done(&ah->lookup.done))
+		return -EAGAIN;
+	if (ah->lookup.status) {
+		if (time_before(soon, ah->expires))
+			ah->expires = soon;
+		return -EHOSTUNREACH;
+	}
+	pvrdma_lookup_result(&ah->lookup, &ah->dest, &attr);
+	handle = rdma_create_ah(ah->pd, &attr, RDMA_CREATE_AH_SLEEPABLE);
+	if (IS_ERR(handle))
+		return -ENOMEM;
+	ah->ah = handle;
+	return 0;
+}
+
+/**
+ * pvrdma_ah_get() - find or make the address handle for a datagram
+ * @host: the caller's share of the port
+ * @pd: the PD of the QP that will send
+ * @dest: with a source that the guest may use
+ *
+ * Return: a handle to put when the send has completed; -EAGAIN to try again
+ * after PVRDMA_HOST_RETRY or a put; -EHOSTUNREACH if nobody has that address;
+ * -EADDRNOTAVAIL if the host lacks the source; or another error.
+ */
+struct pvrdma_ah *pvrdma_ah_get(struct pvrdma_host *host, struct ib_pd *pd,
+				const struct pvrdma_dest *dest)
+{
+	u32 hash = jhash2((const u32 *)dest, sizeof(*dest) / 4, pd->res.id);
+	struct pvrdma_ah *ah;
+	int err;
+
+	hash_for_each_possible(host->ah_table, ah, hash, hash)
+		if (ah->pd == pd && !memcmp(&ah->dest, dest, sizeof(*dest)))
+			break;
+	if (ah && time_after(jiffies, ah->expires)) {
+		hash_del(&ah->hash);
+		ah = NULL;
+	}
+	if (!ah) {
+		ah = pvrdma_ah_add(host, pd, dest, hash);
+		if (IS_ERR(ah))
+			return ah;
+	}
+	err = ah->ah ? 0 : pvrdma_ah_finish(ah);
+	if (err)
+		return ERR_PTR(err);
+
+	list_move_tail(&ah->link, &host->ahs);
+	atomic_inc(&ah->users);
+	return ah;
+}
+
+/* Stops using old entries, or @all, and frees those that no send holds. */
+void pvrdma_ahs_expire(struct pvrdma_host *host, bool all)
+{
+	struct pvrdma_ah *ah, *next;
+
+	list_for_each_entry_safe(ah, next, &host->ahs, link) {
+		if (all || time_after(jiffies, ah->expires))
+			hash_del(&ah->hash);
+		if (!hash_hashed(&ah->hash) && pvrdma_ah_is_idle(ah))
+			pvrdma_ah_destroy(host, ah);
+	}
+}
+
+/* Frees the entries of a PD that has no send outstanding. */
+void pvrdma_ahs_destroy(struct pvrdma_host *host, struct ib_pd *pd)
+{
+	struct pvrdma_ah *ah, *next;
+
+	list_for_each_entry_safe(ah, next, &host->ahs, link)
+		if (ah->pd == pd)
+			pvrdma_ah_destroy(host, ah);
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The capabilities and port attributes that the guest reads. A capability is the
+ * least of what the host device, the guest driver and the mdev's limit allow.
+ */
+#include <linux/sizes.h>
+#include <rdma/ib_cache.h>
+
+#include "datapath/internal.h"
+
+/* CREATE_QP counts ring pages in 16 bits. */
+#define PVRDMA_MAX_QP_WR	32768
+/* A guest's CQ is only a ring, so the host device has no say in its size. */
+#define PVRDMA_MAX_CQE		262144
+/* Of the pin limit, an eighth and at most this much is taken to be rings. */
+#define PVRDMA_RING_ALLOWANCE	SZ_32M
+
+#define PVRDMA_CAP_FLAGS	(IB_DEVICE_PORT_ACTIVE_EVENT | IB_DEVICE_SYS_IMAGE_GUID | \
+				 IB_DEVICE_RC_RNR_NAK_GEN)
+
+/* The guest rounds sizes up to a power of two, and compares them afterwards. */
+static u32 pvrdma_size_cap(u32 host, u32 most)
+{
+	return host ? rounddown_pow_of_two(min(host, most)) : 0;
+}
+
+/* A locally administered GUID from the mdev's UUID, the same on every boot. */
+static __be64 pvrdma_node_guid(const struct pvrdma_dev *dev)
+{
+	uuid_t uuid = {};
+	__be64 half[2];
+
+	uuid_parse(dev->obs.name, &uuid);
+	memcpy(half, &uuid, sizeof(half));
+	return ((half[0] ^ half[1]) & ~cpu_to_be64(BIT_ULL(56))) | cpu_to_be64(BIT_ULL(57));
+}
+
+/*
+ * The longest MR depends on its alignment, and on what else is pinned. The guest
+ * uses one field both to tell programs the limit and to refuse longer MRs. So the
+ * field starts as the length that always works, which the guest's ib_core keeps
+ * for ibv_query_device(), and pvrdma_caps_widen() later allows the longest.
+ */
+static void pvrdma_mr_sizes_init(struct pvrdma_dev *dev)
+{
+	const struct pvrdma_port *port = dev->host.port;
+	u64 pins = dev->settings.limits[PVRDMA_LIMIT_PINNED_BYTES];
+	u64 host = min(port->ibdev->attrs.max_mr_size,
+		       (u64)pvrdma_region_max_pages(port) << PAGE_SHIFT);
+	u64 sure = min(host, pins - min_t(u64, pins / 8, PVRDMA_RING_ALLOWANCE));
+
+	dev->longest_mr = min(host, pins);
+	dev->caps.max_mr_size = max_t(u64, round_down(sure, PAGE_SIZE), 2 * PAGE_SIZE) - PAGE_SIZE;
+}
+
+/* A user context proves that the guest's ib_core has read the capabilities. */
+void pvrdma_caps_widen(struct pvrdma_dev *dev)
+{
+	struct pvrdma_pins *pins;
+
+	if (!dev->mr_size_iova)
+		return;
+	pins = pvrdma_pins_vmap(pvrdma_pins_from_range(&dev->mem, dev->mr_size_iova, sizeof(u64)));
+	if (IS_ERR(pins))
+		return;
+	put_unaligned(dev->longest_mr, (u64 *)(pins->vaddr + offset_in_page(dev->mr_size_iova)));
+	pvrdma_pins_release(pins);
+	dev->mr_size_iova = 0;
+}
+
+void pvrdma_caps_init(struct pvrdma_dev *dev)
+{
+	const struct pvrdma_port *port = dev->host.port;
+	const struct ib_device_attr *host = &port->ibdev->attrs;
+	u32 max_wr = min_t(u32, host->max_cqe - 1, PVRDMA_MAX_QP_WR);
+	const u64 *limits = dev->settings.limits;
+	struct pvrdma_caps *caps = &dev->caps;
+
+	memset(caps, 0, sizeof(*caps));
+	caps->fw_ver = 1ULL << 32;
+	caps->node_guid = pvrdma_node_guid(dev);
+	caps->sys_image_guid = caps->node_guid;
+	caps->vendor_id = PVRDMA_PCI_VENDOR;
+	caps->vendor_part_id = PVRDMA_PCI_DEVICE;
+	caps->hw_ver = 1;
+	caps->device_cap_flags = host->device_cap_flags & PVRDMA_CAP_FLAGS;
+	caps->page_size_cap = PVRDMA_PAGE_SIZE;
+	pvrdma_mr_sizes_init(dev);
+
+	caps->max_pd = limits[PVRDMA_LIMIT_PD];
+	caps->max_cq = limits[PVRDMA_LIMIT_CQ];
+	caps->max_qp = limits[PVRDMA_LIMIT_QP];
+	caps->max_srq = limits[PVRDMA_LIMIT_SRQ];
+	caps->max_mr = limits[PVRDMA_LIMIT_MR];
+	caps->max_ah = limits[PVRDMA_LIMIT_AH];
+	caps->max_uar = PVRDMA_MAX_UAR;
+
+	caps->max_qp_wr = pvrdma_size_cap(host->max_qp_wr, max_wr);
+	caps->max_sge = pvrdma_size_cap(min(host->max_send_sge, host->max_recv_sge),
+					PVRDMA_MAX_SGE);
+	caps->max_sge_rd = min_t(u32, host->max_sge_rd, caps->max_sge);
+	caps->max_cqe = PVRDMA_MAX_CQE;
+	caps->max_srq_wr = pvrdma_size_cap(host->max_srq_wr, max_wr);
+	caps->max_srq_sge = pvrdma_size_cap(host->max_srq_sge, PVRDMA_MAX_SGE);
+	caps->max_qp_rd_atom = min_t(u32, host->max_qp_rd_atom, U8_MAX);
+	caps->max_qp_init_rd_atom = min_t(u32, host->max_qp_init_rd_atom, U8_MAX);
+	caps->max_res_rd_atom = caps->max_qp_rd_atom * caps->max_qp;
+
+	/* mlx5 has atomics, but does not let a kernel QP post them. */
+	if (host->atomic_cap != IB_ATOMIC_NONE &&
+	    port->ibdev->ops.driver_id != RDMA_DRIVER_MLX5)
+		caps->atomic_ops = PVRDMA_ATOMIC_OPS;
+	caps->max_fast_reg_page_list_len = limits[PVRDMA_LIMIT_FAST_REG_PAGES];
+	if (caps->max_fast_reg_page_list_len)
+		caps->bmme_flags = PVRDMA_BMME_FLAGS;
+
+	caps->phys_port_cnt = 1;
+	caps->gid_types = PVRDMA_GID_TYPE_ROCE_V2;
+	caps->gid_tbl_len = PVRDMA_MAX_GIDS;
+	caps->max_pkeys = 1;
+	caps->local_ca_ack_delay = host->local_ca_ack_delay;
+}
+
+int pvrdma_cmd_query_port(struct pvrdma_dev *dev, const struct pvrdma_request *req,
+			  struct pvrdma_response *resp)
+{
+	struct pvrdma_port_attr *port = &resp->port;
+	const struct ib_port_attr *host;
+
+	if (req->query.port != PVRDMA_PORT)
+		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
+	host = pvrdma_host_query_port(&dev->host);
+	if (IS_ERR(host))
+		return PTR_ERR(host);
+
+	port->state = host->state;
+	port->phys_state = host->phys_state;
+	port->max_mtu = host->max_mtu;
+	port->active_mtu = host->active_mtu;
+	port->active_width = host->active_width;
+	port->active_speed = min_t(u16, host->active_speed, IB_SPEED_NDR);
+	port->port_cap_flags = IB_PORT_CM_SUP;
+	port->max_msg_sz = min(host->max_msg_sz, PVRDMA_MAX_MSG_SIZE);
+	port->gid_tbl_len = PVRDMA_MAX_GIDS;
+	port->pkey_tbl_len = 1;
+	port->max_vl_num = 1;
+	return 0;
+}
+
+int pvrdma_cmd_query_pkey(struct pvrdma_dev *dev, const struct pvrdma_request *req,
+			  struct pvrdma_response *resp)
+{
+	if (req->query.port != PVRDMA_PORT || req->query.index)
+		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
+	resp->pkey = PVRDMA_DEFAULT_PKEY;
+	return 0;
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The debugfs files that list a device's objects, one line each under a line
+ * of column names. They show no host pointer and no key. A reader holds the
+ * data-path lock for a page of output at a time.
+ */
+#include <linux/debugfs.h>
+#include <linux/seq_file.h>
+
+#include "datapath/internal.h"
+
+const char * const pvrdma_route_names[PVRDMA_ROUTE_AUTO + 1] = {
+	[PVRDMA_ROUTE_TRAP]	= "trap",
+	[PVRDMA_ROUTE_KVM]	= "kvm",
+	[PVRDMA_ROUTE_POLL]	= "poll",
+	[PVRDMA_ROUTE_AUTO]	= "auto",
+};
+
+static const char *pvrdma_ctx_route(struct pvrdma_dev *dev, const struct pvrdma_ctx *ctx)
+{
+	if (pvrdma_ctx_is_polled(ctx))
+		return pvrdma_route_names[PVRDMA_ROUTE_POLL];
+	return pvrdma_route_names[dev->can_track && dev->route != PVRDMA_ROUTE_TRAP ?
+				  PVRDMA_ROUTE_KVM : PVRDMA_ROUTE_TRAP];
+}
+
+static void pvrdma_wq_show(struct seq_file *m, const struct pvrdma_wq *wq)
+{
+	seq_printf(m, " %u %u %u", wq->ring.size, wq->depth - wq->nr_free,
+		   pvrdma_ring_wrap(&wq->ring, wq->tail - wq->ring.index));
+}
+
+static void pvrdma_qp_show(struct seq_file *m, struct pvrdma_dev *dev, void *object)
+{
+	static const char * const states[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
+	const struct pvrdma_qp *qp = object;
+	char peer[PVRDMA_GID_STRLEN] = "-";
+
+	if (qp->has_path)
+		pvrdma_gid_format(peer, &qp->dest.dgid);
+	seq_printf(m, "%u %u %u %s %s %s %u", qp->obj.handle, qp->obj.ctx->obj.handle, qp->qpn,
+		   qp->type == IB_QPT_RC ? "RC" : qp->type == IB_QPT_UD ? "UD" : "GSI",
+		   states[qp->state], peer, qp->dest_qpn);
+	pvrdma_wq_show(m, &qp->sq);
+	pvrdma_wq_show(m, qp->srq ? &qp->srq->wq : &qp->rq);
+	if (qp->srq)
+		seq_printf(m, " %u", qp->srq->obj.handle);
+	else
+		seq_puts(m, " -");
+	seq_printf(m, " %u %u %s\n", qp->send_cq->obj.handle, qp->recv_cq->obj.handle,
+		   pvrdma_ctx_route(dev, qp->obj.ctx));
+}
+
+static void pvrdma_cq_show(struct seq_file *m, struct pvrdma_dev *dev, void *object)
+{
+	static const char * const arms[] = { "no", "solicited", "any" };
+	const struct pvrdma_cq *cq = object;
+	int room = pvrdma_ring_room(&cq->ring);
+
+	seq_printf(m, "%u %u %u %d %s %s\n", cq->obj.handle, cq->obj.ctx->obj.handle,
+		   cq->ring.size, room < 0 ? -1 : (int)cq->ring.size - room, arms[cq->armed],
+		   str_yes_no(!list_empty(&cq->backlog)));
+}
+
+static void pvrdma_mr_show(struct seq_file *m, struct pvrdma_dev *dev, void *object)
+{
+	static const char * const kinds[] = { "user", "dma", "fast-reg" };
+	const struct pvrdma_mr *mr = object;
+
+	seq_printf(m, "%u %u %u %s %s 0x%llx %llu r%c%c%c%c\n", mr->obj.handle,
+		   mr->obj.ctx->obj.handle, mr->pd->obj.handle, kinds[mr->kind],
+		   str_yes_no(mr->valid), mr->start, mr->length,
+		   mr->access & IB_ACCESS_LOCAL_WRITE ? 'w' : '-',
+		   mr->access & IB_ACCESS_REMOTE_READ ? 'R' : '-',
+		   mr->access & IB_ACCESS_REMOTE_WRITE ? 'W' : '-',
+		   mr->access & IB_ACCESS_REMOTE_ATOMIC ? 'A' : '-');
+}
+
+static const struct pvrdma_listing {
+	const char *name;
+	enum pvrdma_type type;
+	const char *columns;
+	void (*show)(struct seq_file *m, struct pvrdma_dev *dev, void *object);
+} pvrdma_listings[] = {
+	{ "qps", PVRDMA_QP,
+	  "handle ctx qpn type state peer peer_qpn sq_size sq_active sq_waiting rq_size rq_active rq_waiting srq send_cq recv_cq route\n",
+	  pvrdma_qp_show },
+	{ "cqs", PVRDMA_CQ, "handle ctx size unpolled armed overrun\n", pvrdma_cq_show },
+	{ "mrs", PVRDMA_MR, "handle ctx pd kind valid start length access\n", pvrdma_mr_show },
+};
+
+struct pvrdma_reader {
+	struct pvrdma_dev *dev;
+	const struct pvrdma_listing *listing;
+};
+
+/* Position 0 is the heading, and every other is a handle plus one. */
+static void *pvrdma_listing_find(struct pvrdma_reader *reader, loff_t *pos)
+{
+	unsigned long handle = *pos - 1;
+	void *object;
+
+	if (!*pos)
+		return SEQ_START_TOKEN;
+	object = xa_find(&reader->dev->tables[reader->listing->type].objects, &handle,
+			 ULONG_MAX, XA_PRESENT);
+	if (object)
+		*pos = handle + 1;
+	return object;
+}
+
+static void *pvrdma_listing_start(struct seq_file *m, loff_t *pos)
+{
+	struct pvrdma_reader *reader = m->private;
+
+	mutex_lock(&reader->dev->lock);
+	return pvrdma_listing_find(reader, pos);
+}
+
+static void *pvrdma_listing_next(struct seq_file *m, void *object, loff_t *pos)
+{
+	++*pos;
+	return pvrdma_listing_find(m->private, pos);
+}
+
+static void pvrdma_listing_stop(struct seq_file *m, void *object)
+{
+	struct pvrdma_reader *reader = m->private;
+
+	mutex_unlock(&reader->dev->lock);
+}
+
+static int pvrdma_listing_show(struct seq_file *m, void *object)
+{
+	struct pvrdma_reader *reader = m->private;
+
+	if (object == SEQ_START_TOKEN)
+		seq_puts(m, reader->listing->columns);
+	else
+		reader->listing->show(m, reader->dev, object);
+	return 0;
+}
+
+static const struct seq_operations pvrdma_listing_ops = {
+	.start	= pvrdma_listing_start,
+	.next	= pvrdma_listing_next,
+	.stop	= pvrdma_listing_stop,
+	.show	= pvrdma_listing_show,
+};
+
+static int pvrdma_listing_open(struct inode *inode, struct file *file)
+{
+	const struct pvrdma_listing *listing = pvrdma_listings;
+	struct pvrdma_reader *reader;
+
+	while (strcmp(listing->name, file_dentry(file)->d_name.name))
+		listing++;
+	reader = __seq_open_private(file, &pvrdma_listing_ops, sizeof(*reader));
+	if (!reader)
+		return -ENOMEM;
+	reader->dev = inode->i_private;
+	reader->listing = listing;
+	return 0;
+}
+
+static const struct file_operations pvrdma_listing_fops = {
+	.owner		= THIS_MODULE,
+	.open		= pvrdma_listing_open,
+	.read		= seq_read,
+	.llseek		= seq_lseek,
+	.release	= seq_release_private,
+};
+
+static const char *pvrdma_gid_state(struct pvrdma_dev *dev, const struct pvrdma_gid *gid)
+{
+	if (!pvrdma_gid_is_granted(dev, &gid->claim.gid))
+		return "not-granted";
+	if (!gid->claim.cm)
+		return "in-use";
+	return pvrdma_port_has_gid(dev->host.port, &gid->claim.gid) ? "usable" : "not-on-host";
+}
+
+static int pvrdma_gids_show(struct seq_file *m, void *unused)
+{
+	struct pvrdma_dev *dev = m->private;
+	char buf[PVRDMA_GID_STRLEN];
+	int i;
+
+	seq_puts(m, "index address state\n");
+	mutex_lock(&dev->lock);
+	for (i = 0; i < PVRDMA_MAX_GIDS; i++)
+		if (dev->gids[i].bound)
+			seq_printf(m, "%d %s %s\n", i,
+				   pvrdma_gid_format(buf, &dev->gids[i].claim.gid),
+				   pvrdma_gid_state(dev, &dev->gids[i]));
+	mutex_unlock(&dev->lock);
+	return 0;
+}
+DEFINE_SHOW_ATTRIBUTE(pvrdma_gids);
+
+void pvrdma_listings_create(struct pvrdma_dev *dev)
+{
+	int i;
+
+	for (i = 0; i < ARRAY_SIZE(pvrdma_listings); i++)
+		debugfs_create_file(pvrdma_listings[i].name, 0400, dev->obs.dir, dev,
+				    &pvrdma_listing_fops);
+	debugfs_create_file("gids", 0400, dev->obs.dir, dev, &pvrdma_gids_fops);
+}

@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * MODIFY_QP and QUERY_QP. A kernel caller of ib_modify_qp() skips the checks
+ * that uverbs makes, so they are all here. Only fields in the mask are read.
+ */
+#include "datapath/internal.h"
+
+#define PVRDMA_QP_MASK	(IB_QP_STATE | IB_QP_CUR_STATE | IB_QP_EN_SQD_ASYNC_NOTIFY | \
+			 IB_QP_ACCESS_FLAGS | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY | \
+			 IB_QP_AV | IB_QP_PATH_MTU | IB_QP_TIMEOUT | IB_QP_RETRY_CNT | \
+			 IB_QP_RNR_RETRY | IB_QP_RQ_PSN | IB_QP_MAX_QP_RD_ATOMIC | \
+			 IB_QP_MIN_RNR_TIMER | IB_QP_SQ_PSN | IB_QP_MAX_DEST_RD_ATOMIC | \
+			 IB_QP_PATH_MIG_STATE | IB_QP_DEST_QPN)
+
+#define PVRDMA_24_BITS		0xffffff
+#define PVRDMA_MAX_TIMER	31
+#define PVRDMA_MAX_RETRIES	7
+#define PVRDMA_MAX_SL		15
+
+/* Whether each field in the mask is in its range. */
+static bool pvrdma_qp_attr_check(const struct pvrdma_qp *qp, const struct pvrdma_qp_attr *attr,
+				 u32 mask)
+{
+	const struct pvrdma_caps *caps = &qp->sq.dev->caps;
+	const struct {
+		u32 bit, value, lowest, highest;
+	} *field, fields[] = {
+		{ IB_QP_STATE, attr->qp_state, IB_QPS_RESET, IB_QPS_ERR },
+		{ IB_QP_CUR_STATE, attr->cur_qp_state, IB_QPS_RESET, IB_QPS_ERR },
+		/* A Q_Key with the high bit is privileged. */
+		{ IB_QP_QKEY, attr->qkey, 0, qp->type == IB_QPT_GSI ? U32_MAX : S32_MAX },
+		{ IB_QP_PKEY_INDEX, attr->pkey_index, 0, 0 },
+		{ IB_QP_PORT, attr->port_num, PVRDMA_PORT, PVRDMA_PORT },
+		{ IB_QP_PATH_MTU, attr->path_mtu, IB_MTU_256, IB_MTU_4096 },
+		{ IB_QP_PATH_MIG_STATE, attr->path_mig_state, IB_MIG_MIGRATED, IB_MIG_MIGRATED },
+		{ IB_QP_TIMEOUT, attr->timeout, 0, PVRDMA_MAX_TIMER },
+		{ IB_QP_MIN_RNR_TIMER, attr->min_rnr_timer, 0, PVRDMA_MAX_TIMER },
+		{ IB_QP_RETRY_CNT, attr->retry_cnt, 0, PVRDMA_MAX_RETRIES },
+		{ IB_QP_RNR_RETRY, attr->rnr_retry, 0, PVRDMA_MAX_RETRIES },
+		{ IB_QP_DEST_QPN, attr->dest_qp_num, 0, PVRDMA_24_BITS },
+		{ IB_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic, 0, caps->max_qp_init_rd_atom },
+		{ IB_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic, 0, caps->max_qp_rd_atom },
+	};
+
+	for (field = fields; field < fields + ARRAY_SIZE(fields); field++)
+		if ((mask & field->bit) &&
+		    (field->value < field->lowest || field->value > field->highest))
+			return false;
+	return !(mask & ~PVRDMA_QP_MASK) && (!(mask & IB_QP_AV) || qp->type == IB_QPT_RC);
+}
+
+/* A field outside the mask is garbage. Drivers do look at some, so it becomes 0. */
+static void pvrdma_qp_attr_copy(struct ib_qp_attr *to, const struct pvrdma_qp_attr *from, u32 mask)
+{
+	to->qp_state = mask & IB_QP_STATE ? from->qp_state : 0;
+	to->cur_qp_state = mask & IB_QP_CUR_STATE ? from->cur_qp_state : 0;
+	to->en_sqd_async_notify = (mask & IB_QP_EN_SQD_ASYNC_NOTIFY) && from->en_sqd_async_notify;
+	to->qkey = mask & IB_QP_QKEY ? from->qkey : 0;
+	to->path_mtu = mask & IB_QP_PATH_MTU ? from->path_mtu : 0;
+	to->timeout = mask & IB_QP_TIMEOUT ? from->timeout : 0;
+	to->min_rnr_timer = mask & IB_QP_MIN_RNR_TIMER ? from->min_rnr_timer : 0;
+	to->retry_cnt = mask & IB_QP_RETRY_CNT ? from->retry_cnt : 0;
+	to->rnr_retry = mask & IB_QP_RNR_RETRY ? from->rnr_retry : 0;
+	to->rq_psn = mask & IB_QP_RQ_PSN ? from->rq_psn & PVRDMA_24_BITS : 0;
+	to->sq_psn = mask & IB_QP_SQ_PSN ? from->sq_psn & PVRDMA_24_BITS : 0;
+	to->dest_qp_num = mask & IB_QP_DEST_QPN ? from->dest_qp_num : 0;
+	to->max_rd_atomic = mask & IB_QP_MAX_QP_RD_ATOMIC ? from->max_rd_atomic : 0;
+	to->max_dest_rd_atomic = mask & IB_QP_MAX_DEST_RD_ATOMIC ? from->max_dest_rd_atomic : 0;
+}
+
+static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 mask)
+{
+	enum ib_qp_state from = qp->state;
+
+	if ((mask & IB_QP_CUR_STATE) && attr->cur_qp_state != from) {
+		/* QP1 has no SQE state, but its user recovers from that after an error. */
+		if (qp->type != IB_QPT_GSI || from != IB_QPS_RTS ||
+		    attr->cur_qp_state != IB_QPS_SQE)
+			return false;
+		from = IB_QPS_SQE;
+	}
+	if (!(mask & IB_QP_STATE))
+		attr->qp_state = from;
+	/* Soft-RoCE would free resources that a reply in progress is using. */
+	if (from == IB_QPS_SQD && (mask & IB_QP_MAX_DEST_RD_ATOMIC) &&
+	    attr->max_dest_rd_atomic != qp->max_dest_rd_atomic)
+		return false;
+	/* Requests that the host already has were checked against the old peer. */
+	if (from == IB_QPS_SQD && (mask & IB_QP_AV) &&
+	    memcmp(&attr->ah_attr.grh.dgid, &qp->dest.dgid, sizeof(qp->dest.dgid)))
+		return false;
+	return ib_modify_qp_is_ok(from, attr->qp_state, qp->type, mask);
+}
+
+/* Waits for the peer's MAC address, so the data path is not locked. */
+static int pvrdma_qp_path_get(struct pvrdma_dev *dev, const struct pvrdma_path *path,
+			      struct pvrdma_dest *dest, struct rdma_ah_attr *attr)
+{
+	int err;
+
+	if (path->port_num != PVRDMA_PORT || path->sl > PVRDMA_MAX_SL)
+		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
+	err = pvrdma_dest_init(dev, dest, path->sgid_index, path->dgid);
+	if (err)
+		return err;
+	dest->flow_label = path->flow_label & IB_GRH_FLOWLABEL_MASK;
+	dest->traffic_class = path->traffic_class;
+	dest->sl = path->sl;
+	err = pvrdma_path_get(&dev->host, dest, attr);
+	return err == -EADDRNOTAVAIL ? pvrdma_source_not_on_host(dev, &dest->sgid) : err;
+}
+
+static int pvrdma_qp_change(struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 mask)
+{
+	struct ib_qp_attr now;
+	int err;
+
+	if (attr->qp_state == IB_QPS_RESET) {
+		pvrdma_qp_reset(qp);
+		return 0;
+	}
+	if (attr->qp_state == IB_QPS_ERR) {
+		pvrdma_qp_fail(qp);
+		return 0;
+	}
+
+	/* A driver may believe the claimed state rather than its own. */
+	mask &= ~(IB_QP_CUR_STATE | IB_QP_PATH_MIG_STATE);
+	if (qp->state == IB_QPS_SQD)
+		mask &= ~IB_QP_MAX_DEST_RD_ATOMIC;
+	err = qp->hqp.qp ? pvrdma_hqp_modify(&qp->hqp, attr, mask | IB_QP_STATE) : 0;
+	if (err) {
+		/* It may have failed half way, or because the QP had. */
+		if (qp->state != IB_QPS_SQE && !pvrdma_hqp_query(&qp->hqp, &now) &&
+		    now.qp_state != qp->state)
+			pvrdma_qp_abort(qp);
+		return err;
+	}
+
+	if (mask & IB_QP_QKEY)
+		qp->qkey = attr->qkey;
+	if (mask & IB_QP_DEST_QPN)
+		qp->dest_qpn = attr->dest_qp_num;
+	if (mask & IB_QP_MAX_DEST_RD_ATOMIC)
+		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
+	pvrdma_qp_enter(qp, attr->qp_state);
+	/* Only the first move to RTS sets this PSN. */
+	if (mask & IB_QP_SQ_PSN)
+		pvrdma_poll_probation(qp->sq.dev, qp->obj.ctx);
+	return 0;
+}
+
+int pvrdma_cmd_modify_qp(struct pvrdma_dev *dev, const struct pvrdma_request *req,
+			 struct pvrdma_response *resp)
+{
+	struct pvrdma_qp *qp = pvrdma_obj_find(dev, PVRDMA_QP, req->modify_qp.handle, NULL);
+	const struct pvrdma_qp_attr *from = &req->modify_qp.attr;
+	u32 mask = req->modify_qp.mask;
+	struct ib_qp_attr attr = {};
+	struct pvrdma_dest dest;
+	int err;
+
+	if (!qp)
+		return -ENOENT;
+	if (!pvrdma_qp_attr_check(qp, from, mask))
+		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
+	pvrdma_qp_attr_copy(&attr, from, mask);
+	if (mask & IB_QP_ACCESS_FLAGS) {
+		attr.qp_access_flags = pvrdma_access_check(dev, from->qp_access_flags);
+		if (attr.qp_access_flags < 0)
+			return attr.qp_access_flags;
+	}
+	if (mask & IB_QP_AV) {
+		err = pvrdma_qp_path_get(dev, &from->path, &dest, &attr.ah_attr);
+		if (err)
+			return err;
+	}
+
+	pvrdma_lock(dev);
+	/* What the guest posted before this command comes before it. */
+	dev->sweep = true;
+	pvrdma_wq_observe(&qp->sq);
+	pvrdma_pass(dev);
+	if (pvrdma_qp_may_change(qp, &attr, mask))
+		err = pvrdma_qp_change(qp, &attr, mask);
+	else
+		err = pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
+	if (!err && (mask & IB_QP_AV)) {
+		qp->has_path = true;
+		qp->dest = dest;
+		qp->sgid_index = from->path.sgid_index;
+		qp->peer_is_local = pvrdma_port_has_gid(dev->host.port, &dest.dgid);
+		qp->peer_is_guest = pvrdma_gid_is_granted(dev, &dest.dgid) ||
+				    pvrdma_cm_is_claimed(dev->cm_port, &dest.dgid);
+	}
+	pvrdma_pass(dev);
+	pvrdma_unlock(dev);
+
+	rdma_destroy_ah_attr(&attr.ah_attr);
+	return err;
+}
+
+static void pvrdma_qp_path_report(const struct pvrdma_qp *qp, struct pvrdma_path *path,
+				  const struct rdma_ah_attr *host)
+{
+	memcpy(path->dgid, &qp->dest.dgid, sizeof(path->dgid));
+	path->flow_label = qp->dest.flow_label;
+	path->traffic_class = qp->dest.traffic_class;
+	path->sl = qp->dest.sl;
+	path->sgid_index = qp->sgid_index;
+	path->hop_limit = host->grh.hop_limit;
+	path->ah_flags = IB_AH_GRH;
+	path->port_num = PVRDMA_PORT;
+}
+
+int pvrdma_cmd_query_qp(struct pvrdma_dev *dev, const struct pvrdma_request *req,
+			struct pvrdma_response *resp)
+{
+	struct pvrdma_qp *qp = pvrdma_obj_find(dev, PVRDMA_QP, req->handle, NULL);
+	struct pvrdma_qp_attr *to = &resp->qp_attr;
+	struct ib_qp_attr host = {};
+	int err;
+
+	if (!qp)
+		return -ENOENT;
+	err = qp->hqp.qp ? pvrdma_hqp_query(&qp->hqp, &host) : 0;
+	if (err)
+		return err;
+
+	pvrdma_lock(dev);
+	if (host.qp_state == IB_QPS_ERR) {
+		pvrdma_hcq_reap(&qp->hqp.hcq);
+		if (qp->state != IB_QPS_ERR)
+			pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
+	}
+	to->qp_state = qp->state;
+	pvrdma_unlock(dev);
+
+	to->cur_qp_state = to->qp_state;
+	to->path_mtu = host.path_mtu;
+	to->qkey = qp->qkey;
+	to->rq_psn = host.rq_psn;
+	to->sq_psn = host.sq_psn;
+	to->dest_qp_num = qp->dest_qpn;
+	to->qp_access_flags = host.qp_access_flags;
+	to->en_sqd_async_notify = host.en_sqd_async_notify;
+	to->sq_draining = host.sq_draining;
+	to->max_rd_atomic = host.max_rd_atomic;
+	to->max_dest_rd_atomic = host.max_dest_rd_atomic;
+	to->min_rnr_timer = host.min_rnr_timer;
+	to->port_num = PVRDMA_PORT;
+	to->timeout = host.timeout;
+	to->retry_cnt = host.retry_cnt;
+	to->rnr_retry = host.rnr_retry;
+	to->cap = pvrdma_qp_cap(qp);
+	if (qp->has_path)
+		pvrdma_qp_path_report(qp, &to->path, &host.ah_attr);
+	return 0;
+}

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Rings in guest memory: their geometry, and producing into them. Our own
+ * index is private and is masked on every use, so no value that the guest
+ * stores can move an access outside the ring.
+ */
+#include "datapath/internal.h"
+
+u32 pvrdma_wqe_stride(enum pvrdma_object kind, u32 max_sge)
+{
+	u32 header = kind == PVRDMA_OBJECT_SQ ? sizeof(struct pvrdma_sq_wqe_hdr) :
+						sizeof(struct pvrdma_rq_wqe_hdr);
+
+	return roundup_pow_of_two(header + max_sge * sizeof(struct pvrdma_sge));
+}
+
+u64 pvrdma_ring_pages(u32 size, u32 stride)
+{
+	return ((u64)size * stride + PAGE_SIZE - 1) >> PAGE_SHIFT;
+}
+
+/* Pins and maps the first @needed pages of the @offered ones. */
+struct pvrdma_pins *pvrdma_ring_pages_get(struct pvrdma_dev *dev, u64 pdir, u32 offered,
+					  u64 needed, enum pvrdma_object object)
+{
+	if (offered < needed || offered > PVRDMA_PDIR_MAX_PAGES) {
+		trace_pvrdma_err_chunk(dev->obs.id, object, 0, offered);
+		return pvrdma_refuse(&dev->obs, bad_pages, ERR_PTR(-EINVAL));
+	}
+	return pvrdma_pins_vmap(pvrdma_pins_from_pdir(&dev->mem, pdir, needed, object));
+}
+
+void pvrdma_ring_init(struct pvrdma_ring *ring, struct pvrdma_pins *pins, u32 state,
+		      u32 first_page, u32 size, u32 stride)
+{
+	ring->state = pins->vaddr + state;
+	ring->entries = pins->vaddr + (size_t)first_page * PAGE_SIZE;
+	ring->size = size;
+	ring->stride = stride;
+	ring->index = 0;
+}
+
+/* How many entries we may write, or -EINVAL if the guest's index is impossible. */
+int pvrdma_ring_room(const struct pvrdma_ring *ring)
+{
+	/* The guest has read an entry before it moves the head past it. */
+	u32 head = smp_load_acquire(&ring->state->head);
+	u32 used = pvrdma_ring_wrap(ring, ring->index - head);
+
+	if (head != pvrdma_ring_wrap(ring, head) || used > ring->size)
+		return -EINVAL;
+	return ring->size - used;
+}
+
+/* Shows the guest the entry that the caller has written. */
+void pvrdma_ring_produce(struct pvrdma_ring *ring)
+{
+	ring->index = pvrdma_ring_wrap(ring, ring->index + 1);
+	/* Pairs with the guest's read barrier between the tail and the entry. */
+	smp_store_release(&ring->state->tail, ring->index);
+}

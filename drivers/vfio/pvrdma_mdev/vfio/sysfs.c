@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * An mdev's settings; Documentation/ABI/testing/sysfs-driver-pvrdma_mdev
+ * describes them. A bad value changes nothing, and the log says what was wrong.
+ */
+#include <linux/ctype.h>
+#include <linux/etherdevice.h>
+#include <linux/inet.h>
+#include <net/ipv6.h>
+
+#include "vfio/vfio.h"
+
+#define PVRDMA_SEPARATORS	" ,\t\r\n"
+/* How much of a bad value the log repeats. */
+#define PVRDMA_QUOTE_LEN	64
+
+static struct pvrdma_dev *to_pvrdma_dev(struct device *device)
+{
+	return &((struct pvrdma_pci *)dev_get_drvdata(device))->dev;
+}
+
+static int pvrdma_bad_value(struct device *device, struct device_attribute *attr,
+			    const char *text, size_t len, const char *why)
+{
+	dev_warn(device, "%s: \"%*pE\" %s\n", attr->attr.name,
+		 (int)min_t(size_t, len, PVRDMA_QUOTE_LEN), text, why);
+	return -EINVAL;
+}
+
+static ssize_t pvrdma_stored(struct device *device, struct device_attribute *attr,
+			     int err, size_t count)
+{
+	if (err == -EBUSY)
+		dev_warn(device, "%s: cannot change while a VM has the device open; see next/%s\n",
+			 attr->attr.name, attr->attr.name);
+	return err ?: count;
+}
+
+/* Returns why the text is no address that a guest could have, or NULL. */
+static const char *pvrdma_address_parse(const char *text, size_t len, union ib_gid *gid)
+{
+	struct in6_addr addr;
+	const char *end;
+	__be32 ipv4;
+
+	if (in4_pton(text, len, (u8 *)&ipv4, -1, &end) && end == text + len)
+		ipv6_addr_set_v4mapped(ipv4, &addr);
+	else if (!in6_pton(text, len, addr.s6_addr, -1, &end) || end != text + len)
+		return "is not an IPv4 or IPv6 address";
+	memcpy(gid, &addr, sizeof(*gid));
+	return pvrdma_gid_is_unicast(gid) ? NULL : "is not a unicast address";
+}
+
+static ssize_t addresses_store(struct device *device, struct device_attribute *attr,
+			       const char *buf, size_t count)
+{
+	union ib_gid gid, *gids = kcalloc(PVRDMA_MAX_GRANTS, sizeof(*gids), GFP_KERNEL);
+	const char *why = NULL;
+	u32 i, nr = 0;
+	size_t len = 0;
+
+	if (!gids)
+		return -ENOMEM;
+	while (!why) {
+		buf += len;
+		buf += strspn(buf, PVRDMA_SEPARATORS);
+		len = strcspn(buf, PVRDMA_SEPARATORS);
+		if (!len)
+			break;
+		why = pvrdma_address_parse(buf, len, &gid);
+		for (i = 0; !why && i < nr && memcmp(&gids[i], &gid, sizeof(gid)); i++)
+			;
+		if (!why && i == PVRDMA_MAX_GRANTS)
+			why = "is one too many; an mdev has " __stringify(PVRDMA_MAX_GRANTS);
+		if (!why && i == nr)
+			gids[nr++] = gid;
+	}
+	if (!why)
+		pvrdma_dev_set_grants(to_pvrdma_dev(device), gids, nr);
+	kfree(gids);
+	return why ? pvrdma_bad_value(device, attr, buf, len, why) : count;
+}
+
+static ssize_t addresses_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	union ib_gid *gids = kcalloc(PVRDMA_MAX_GRANTS, sizeof(*gids), GFP_KERNEL);
+	char text[PVRDMA_GID_STRLEN];
+	int len = 0;
+	u32 i, nr;
+
+	if (!gids)
+		return -ENOMEM;
+	nr = pvrdma_dev_get_grants(to_pvrdma_dev(device), gids);
+	for (i = 0; i < nr; i++)
+		len += sysfs_emit_at(buf, len, "%s\n", pvrdma_gid_format(text, &gids[i]));
+	kfree(gids);
+	return len;
+}
+static DEVICE_ATTR_RW(addresses);
+
+/* Twelve hex digits, which colons, hyphens or dots may divide. None is all zeros. */
+static bool pvrdma_mac_parse(const char *text, u8 *mac)
+{
+	char digits[2 * ETH_ALEN];
+	size_t count = 0;
+
+	for (text = skip_spaces(text); *text && !isspace(*text); text++) {
+		if (count && strchr(":-.", *text))
+			continue;
+		if (count == sizeof(digits))
+			return false;
+		digits[count++] = *text;
+	}
+	if (!count)
+		return true;
+	return count == sizeof(digits) && !*skip_spaces(text) && !hex2bin(mac, digits, ETH_ALEN) &&
+	       is_valid_ether_addr(mac);
+}
+
+static ssize_t mac_store(struct device *device, struct device_attribute *attr,
+			 const char *buf, size_t count)
+{
+	u8 mac[ETH_ALEN] __aligned(2) = {};
+
+	if (!pvrdma_mac_parse(buf, mac))
+		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
+					"is not a unicast MAC address");
+	pvrdma_dev_set_mac(to_pvrdma_dev(device), mac);
+	return count;
+}
+
+static ssize_t mac_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	u8 mac[ETH_ALEN] __aligned(2);
+
+	pvrdma_dev_get_mac(to_pvrdma_dev(device), mac);
+	return is_zero_ether_addr(mac) ? 0 : sysfs_emit(buf, "%pM\n", mac);
+}
+static DEVICE_ATTR_RW(mac);
+
+/* The route or a limit. With @later, it is the file of that name in next/. */
+struct pvrdma_setting_attr {
+	struct device_attribute attr;
+	bool later;
+	enum pvrdma_limit limit;
+};
+
+static struct pvrdma_setting_attr *to_setting_attr(struct device_attribute *attr)
+{
+	return container_of(attr, struct pvrdma_setting_attr, attr);
+}
+
+static const struct pvrdma_settings *pvrdma_settings_of(struct device *device,
+							struct device_attribute *attr)
+{
+	struct pvrdma_dev *dev = to_pvrdma_dev(device);
+
+	return to_setting_attr(attr)->later ? &dev->next_settings : &dev->settings;
+}
+
+static ssize_t pvrdma_route_store(struct device *device, struct device_attribute *attr,
+				  const char *buf, size_t count)
+{
+	int route = sysfs_match_string(pvrdma_route_names, buf), err;
+
+	if (route < 0)
+		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
+					"is not one of auto, trap, kvm and poll");
+	/* The guest's library posts a receive with no barrier, which only x86 forgives. */
+	if (route == PVRDMA_ROUTE_POLL && !IS_ENABLED(CONFIG_X86) && !IS_ENABLED(CONFIG_UML_X86))
+		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
+					"is safe only on x86");
+	err = pvrdma_dev_set_route(to_pvrdma_dev(device), route, to_setting_attr(attr)->later);
+	return pvrdma_stored(device, attr, err, count);
+}
+
+static ssize_t pvrdma_route_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%s\n",
+			  pvrdma_route_names[READ_ONCE(pvrdma_settings_of(device, attr)->route)]);
+}
+
+static ssize_t doorbell_active_show(struct device *device, struct device_attribute *attr,
+				    char *buf)
+{
+	struct pvrdma_dev *dev = to_pvrdma_dev(device);
+
+	return sysfs_emit(buf, "%s\n", READ_ONCE(dev->open) ?
+			  pvrdma_route_names[READ_ONCE(dev->route)] : "none");
+}
+static DEVICE_ATTR_RO(doorbell_active);
+
+/* A decimal number; with @bytes it may end in K, M, G or T. */
+static int pvrdma_number_parse(const char *buf, bool bytes, u64 *value)
+{
+	static const char units[] = "KMGT";
+	char text[32], *number;
+	const char *unit;
+	size_t len;
+
+	if (strscpy(text, buf, sizeof(text)) < 0)
+		return -EINVAL;
+	number = strim(text);
+	len = strlen(number);
+	unit = bytes && len ? strchr(units, toupper(number[len - 1])) : NULL;
+	if (unit)
+		number[len - 1] = '\0';
+	if (kstrtou64(number, 10, value) ||
+	    (unit && check_shl_overflow(*value, 10 * (unit - units + 1), value)))
+		return -EINVAL;
+	return 0;
+}
+
+static ssize_t pvrdma_limit_store(struct device *device, struct device_attribute *attr,
+				  const char *buf, size_t count)
+{
+	enum pvrdma_limit limit = to_setting_attr(attr)->limit;
+	struct pvrdma_dev *dev = to_pvrdma_dev(device);
+	struct pvrdma_limit_range range = pvrdma_limit_range(dev->cm_port->port, limit);
+	char why[80];
+	u64 value;
+	int err;
+
+	if (pvrdma_number_parse(buf, limit >= PVRDMA_LIMIT_PINNED_BYTES, &value) ||
+	    value < range.min || value > range.max) {
+		snprintf(why, sizeof(why), "is not a number from %llu to %llu",
+			 range.min, range.max);
+		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"), why);
+	}
+	err = pvrdma_dev_set_limit(dev, limit, value, to_setting_attr(attr)->later);
+	return pvrdma_stored(device, attr, err, count);
+}
+
+static ssize_t pvrdma_limit_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	const u64 *limits = pvrdma_settings_of(device, attr)->limits;
+
+	return sysfs_emit(buf, "%llu\n", READ_ONCE(limits[to_setting_attr(attr)->limit]));
+}
+
+#define PVRDMA_SETTING_ATTR(name, kind, ...)						\
+	(&(&(struct pvrdma_setting_attr){						\
+		__ATTR(name, 0644, pvrdma_##kind##_show, pvrdma_##kind##_store), __VA_ARGS__	\
+	})->attr.attr)
+
+static struct attribute *pvrdma_mdev_attrs[] = {
+	&dev_attr_addresses.attr,
+	&dev_attr_mac.attr,
+	&dev_attr_doorbell_active.attr,
+	NULL,
+};
+
+#define PVRDMA_LIMIT_ATTR(name, ...)	PVRDMA_SETTING_ATTR(name, limit, __VA_ARGS__)
+
+#define PVRDMA_SETTING_ATTRS(...) {							\
+	PVRDMA_SETTING_ATTR(doorbell, route, __VA_ARGS__),				\
+	PVRDMA_LIMIT_ATTR(max_pd, __VA_ARGS__, PVRDMA_LIMIT_PD),			\
+	PVRDMA_LIMIT_ATTR(max_cq, __VA_ARGS__, PVRDMA_LIMIT_CQ),			\
+	PVRDMA_LIMIT_ATTR(max_qp, __VA_ARGS__, PVRDMA_LIMIT_QP),			\
+	PVRDMA_LIMIT_ATTR(max_srq, __VA_ARGS__, PVRDMA_LIMIT_SRQ),			\
+	PVRDMA_LIMIT_ATTR(max_mr, __VA_ARGS__, PVRDMA_LIMIT_MR),			\
+	PVRDMA_LIMIT_ATTR(max_ah, __VA_ARGS__, PVRDMA_LIMIT_AH),			\
+	PVRDMA_LIMIT_ATTR(max_fast_reg_pages, __VA_ARGS__, PVRDMA_LIMIT_FAST_REG_PAGES),	\
+	PVRDMA_LIMIT_ATTR(max_pinned_bytes, __VA_ARGS__, PVRDMA_LIMIT_PINNED_BYTES),	\
+	PVRDMA_LIMIT_ATTR(max_queue_bytes, __VA_ARGS__, PVRDMA_LIMIT_QUEUE_BYTES),	\
+	NULL }
+
+static struct attribute *pvrdma_present_attrs[] = PVRDMA_SETTING_ATTRS(false);
+static struct attribute *pvrdma_next_attrs[] = PVRDMA_SETTING_ATTRS(true);
+
+const struct attribute_group *pvrdma_mdev_groups[] = {
+	&(const struct attribute_group){ .attrs = pvrdma_mdev_attrs },
+	&(const struct attribute_group){ .attrs = pvrdma_present_attrs },
+	&(const struct attribute_group){ .attrs = pvrdma_next_attrs, .name = "next" },
+	NULL,
+};
+
+/* A parent's file for each limit gives the least, the default and the greatest value. */
+static ssize_t pvrdma_range_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	struct pvrdma_parent *parent = container_of(device, struct pvrdma_parent, device);
+	struct pvrdma_limit_range range;
+
+	range = pvrdma_limit_range(&parent->port, to_setting_attr(attr)->limit);
+	return sysfs_emit(buf, "%llu %llu %llu\n", range.min, range.preset, range.max);
+}
+
+#define PVRDMA_RANGE_ATTR(name, which)							\
+	(&(&(struct pvrdma_setting_attr){						\
+		__ATTR(name, 0444, pvrdma_range_show, NULL), .limit = (which)		\
+	})->attr.attr)
+
+static struct attribute *pvrdma_range_attrs[] = {
+	PVRDMA_RANGE_ATTR(max_pd, PVRDMA_LIMIT_PD),
+	PVRDMA_RANGE_ATTR(max_cq, PVRDMA_LIMIT_CQ),
+	PVRDMA_RANGE_ATTR(max_qp, PVRDMA_LIMIT_QP),
+	PVRDMA_RANGE_ATTR(max_srq, PVRDMA_LIMIT_SRQ),
+	PVRDMA_RANGE_ATTR(max_mr, PVRDMA_LIMIT_MR),
+	PVRDMA_RANGE_ATTR(max_ah, PVRDMA_LIMIT_AH),
+	PVRDMA_RANGE_ATTR(max_fast_reg_pages, PVRDMA_LIMIT_FAST_REG_PAGES),
+	PVRDMA_RANGE_ATTR(max_pinned_bytes, PVRDMA_LIMIT_PINNED_BYTES),
+	PVRDMA_RANGE_ATTR(max_queue_bytes, PVRDMA_LIMIT_QUEUE_BYTES),
+	NULL,
+};
+
+const struct attribute_group *pvrdma_parent_groups[] = {
+	&(const struct attribute_group){ .attrs = pvrdma_range_attrs, .name = "ranges" },
+	NULL,
+};

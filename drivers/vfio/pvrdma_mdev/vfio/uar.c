@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The doorbell BAR, and who gets to see a store to it.
+ *
+ * On the trap route the VMM cannot map it, and passes each store to write().
+ * Otherwise it is memory of ours, in which KVM can track single pages. Without
+ * KVM the first page, the guest kernel's, still traps.
+ *
+ * KVM counts how often a page is tracked, warns if that goes negative, and
+ * forgets the count with the memory slot. The bitmap mirrors our share of it.
+ */
+#include <linux/vmalloc.h>
+
+#include "vfio/vfio.h"
+
+static void pvrdma_uar_tracked_write(struct kvm_page_track_notifier_node *node, u64 gpa,
+				     const u8 *data, int bytes)
+{
+	struct pvrdma_pci *pci = container_of(node, struct pvrdma_pci, uar.notifier);
+	u64 offset = gpa - (READ_ONCE(pci->uar.gfn) << PAGE_SHIFT);
+
+	/* KVM reports every write that it emulates, anywhere. */
+	if (offset >= PVRDMA_UAR_SIZE || !READ_ONCE(pci->uar.gfn))
+		return;
+	if (bytes == sizeof(u32) && IS_ALIGNED(offset, sizeof(u32)))
+		pvrdma_dev_doorbell(&pci->dev, offset, get_unaligned_le32(data), PVRDMA_ROUTE_KVM);
+	else
+		pvrdma_dev_doorbell(&pci->dev, offset | PVRDMA_REG_INVALID, 0, PVRDMA_ROUTE_KVM);
+}
+
+static void pvrdma_uar_slot_removed(struct kvm_page_track_notifier_node *node, u64 gfn,
+				    unsigned long npages)
+{
+	struct pvrdma_pci *pci = container_of(node, struct pvrdma_pci, uar.notifier);
+	struct pvrdma_uar *uar = &pci->uar;
+	unsigned int page;
+
+	mutex_lock(&uar->lock);
+	for_each_set_bit(page, uar->tracked, PVRDMA_MAX_UAR) {
+		if (uar->gfn + page - gfn < npages) {
+			/* If this was the slot for SMM, the one that counts is still there. */
+			pvrdma_kvm_track(uar->kvm, uar->gfn + page, false);
+			__clear_bit(page, uar->tracked);
+			pvrdma_dev_tracking_lost(&pci->dev);
+		}
+	}
+	mutex_unlock(&uar->lock);
+}
+
+PVRDMA_DEFINE_TRACKER(pvrdma_uar_tracker, pvrdma_uar_tracked_write, pvrdma_uar_slot_removed);
+
+static void pvrdma_uar_untrack_all(struct pvrdma_uar *uar)
+{
+	unsigned int page;
+
+	for_each_set_bit(page, uar->tracked, PVRDMA_MAX_UAR)
+		pvrdma_kvm_track(uar->kvm, uar->gfn + page, false);
+	bitmap_zero(uar->tracked, PVRDMA_MAX_UAR);
+}
+
+/* The BAR register holds @address. The VMM moves the memory slot only later. */
+void pvrdma_uar_moved(struct pvrdma_pci *pci, u64 address)
+{
+	struct pvrdma_uar *uar = &pci->uar;
+
+	mutex_lock(&uar->lock);
+	if (uar->gfn != address >> PAGE_SHIFT) {
+		if (!bitmap_empty(uar->tracked, PVRDMA_MAX_UAR))
+			pvrdma_dev_tracking_lost(&pci->dev);
+		pvrdma_uar_untrack_all(uar);
+		WRITE_ONCE(uar->gfn, address >> PAGE_SHIFT);
+	}
+	mutex_unlock(&uar->lock);
+}
+
+bool pvrdma_uar_track(struct pvrdma_dev *dev, u32 page, bool on)
+{
+	struct pvrdma_uar *uar = &container_of(dev, struct pvrdma_pci, dev)->uar;
+	bool seen;
+
+	if (dev->route == PVRDMA_ROUTE_TRAP)
+		return on;
+
+	mutex_lock(&uar->lock);
+	if (uar->kvm && uar->gfn && on != test_bit(page, uar->tracked) &&
+	    (!pvrdma_kvm_track(uar->kvm, uar->gfn + page, on) || !on))
+		__assign_bit(page, uar->tracked, on);
+	seen = uar->kvm ? test_bit(page, uar->tracked) : !page && !uar->first_mapped;
+	mutex_unlock(&uar->lock);
+	return seen == on;
+}
+
+int pvrdma_uar_describe(struct pvrdma_pci *pci, struct vfio_region_info *info,
+			struct vfio_info_cap *caps)
+{
+	struct vfio_region_info_cap_sparse_mmap *sparse;
+	size_t size = struct_size(sparse, areas, 1);
+	int err;
+
+	if (pci->dev.route == PVRDMA_ROUTE_TRAP)
+		return 0;
+	info->flags |= VFIO_REGION_INFO_FLAG_MMAP;
+	if (pci->dev.can_track)
+		return 0;
+
+	sparse = kzalloc(size, GFP_KERNEL);
+	if (!sparse)
+		return -ENOMEM;
+	sparse->header.id = VFIO_REGION_INFO_CAP_SPARSE_MMAP;
+	sparse->header.version = 1;
+	sparse->nr_areas = 1;
+	sparse->areas[0].offset = PAGE_SIZE;
+	sparse->areas[0].size = PVRDMA_UAR_SIZE - PAGE_SIZE;
+	err = vfio_info_add_capability(caps, &sparse->header, size);
+	kfree(sparse);
+	return err;
+}
+
+int pvrdma_uar_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offset)
+{
+	unsigned long done, size = vma->vm_end - vma->vm_start;
+	struct pvrdma_uar *uar = &pci->uar;
+	int err = 0;
+
+	if (pci->dev.route == PVRDMA_ROUTE_TRAP || !(vma->vm_flags & VM_SHARED) ||
+	    offset > PVRDMA_UAR_SIZE || size > PVRDMA_UAR_SIZE - offset)
+		return -EINVAL;
+
+	pvrdma_vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
+	for (done = 0; !err && done < size; done += PAGE_SIZE)
+		err = vm_insert_page(vma, vma->vm_start + done,
+				     vmalloc_to_page(uar->memory + offset + done));
+	if (!err && !offset && !pci->dev.can_track) {
+		mutex_lock(&uar->lock);
+		uar->first_mapped = true;
+		mutex_unlock(&uar->lock);
+		pvrdma_dev_tracking_lost(&pci->dev);
+	}
+	return err;
+}
+
+/* In a thread of the VMM. No store is reported until the BAR has an address. */
+int pvrdma_uar_open(struct pvrdma_pci *pci)
+{
+	struct pvrdma_uar *uar = &pci->uar;
+
+	uar->memory = __vmalloc(PVRDMA_UAR_SIZE, GFP_KERNEL_ACCOUNT | __GFP_ZERO);
+	if (!uar->memory)
+		return -ENOMEM;
+	uar->gfn = 0;
+	uar->first_mapped = false;
+	uar->notifier = pvrdma_uar_tracker;
+	uar->kvm = pvrdma_kvm_attach(&pci->vdev, &uar->notifier);
+	return 0;
+}
+
+/* On return KVM calls us no more. */
+void pvrdma_uar_stop(struct pvrdma_pci *pci)
+{
+	struct pvrdma_uar *uar = &pci->uar;
+	pvrdma_kvm_t *kvm = uar->kvm;
+
+	mutex_lock(&uar->lock);
+	pvrdma_uar_untrack_all(uar);
+	uar->kvm = NULL;
+	mutex_unlock(&uar->lock);
+	if (kvm)
+		pvrdma_kvm_detach(kvm, &uar->notifier);
+}
+
+void pvrdma_uar_close(struct pvrdma_pci *pci)
+{
+	vfree(pci->uar.memory);
+}

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What the VMM sees: an mdev that is a VFIO PCI function.
+ */
+#ifndef PVRDMA_PCI_H
+#define PVRDMA_PCI_H
+
+#include <linux/mdev.h>
+#include <linux/pci.h>
+#include <linux/vfio.h>
+
+#include "compat/kernel.h"
+#include "datapath/device.h"
+
+#define PVRDMA_UAR_SIZE		(PVRDMA_MAX_UAR * PAGE_SIZE)
+
+/* The mdev parent of one host device. It is freed with @device. */
+struct pvrdma_parent {
+	struct device device;
+	struct mdev_parent mdev;
+	struct mdev_type type;
+	struct mdev_type *types[1];
+	struct pvrdma_port port;
+	struct pvrdma_cm_port cm_port;
+
+	struct mutex lock;		/* guards all below */
+	struct list_head children;
+	unsigned int nr_children;
+	bool leaving;
+};
+
+/* The memory behind the UAR BAR, and KVM's tracking of stores to it. */
+struct pvrdma_uar {
+	void *memory;
+	struct kvm_page_track_notifier_node notifier;
+
+	struct mutex lock;		/* guards all below */
+	pvrdma_kvm_t *kvm;		/* NULL if it cannot track */
+	u64 gfn;			/* where the guest has put the BAR */
+	bool first_mapped;		/* by a VMM that was asked not to */
+	DECLARE_BITMAP(tracked, PVRDMA_MAX_UAR);
+};
+
+struct pvrdma_pci {
+	struct vfio_device vdev;
+	struct pvrdma_parent *parent;
+	struct list_head link;
+	struct pvrdma_uar uar;
+
+	struct mutex config_lock;	/* guards @config */
+	u8 config[PCI_CFG_SPACE_SIZE];
+
+	spinlock_t irq_lock;		/* guards the eventfds */
+	struct eventfd_ctx *vectors[PVRDMA_NUM_VECTORS];
+	struct eventfd_ctx *request;
+
+	struct pvrdma_dev dev;
+};
+
+static inline struct pvrdma_pci *to_pvrdma_pci(struct vfio_device *vdev)
+{
+	return container_of(vdev, struct pvrdma_pci, vdev);
+}
+
+/* mdev.c */
+extern struct mdev_driver pvrdma_mdev_driver;
+bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use);
+
+/* vfio.c, sysfs.c */
+extern const struct vfio_device_ops pvrdma_vfio_ops;
+extern const struct attribute_group *pvrdma_mdev_groups[];
+extern const struct attribute_group *pvrdma_parent_groups[];
+
+/* config.c */
+u64 pvrdma_region_size(u32 index);
+void pvrdma_config_init(struct pvrdma_pci *pci);
+void pvrdma_config_read(struct pvrdma_pci *pci, u32 offset, u8 *data, u32 count);
+void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count);
+
+/* irq.c */
+bool pvrdma_irq_signal(struct pvrdma_dev *dev, enum pvrdma_vector vector);
+bool pvrdma_irq_request_unplug(struct pvrdma_pci *pci);
+int pvrdma_irq_get_info(void __user *arg);
+int pvrdma_irq_set(struct pvrdma_pci *pci, void __user *arg);
+void pvrdma_irq_close(struct pvrdma_pci *pci);
+
+/* uar.c */
+int pvrdma_uar_open(struct pvrdma_pci *pci);
+void pvrdma_uar_stop(struct pvrdma_pci *pci);
+void pvrdma_uar_close(struct pvrdma_pci *pci);
+void pvrdma_uar_moved(struct pvrdma_pci *pci, u64 address);
+bool pvrdma_uar_track(struct pvrdma_dev *dev, u32 page, bool on);
+int pvrdma_uar_describe(struct pvrdma_pci *pci, struct vfio_region_info *info,
+			struct vfio_info_cap *caps);
+int pvrdma_uar_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offset);
+
+#endif /* PVRDMA_PCI_H */
