@@ -5,25 +5,31 @@ PVRDMA_MDEV_VERSION := 0.2.0
 pvrdma-dir := drivers/vfio/pvrdma_mdev
 
 pvrdma-objs := main.o \
-	$(addprefix vfio/, config.o irq.o mdev.o ops.o sysfs.o uar.o) \
-	$(addprefix control/, caps.o command.o context.o device.o gid.o listings.o \
-		mr.o object.o qp.o qp_attr.o regs.o settings.o srq.o) \
-	$(addprefix datapath/, complete.o cq.o doorbell.o event.o fastreg.o gsi.o \
-		inline.o notify.o pass.o poll.o qp_state.o queue.o recv.o refusals.o \
-		ring.o send.o sge.o thread.o worker.o wqe.o) \
-	$(addprefix backend/, address.o copy.o pagecache.o port.o) \
-	$(addprefix backend/gsi/, hook.o relay.o) \
-	$(addprefix backend/verbs/, complete.o queues.o region.o registrar.o) \
+	$(addprefix vfio/, config.o irq.o mdev.o migration.o ops.o stream.o sysfs.o uar.o) \
+	$(addprefix control/, caps.o command.o context.o cq.o destroy.o device.o gid.o \
+		listings.o load.o mr.o object.o pause.o qp.o qp_attr.o regs.o save.o \
+		settings.o setup.o srq.o teardown.o) \
+	$(addprefix datapath/, complete.o cq.o doorbell.o event.o fastreg.o inline.o \
+		lane.o notify.o opcode.o pass.o poll.o qp_state.o queue.o refusals.o \
+		request.o ring.o run.o sge.o share.o source.o stop.o table.o thread.o \
+		worker.o wqe.o) \
+	$(addprefix backend/, address.o channel.o chore.o copy.o dead.o host.o orphan.o \
+		pagecache.o port.o queue.o quirks.o) \
+	$(addprefix backend/direct/, copy.o link.o post.o) \
+	$(addprefix backend/gsi/, hook.o qp1.o relay.o) \
+	$(addprefix backend/verbs/, layout.o mr.o post.o queues.o region.o registrar.o rxe.o) \
 	$(addprefix mem/, pin.o pinset.o) \
 	$(addprefix observe/, stats.o trace.o)
 
-# The lab sets this. The tests then run as the module loads.
-pvrdma-objs += $(if $(PVRDMA_KUNIT),$(addprefix tests/, limits_test.o ring_test.o))
+# The lab sets PVRDMA_KUNIT. The tests then run as the module loads.
+pvrdma-objs += $(if $(CONFIG_PVRDMA_MDEV_KUNIT_TEST)$(PVRDMA_KUNIT), \
+	$(addprefix tests/, layout_test.o limits_test.o ring_test.o state_test.o))
 
-obj-m := pvrdma_mdev.o
+CONFIG_PVRDMA_MDEV ?= m
+obj-$(CONFIG_PVRDMA_MDEV) := pvrdma_mdev.o
 pvrdma_mdev-y := $(addprefix $(pvrdma-dir)/, $(pvrdma-objs))
 
-# $(call pvrdma-have,MACRO,header,text) defines HAVE_MACRO for compat.h.
+# $(call pvrdma-have,MACRO,header,text) defines HAVE_MACRO for the files of compat/.
 pvrdma-have = $(if $(shell grep -ls '$(3)' $(srctree)/$(2)),-DHAVE_$(1))
 
 ccflags-y := -I$(src)/$(pvrdma-dir) -I$(src)/include \
@@ -37,5 +43,6 @@ ccflags-y := -I$(src)/$(pvrdma-dir) -I$(src)/include \
 	$(call pvrdma-have,VHOST_TASK,include/linux/sched/vhost_task.h,handle_kill) \
 	$(call pvrdma-have,VFIO_IOMMUFD_BIND,include/linux/vfio.h,vfio_iommufd_emulated_bind) \
 	$(call pvrdma-have,VFIO_IOMMUFD_DETACH,include/linux/vfio.h,vfio_iommufd_emulated_detach_ioas) \
+	$(call pvrdma-have,VFIO_DATA_SIZE,include/linux/vfio.h,migration_get_data_size) \
 	$(call pvrdma-have,VFIO_REGION_INFO_CAPS,include/linux/vfio.h,get_region_info_caps) \
 	$(call pvrdma-have,KVM_WRITE_TRACK,arch/x86/include/asm/kvm_page_track.h,kvm_write_track_add_gfn)

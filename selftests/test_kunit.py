@@ -9,7 +9,7 @@ from harness import ktap
 from harness.ktap import Skip, equal, note
 
 KUNIT = Path("/sys/kernel/debug/kunit")
-SUITES = ("limits", "ring")
+SUITES = ("layout", "limits", "ring", "state")
 
 
 def suite(name):

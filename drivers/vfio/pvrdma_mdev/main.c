@@ -5,16 +5,29 @@
  *
  * The parent is a device of our own with the RDMA device's name. An RDMA device
  * can be renamed, which the mdev core's link to a parent does not survive.
+ *
+ * Removing a parent waits until each VMM has closed its mdev, and a NIC's reset removes
+ * its RDMA device. So the mdevs first let go of that device, and the parent goes in the
+ * background. When the device comes back, its new parent waits for the name.
  */
 #include <linux/module.h>
 
 #include "vfio/vfio.h"
 
+/* For how long a removal waits for the parent to go. That is ample if no VMM holds it. */
+#define PVRDMA_WITHDRAWAL_WAIT	(2 * HZ)
+
 static struct ib_client pvrdma_client;
+static struct workqueue_struct *pvrdma_withdrawals;
+static LIST_HEAD(pvrdma_parents);
+static DEFINE_MUTEX(pvrdma_parents_lock);
 
 static void pvrdma_parent_release(struct device *device)
 {
-	kfree(container_of(device, struct pvrdma_parent, device));
+	struct pvrdma_parent *parent = container_of(device, struct pvrdma_parent, device);
+
+	put_device(&parent->port.ibdev->dev);
+	kfree(parent);
 }
 
 static struct class pvrdma_class = {
@@ -23,63 +36,130 @@ static struct class pvrdma_class = {
 	.dev_release	= pvrdma_parent_release,
 };
 
+static struct pvrdma_parent *pvrdma_parent_find(const char *name, bool published)
+{
+	struct pvrdma_parent *parent;
+
+	lockdep_assert_held(&pvrdma_parents_lock);
+	list_for_each_entry(parent, &pvrdma_parents, link)
+		if (parent->published == published && !strcmp(dev_name(&parent->device), name))
+			return parent;
+	return NULL;
+}
+
+static int pvrdma_parent_publish(struct pvrdma_parent *parent)
+{
+	int err = device_add(&parent->device);
+
+	if (err)
+		return err;
+	err = mdev_register_parent(&parent->mdev, &parent->device, &pvrdma_mdev_driver,
+				   parent->types, PVRDMA_CAN_MIGRATE ? 2 : 1);
+	if (err)
+		device_del(&parent->device);
+	parent->published = !err;
+	return err;
+}
+
+static void pvrdma_parent_withdraw(struct work_struct *work)
+{
+	struct pvrdma_parent *next, *parent = container_of(work, struct pvrdma_parent, withdrawal);
+
+	mdev_unregister_parent(&parent->mdev);
+	mutex_lock(&pvrdma_parents_lock);
+	device_del(&parent->device);
+	list_del(&parent->link);
+	next = pvrdma_parent_find(dev_name(&parent->device), false);
+	if (next && pvrdma_parent_publish(next))
+		dev_warn(&next->port.ibdev->dev, "pvrdma_mdev: cannot make its mdev parent\n");
+	mutex_unlock(&pvrdma_parents_lock);
+	complete(&parent->withdrawn);
+	put_device(&parent->device);
+}
+
+/* Publishes a new parent, unless an old one that is going still has its name. */
+static int pvrdma_parent_list(struct pvrdma_parent *parent)
+{
+	struct device *ibdev = &parent->port.ibdev->dev;
+	struct pvrdma_parent *namesake;
+	int err = 0;
+
+	mutex_lock(&pvrdma_parents_lock);
+	namesake = pvrdma_parent_find(dev_name(&parent->device), true);
+	if (!namesake) {
+		err = pvrdma_parent_publish(parent);
+	} else if (READ_ONCE(namesake->leaving)) {
+		dev_warn(ibdev,
+			 "pvrdma_mdev: its mdev parent appears once every VM has closed the old mdevs\n");
+	} else {
+		dev_warn(ibdev, "pvrdma_mdev: a renamed device's parent has this name\n");
+		err = -EEXIST;
+	}
+	if (!err)
+		list_add_tail(&parent->link, &pvrdma_parents);
+	mutex_unlock(&pvrdma_parents_lock);
+	return err;
+}
+
 static int pvrdma_add_one(struct ib_device *ibdev)
 {
-	u32 port = pvrdma_port_find(ibdev);
-	struct pvrdma_parent *parent;
-	struct device *namesake;
+	struct pvrdma_parent *parent = kzalloc(sizeof(*parent), GFP_KERNEL);
 	int err;
 
-	if (!port)
-		return -EOPNOTSUPP;
-	namesake = class_find_device_by_name(&pvrdma_class, dev_name(&ibdev->dev));
-	if (namesake) {
-		put_device(namesake);
-		dev_warn(&ibdev->dev, "pvrdma_mdev: a renamed device's parent has this name\n");
-		return -EEXIST;
-	}
-	parent = kzalloc(sizeof(*parent), GFP_KERNEL);
 	if (!parent)
 		return -ENOMEM;
+	err = pvrdma_port_init(&parent->port, ibdev);
+	if (err) {
+		kfree(parent);
+		return err;
+	}
 	mutex_init(&parent->lock);
 	INIT_LIST_HEAD(&parent->children);
-	parent->type.sysfs_name = "standard";
-	parent->type.pretty_name = "PVRDMA";
-	parent->types[0] = &parent->type;
-	pvrdma_port_init(&parent->port, ibdev, port);
+	INIT_WORK(&parent->withdrawal, pvrdma_parent_withdraw);
+	init_completion(&parent->withdrawn);
+	parent->standard = (struct mdev_type){ .sysfs_name = "standard", .pretty_name = "PVRDMA" };
+	parent->migratable = (struct mdev_type){
+		.sysfs_name = "migratable", .pretty_name = "PVRDMA, migratable",
+	};
+	parent->types[0] = &parent->standard;
+	parent->types[1] = &parent->migratable;
 
+	/* The mdevs of a parent that is going still show the device's name. */
+	get_device(&ibdev->dev);
 	device_initialize(&parent->device);
 	parent->device.class = &pvrdma_class;
 	err = dev_set_name(&parent->device, "%s", dev_name(&ibdev->dev)) ?:
-	      device_add(&parent->device);
-	if (err)
-		goto put;
-	pvrdma_cm_port_init(&parent->cm_port, &parent->port);
-	err = mdev_register_parent(&parent->mdev, &parent->device, &pvrdma_mdev_driver,
-				   parent->types, ARRAY_SIZE(parent->types));
-	if (err)
-		goto delete;
+	      pvrdma_parent_list(parent);
+	if (err) {
+		pvrdma_port_exit(&parent->port);
+		put_device(&parent->device);
+		return err;
+	}
 	ib_set_client_data(ibdev, &pvrdma_client, parent);
 	return 0;
-
-delete:
-	pvrdma_cm_port_exit(&parent->cm_port);
-	device_del(&parent->device);
-put:
-	put_device(&parent->device);
-	return err;
 }
 
 static void pvrdma_remove_one(struct ib_device *ibdev, void *data)
 {
 	struct pvrdma_parent *parent = data;
+	bool published;
 
 	if (!parent)
 		return;
 	pvrdma_parent_close(parent, true);
-	mdev_unregister_parent(&parent->mdev);
-	pvrdma_cm_port_exit(&parent->cm_port);
-	device_unregister(&parent->device);
+	pvrdma_port_exit(&parent->port);
+
+	mutex_lock(&pvrdma_parents_lock);
+	published = parent->published;
+	if (!published)
+		list_del(&parent->link);
+	mutex_unlock(&pvrdma_parents_lock);
+	if (published) {
+		get_device(&parent->device);
+		queue_work(pvrdma_withdrawals, &parent->withdrawal);
+		wait_for_completion_timeout(&parent->withdrawn, PVRDMA_WITHDRAWAL_WAIT);
+	}
+	put_device(&parent->device);
 }
 
 /* udev renames a device just after it appears. A parent with mdevs keeps its name. */
@@ -104,6 +184,9 @@ static int __init pvrdma_init(void)
 {
 	int err;
 
+	pvrdma_withdrawals = alloc_workqueue("pvrdma_mdev", WQ_UNBOUND, 0);
+	if (!pvrdma_withdrawals)
+		return -ENOMEM;
 	pvrdma_observe_init();
 	err = class_register(&pvrdma_class);
 	if (err)
@@ -122,6 +205,7 @@ class:
 	class_unregister(&pvrdma_class);
 observe:
 	pvrdma_observe_exit();
+	destroy_workqueue(pvrdma_withdrawals);
 	return err;
 }
 module_init(pvrdma_init);
@@ -129,6 +213,7 @@ module_init(pvrdma_init);
 static void __exit pvrdma_exit(void)
 {
 	ib_unregister_client(&pvrdma_client);
+	destroy_workqueue(pvrdma_withdrawals);
 	mdev_unregister_driver(&pvrdma_mdev_driver);
 	class_unregister(&pvrdma_class);
 	pvrdma_observe_exit();

@@ -13,6 +13,7 @@
 
 #include "abi/abi.h"
 #include "abi/cmd.h"
+#include "abi/saved.h"
 #include "observe/symbols.h"
 
 #define PVRDMA_REG_SYMBOLS					\
@@ -176,6 +177,60 @@
 	PVRDMA_SYM(LIFE, REVOKED)				\
 	PVRDMA_END(LIFE, REMOVED)
 
+#define PVRDMA_QPS_SYMBOLS					\
+	PVRDMA_SYM(QPS, RESET)					\
+	PVRDMA_SYM(QPS, INIT)					\
+	PVRDMA_SYM(QPS, RTR)					\
+	PVRDMA_SYM(QPS, RTS)					\
+	PVRDMA_SYM(QPS, SQD)					\
+	PVRDMA_SYM(QPS, SQE)					\
+	PVRDMA_END(QPS, ERR)
+
+#define PVRDMA_CAUSE_SYMBOLS					\
+	PVRDMA_SYM(CAUSE, TO_RESET)				\
+	PVRDMA_SYM(CAUSE, TO_INIT)				\
+	PVRDMA_SYM(CAUSE, TO_RTR)				\
+	PVRDMA_SYM(CAUSE, TO_RTS)				\
+	PVRDMA_SYM(CAUSE, TO_SQD)				\
+	PVRDMA_SYM(CAUSE, TO_ERR)				\
+	PVRDMA_SYM(CAUSE, REQUEST_FAILED)			\
+	PVRDMA_SYM(CAUSE, DATAGRAM_FAILED)			\
+	PVRDMA_SYM(CAUSE, RESPONDER_FAILED)			\
+	PVRDMA_END(CAUSE, FATAL)
+
+#define PVRDMA_REASON_SYMBOLS					\
+	PVRDMA_SYM(REASON, CONNECTED)				\
+	PVRDMA_SYM(REASON, STATE)				\
+	PVRDMA_SYM(REASON, SETTING)				\
+	PVRDMA_SYM(REASON, PORT)				\
+	PVRDMA_SYM(REASON, MISMATCH)				\
+	PVRDMA_SYM(REASON, OPCODE)				\
+	PVRDMA_SYM(REASON, ORDER)				\
+	PVRDMA_SYM(REASON, SRQ)					\
+	PVRDMA_SYM(REASON, ACCESS)				\
+	PVRDMA_SYM(REASON, KEY)					\
+	PVRDMA_END(REASON, RECEIVE)
+
+#define PVRDMA_MIG_SYMBOLS					\
+	PVRDMA_SYM(MIG, ERROR)					\
+	PVRDMA_SYM(MIG, STOP)					\
+	PVRDMA_SYM(MIG, RUNNING)				\
+	PVRDMA_SYM(MIG, STOP_COPY)				\
+	PVRDMA_SYM(MIG, RESUMING)				\
+	PVRDMA_END(MIG, RUNNING_P2P)
+
+#define PVRDMA_RECORD_SYMBOLS					\
+	PVRDMA_SYM(RECORD, DEVICE)				\
+	PVRDMA_SYM(RECORD, GID)					\
+	PVRDMA_SYM(RECORD, CONTEXT)				\
+	PVRDMA_SYM(RECORD, PD)					\
+	PVRDMA_SYM(RECORD, CQ)					\
+	PVRDMA_SYM(RECORD, SRQ)					\
+	PVRDMA_SYM(RECORD, MR)					\
+	PVRDMA_SYM(RECORD, QP)					\
+	PVRDMA_SYM(RECORD, RECEIVE)				\
+	PVRDMA_END(RECORD, COMPLETION)
+
 /* Give perf and trace-cmd the value of each name. */
 #undef PVRDMA_SYM
 #undef PVRDMA_END
@@ -199,6 +254,11 @@ PVRDMA_EVENT_SYMBOLS
 PVRDMA_DIRECTION_SYMBOLS
 PVRDMA_CM_SYMBOLS
 PVRDMA_LIFE_SYMBOLS
+PVRDMA_QPS_SYMBOLS
+PVRDMA_CAUSE_SYMBOLS
+PVRDMA_REASON_SYMBOLS
+PVRDMA_MIG_SYMBOLS
+PVRDMA_RECORD_SYMBOLS
 
 #undef PVRDMA_SYM
 #undef PVRDMA_END
@@ -858,6 +918,29 @@ TRACE_EVENT(pvrdma_qp_error,
 		  pvrdma_show(EVENT, __entry->event), __entry->peer)
 );
 
+TRACE_EVENT(pvrdma_qp_state,
+	TP_PROTO(u32 dev, u32 qp, u32 cause, u32 from, u32 to),
+	TP_ARGS(dev, qp, cause, from, to),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, qp)
+		__field(u32, cause)
+		__field(u32, from)
+		__field(u32, to)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->qp = qp;
+		__entry->cause = cause;
+		__entry->from = from;
+		__entry->to = to;
+	),
+	TP_printk("dev=%u qp=%u cause=%s from=%s to=%s",
+		  __entry->dev, __entry->qp, pvrdma_show(CAUSE, __entry->cause),
+		  pvrdma_show(QPS, __entry->from),
+		  pvrdma_show(QPS, __entry->to))
+);
+
 TRACE_EVENT(pvrdma_cm_event,
 	TP_PROTO(u32 dev, u32 direction, u32 event, int status, const u8 *peer),
 	TP_ARGS(dev, direction, event, status, peer),
@@ -879,6 +962,158 @@ TRACE_EVENT(pvrdma_cm_event,
 		  __entry->dev, pvrdma_show(DIRECTION, __entry->direction),
 		  pvrdma_show(CM, __entry->event), __entry->status,
 		  __entry->peer)
+);
+
+/* The direct path */
+
+TRACE_EVENT(pvrdma_direct_link,
+	TP_PROTO(u32 dev, u32 qp, u32 peer_dev, u32 peer_qp, u32 up,
+		 u32 reason),
+	TP_ARGS(dev, qp, peer_dev, peer_qp, up, reason),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, qp)
+		__field(u32, peer_dev)
+		__field(u32, peer_qp)
+		__field(u32, up)
+		__field(u32, reason)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->qp = qp;
+		__entry->peer_dev = peer_dev;
+		__entry->peer_qp = peer_qp;
+		__entry->up = up;
+		__entry->reason = reason;
+	),
+	TP_printk("dev=%u qp=%u peer_dev=%u peer_qp=%u up=%u reason=%s",
+		  __entry->dev, __entry->qp, __entry->peer_dev,
+		  __entry->peer_qp, __entry->up,
+		  pvrdma_show(REASON, __entry->reason))
+);
+
+TRACE_EVENT(pvrdma_direct_copy,
+	TP_PROTO(u32 dev, u32 qp, u32 cid, u32 peer_dev, u32 peer_cid,
+		 u32 length),
+	TP_ARGS(dev, qp, cid, peer_dev, peer_cid, length),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, qp)
+		__field(u32, cid)
+		__field(u32, peer_dev)
+		__field(u32, peer_cid)
+		__field(u32, length)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->qp = qp;
+		__entry->cid = cid;
+		__entry->peer_dev = peer_dev;
+		__entry->peer_cid = peer_cid;
+		__entry->length = length;
+	),
+	TP_printk("dev=%u qp=%u cid=%u peer_dev=%u peer_cid=%u length=%u",
+		  __entry->dev, __entry->qp, __entry->cid, __entry->peer_dev,
+		  __entry->peer_cid, __entry->length)
+);
+
+TRACE_EVENT(pvrdma_direct_fallback,
+	TP_PROTO(u32 dev, u32 qp, u32 cid, u32 reason),
+	TP_ARGS(dev, qp, cid, reason),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, qp)
+		__field(u32, cid)
+		__field(u32, reason)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->qp = qp;
+		__entry->cid = cid;
+		__entry->reason = reason;
+	),
+	TP_printk("dev=%u qp=%u cid=%u reason=%s",
+		  __entry->dev, __entry->qp, __entry->cid,
+		  pvrdma_show(REASON, __entry->reason))
+);
+
+/* Migration */
+
+TRACE_EVENT(pvrdma_mig_state,
+	TP_PROTO(u32 dev, u32 from, u32 to, int err),
+	TP_ARGS(dev, from, to, err),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, from)
+		__field(u32, to)
+		__field(int, err)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->from = from;
+		__entry->to = to;
+		__entry->err = err;
+	),
+	TP_printk("dev=%u from=%s to=%s err=%d",
+		  __entry->dev, pvrdma_show(MIG, __entry->from),
+		  pvrdma_show(MIG, __entry->to), __entry->err)
+);
+
+TRACE_EVENT(pvrdma_mig_save,
+	TP_PROTO(u32 dev, u32 record, u32 handle, u32 bytes),
+	TP_ARGS(dev, record, handle, bytes),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, record)
+		__field(u32, handle)
+		__field(u32, bytes)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->record = record;
+		__entry->handle = handle;
+		__entry->bytes = bytes;
+	),
+	TP_printk("dev=%u record=%s handle=%u bytes=%u",
+		  __entry->dev, pvrdma_show(RECORD, __entry->record),
+		  __entry->handle, __entry->bytes)
+);
+
+TRACE_EVENT(pvrdma_mig_load,
+	TP_PROTO(u32 dev, u32 record, u32 handle, u32 bytes),
+	TP_ARGS(dev, record, handle, bytes),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, record)
+		__field(u32, handle)
+		__field(u32, bytes)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->record = record;
+		__entry->handle = handle;
+		__entry->bytes = bytes;
+	),
+	TP_printk("dev=%u record=%s handle=%u bytes=%u",
+		  __entry->dev, pvrdma_show(RECORD, __entry->record),
+		  __entry->handle, __entry->bytes)
+);
+
+TRACE_EVENT(pvrdma_mig_refuse,
+	TP_PROTO(u32 dev, u32 offset, const char *cause),
+	TP_ARGS(dev, offset, cause),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, offset)
+		__array(char, cause, PVRDMA_TRACE_NAME_LEN)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->offset = offset;
+		strscpy_pad(__entry->cause, cause, PVRDMA_TRACE_NAME_LEN);
+	),
+	TP_printk("dev=%u offset=%u cause=%s",
+		  __entry->dev, __entry->offset, __entry->cause)
 );
 
 #endif /* _TRACE_PVRDMA_MDEV_H */

@@ -10,7 +10,7 @@
 #include <linux/jhash.h>
 #include <rdma/ib_cache.h>
 
-#include "backend/backend.h"
+#include "backend/private.h"
 
 #define PVRDMA_LOOKUP_MS	1000
 /* Each holds an entry of the host's neighbour table. */
@@ -20,13 +20,6 @@
 #define PVRDMA_AH_LIFETIME	(30 * HZ)
 #define PVRDMA_AH_FAILED_LIFETIME HZ
 
-static const struct ib_gid_attr *pvrdma_gid_get(struct pvrdma_port *port,
-						const union ib_gid *gid)
-{
-	return rdma_find_gid_by_port(port->ibdev, gid, IB_GID_TYPE_ROCE_UDP_ENCAP,
-				     port->num, NULL);
-}
-
 static void pvrdma_lookup_done(int status, struct sockaddr *src,
 			       struct rdma_dev_addr *addr, void *context)
 {
@@ -35,7 +28,7 @@ static void pvrdma_lookup_done(int status, struct sockaddr *src,
 	lookup->status = status;
 	atomic_dec(&lookup->host->lookups);
 	complete_all(&lookup->done);
-	pvrdma_host_raise(lookup->host, PVRDMA_HOST_RETRY);
+	lookup->host->tell(lookup->host, PVRDMA_NEWS_RETRY);
 }
 
 /* Fails only if the host lacks the source; other errors end up in @status. */
@@ -100,9 +93,14 @@ static void pvrdma_lookup_result(const struct pvrdma_lookup *lookup,
 	ether_addr_copy(attr->roce.dmac, lookup->addr.dst_dev_addr);
 }
 
-/*
- * Finds the path for a connected QP, waiting for up to PVRDMA_LOOKUP_MS.
- * Release it with rdma_destroy_ah_attr().
+/**
+ * pvrdma_path_get() - find the path for a connected QP
+ * @host: an open host
+ * @dest: with a source that the guest may use
+ * @attr: receives it; release it with rdma_destroy_ah_attr()
+ *
+ * Context: waits for up to a second.
+ * Return: 0, -EADDRNOTAVAIL if the host lacks the source, or -EHOSTUNREACH.
  */
 int pvrdma_path_get(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 		    struct rdma_ah_attr *attr)
@@ -124,18 +122,25 @@ int pvrdma_path_get(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 	return err;
 }
 
-/* A path from the port to itself. Release it with rdma_destroy_ah_attr(). */
-int pvrdma_self_path_get(struct pvrdma_port *port, struct rdma_ah_attr *attr)
+/*
+ * Gives the next path from the port to itself; @cursor starts at 0. Those of claimed
+ * addresses come first, since a device that is itself a guest's may allow no others.
+ * Release the path with rdma_destroy_ah_attr().
+ */
+int pvrdma_self_path_get(struct pvrdma_port *port, u32 *cursor, struct rdma_ah_attr *attr)
 {
-	int i, count = ib_port_immutable_read(port->ibdev, port->num)->gid_tbl_len;
+	u32 count = ib_port_immutable_read(port->ibdev, port->num)->gid_tbl_len;
 	const struct ib_gid_attr *gid;
 	union ib_gid dgid;
+	bool claimed;
 
-	for (i = 0; i < count; i++) {
-		gid = rdma_get_gid_attr(port->ibdev, port->num, i);
+	while (*cursor < 2 * count) {
+		claimed = *cursor < count;
+		gid = rdma_get_gid_attr(port->ibdev, port->num, (*cursor)++ % count);
 		if (IS_ERR(gid))
 			continue;
 		if (gid->gid_type == IB_GID_TYPE_ROCE_UDP_ENCAP &&
+		    claimed == !!pvrdma_claim_owner(port, &gid->gid) &&
 		    !rdma_read_gid_l2_fields(gid, NULL, attr->roce.dmac)) {
 			dgid = gid->gid;
 			attr->type = RDMA_AH_ATTR_TYPE_ROCE;
@@ -148,6 +153,19 @@ int pvrdma_self_path_get(struct pvrdma_port *port, struct rdma_ah_attr *attr)
 	return -EADDRNOTAVAIL;
 }
 
+/**
+ * pvrdma_ah_put() - undo pvrdma_ah_get()
+ * @ah: the handle
+ *
+ * Context: any.
+ */
+void pvrdma_ah_put(struct pvrdma_ah *ah)
+{
+	/* Ends our use before pvrdma_ah_is_idle() lets the entry be freed. */
+	smp_mb__before_atomic();
+	atomic_dec(&ah->users);
+}
+
 static bool pvrdma_ah_is_idle(struct pvrdma_ah *ah)
 {
 	/* Pairs with the barrier in pvrdma_ah_put(). */
@@ -156,13 +174,14 @@ static bool pvrdma_ah_is_idle(struct pvrdma_ah *ah)
 
 static void pvrdma_ah_destroy(struct pvrdma_host *host, struct pvrdma_ah *ah)
 {
+	lockdep_assert_held(&host->ah_lock);
 	hash_del(&ah->hash);
 	list_del(&ah->link);
 	if (ah->ah)
-		rdma_destroy_ah(ah->ah, RDMA_DESTROY_AH_SLEEPABLE);
+		pvrdma_discard(host, PVRDMA_REMAINS_AH, ah->ah);
 	pvrdma_lookup_end(&ah->lookup);
-	pvrdma_host_uncharge(host, ah->cgroup, false);
-	host->nr_ahs--;
+	pvrdma_host_uncharge(host, &ah->cgroup, false);
+	WRITE_ONCE(host->nr_ahs, host->nr_ahs - 1);
 	pvrdma_dec(host->obs, cached_ahs);
 	kfree(ah);
 }
@@ -206,12 +225,12 @@ static struct pvrdma_ah *pvrdma_ah_add(struct pvrdma_host *host, struct ib_pd *p
 	ah->expires = jiffies + PVRDMA_AH_LIFETIME;
 	hash_add(host->ah_table, &ah->hash, hash);
 	list_add_tail(&ah->link, &host->ahs);
-	host->nr_ahs++;
+	WRITE_ONCE(host->nr_ahs, host->nr_ahs + 1);
 	pvrdma_inc(host->obs, cached_ahs);
 	return ah;
 
 uncharge:
-	pvrdma_host_uncharge(host, ah->cgroup, false);
+	pvrdma_host_uncharge(host, &ah->cgroup, false);
 free:
 	kfree(ah);
 	return ERR_PTR(err);
@@ -245,8 +264,9 @@ static int pvrdma_ah_finish(struct pvrdma_ah *ah)
  * @pd: the PD of the QP that will send
  * @dest: with a source that the guest may use
  *
+ * Context: may sleep in the driver, but never waits for a peer.
  * Return: a handle to put when the send has completed; -EAGAIN to try again
- * after PVRDMA_HOST_RETRY or a put; -EHOSTUNREACH if nobody has that address;
+ * after PVRDMA_NEWS_RETRY or a put; -EHOSTUNREACH if nobody has that address;
  * -EADDRNOTAVAIL if the host lacks the source; or another error.
  */
 struct pvrdma_ah *pvrdma_ah_get(struct pvrdma_host *host, struct ib_pd *pd,
@@ -256,6 +276,7 @@ struct pvrdma_ah *pvrdma_ah_get(struct pvrdma_host *host, struct ib_pd *pd,
 	struct pvrdma_ah *ah;
 	int err;
 
+	mutex_lock(&host->ah_lock);
 	hash_for_each_possible(host->ah_table, ah, hash, hash)
 		if (ah->pd == pd && !memcmp(&ah->dest, dest, sizeof(*dest)))
 			break;
@@ -263,31 +284,35 @@ struct pvrdma_ah *pvrdma_ah_get(struct pvrdma_host *host, struct ib_pd *pd,
 		hash_del(&ah->hash);
 		ah = NULL;
 	}
-	if (!ah) {
-		ah = pvrdma_ah_add(host, pd, dest, hash);
-		if (IS_ERR(ah))
-			return ah;
+	ah = ah ?: pvrdma_ah_add(host, pd, dest, hash);
+	err = IS_ERR(ah) ? PTR_ERR(ah) : ah->ah ? 0 : pvrdma_ah_finish(ah);
+	if (!err) {
+		list_move_tail(&ah->link, &host->ahs);
+		atomic_inc(&ah->users);
 	}
-	err = ah->ah ? 0 : pvrdma_ah_finish(ah);
-	if (err)
-		return ERR_PTR(err);
-
-	list_move_tail(&ah->link, &host->ahs);
-	atomic_inc(&ah->users);
-	return ah;
+	mutex_unlock(&host->ah_lock);
+	return err ? ERR_PTR(err) : ah;
 }
 
-/* Stops using old entries, or @all, and frees those that no send holds. */
+/**
+ * pvrdma_ahs_expire() - stop using old address handles, and free those that no send holds
+ * @host: the host
+ * @all: whether every handle counts as old
+ *
+ * Context: may sleep.
+ */
 void pvrdma_ahs_expire(struct pvrdma_host *host, bool all)
 {
 	struct pvrdma_ah *ah, *next;
 
+	mutex_lock(&host->ah_lock);
 	list_for_each_entry_safe(ah, next, &host->ahs, link) {
 		if (all || time_after(jiffies, ah->expires))
 			hash_del(&ah->hash);
 		if (!hash_hashed(&ah->hash) && pvrdma_ah_is_idle(ah))
 			pvrdma_ah_destroy(host, ah);
 	}
+	mutex_unlock(&host->ah_lock);
 }
 
 /* Frees the entries of a PD that has no send outstanding. */
@@ -295,7 +320,9 @@ void pvrdma_ahs_destroy(struct pvrdma_host *host, struct ib_pd *pd)
 {
 	struct pvrdma_ah *ah, *next;
 
+	mutex_lock(&host->ah_lock);
 	list_for_each_entry_safe(ah, next, &host->ahs, link)
 		if (ah->pd == pd)
 			pvrdma_ah_destroy(host, ah);
+	mutex_unlock(&host->ah_lock);
 }

@@ -1,106 +1,42 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The host's side of a guest's objects: ib_core verbs and DMA mappings. This
- * layer never reads a guest ring, and trusts that its caller checked the
- * values that it passes.
+ * Backends: what carries a guest's requests once the data path has checked them.
  *
- * Functions marked "serialized" share state that the caller's data-path lock
- * guards. The others need only that their object stays alive. All may sleep.
+ * A backend never reads a guest ring, and trusts the values that it is given. It owns
+ * a work from its post until it puts the work on a turn's list of those that are done.
+ * It never calls back into the data path, so no completion can surprise a caller.
+ *
+ *   verbs   a QP or SRQ of the host device
+ *   direct  stacked on verbs; copies what it can between two local QPs
+ *   gsi     the guest's QP1, relayed through the host's
+ *   dead    what is left when the host device is gone
  */
-#ifndef PVRDMA_HOST_H
-#define PVRDMA_HOST_H
+#ifndef PVRDMA_BACKEND_H
+#define PVRDMA_BACKEND_H
 
-#include <linux/hashtable.h>
-#include <linux/xarray.h>
 #include <rdma/ib_addr.h>
-#include <rdma/ib_verbs.h>
 
-#include "mem/mem.h"
+#include "backend/port.h"
 
 #define PVRDMA_MAX_SGE		32
-#define PVRDMA_REAP_BATCH	32
-/* Pins that the page cache keeps although no request uses them. */
-#define PVRDMA_CACHE_PAGES	4096
+/* Works in one post to the host device, and completions in one poll of it. */
+#define PVRDMA_CHAIN		32
+/* The opcode of a receive, beside those of enum ib_wr_opcode. */
+#define PVRDMA_WORK_RECV	0xff
 
-struct rdma_cgroup;
-
-/**
- * struct pvrdma_port - a RoCE v2 port, shared by all mdevs of one parent
- * @ibdev: its device
- * @num: its number
- * @key_owner: the guest PD of each key index; compared, never dereferenced
- * @qp_owner: likewise for each QP number
- */
-struct pvrdma_port {
-	struct ib_device *ibdev;
-	u32 num;
-	struct xarray key_owner;
-	struct xarray qp_owner;
-};
-
-/* Bits of pvrdma_host.events. */
-enum {
-	PVRDMA_HOST_PORT_DOWN,
-	PVRDMA_HOST_PORT_UP,
-	PVRDMA_HOST_GIDS,	/* the GID table changed */
-	PVRDMA_HOST_FATAL,
-	PVRDMA_HOST_RETRY,	/* what a send queue waits for may have come */
-	PVRDMA_HOST_MAD,	/* a connection message arrived */
-};
-
-/* One open mdev's use of a port. */
-struct pvrdma_host {
-	struct pvrdma_port *port;
-	struct pvrdma_obs *obs;
-	struct pvrdma_mem *mem;
-	/* There is work for the caller's thread. Called in any context. */
-	void (*wake)(struct pvrdma_host *host);
-	unsigned long events;
-	struct ib_event_handler handler;
-
-	atomic_t lookups;
-	atomic64_t queue_bytes;
-	u64 max_queue_bytes;
-
-	struct ib_port_attr port_attr;
-	unsigned long port_attr_time;	/* 0 if it is out of date */
-
-	spinlock_t ready_lock;		/* guards @ready and pvrdma_hcq.ready */
-	struct list_head ready;		/* CQs that the host notified */
-
-	/* Serialized. */
-	struct list_head active;	/* CQs that are polled, not armed */
-	struct xarray pages;		/* the page cache, by guest pfn */
-	struct list_head idle_pages;	/* least recently used first */
-	u32 nr_idle_pages;
-	struct list_head ahs;		/* least recently used first */
-	u32 nr_ahs, max_ahs;
-	DECLARE_HASHTABLE(ah_table, 8);
-	struct ib_wc wcs[PVRDMA_REAP_BATCH];
-	struct scatterlist fast_reg_sg[PVRDMA_FAST_REG_MAX_PAGES];
-};
-
-/* The private QP that registers a PD's regions; see registrar.c. */
+/* The private QP that registers a PD's regions; see verbs/registrar.c. */
 struct pvrdma_registrar {
 	struct mutex lock;		/* guards the QP and its one request */
 	struct ib_cq *cq;
 	struct ib_qp *qp;
 	struct completion done;
+	u64 bytes;			/* reserved from its first use on */
 };
 
 struct pvrdma_hpd {
 	struct pvrdma_host *host;
 	struct ib_pd *pd;
 	struct pvrdma_registrar registrar;
-};
-
-/* A host MR. @pins and @sgt are set in a region, whose pages never change. */
-struct pvrdma_hmr {
-	struct pvrdma_hpd *hpd;
-	struct ib_mr *mr;
-	u32 npages;
-	struct pvrdma_pins *pins;
-	struct sg_table sgt;
 };
 
 /* A guest page in the cache: pinned, and mapped for the host device. */
@@ -113,45 +49,34 @@ struct pvrdma_page {
 	unsigned long idle_since;
 };
 
+/*
+ * A host MR. A region has @pins, which never change. A guest's fast-registration MR
+ * has @held instead. The direct path may use it while it is @open, inside its @gate.
+ */
+struct pvrdma_hmr {
+	struct pvrdma_hpd *hpd;
+	struct ib_mr *mr;
+	u32 entries;
+
+	rwlock_t gate;			/* guards @open */
+	bool open;
+	u32 key;
+	int access;
+	u64 start, length;
+
+	struct pvrdma_pins *pins;
+	struct sg_table sgt;
+	struct pvrdma_chore chore;
+	struct rcu_head rcu;
+	u32 nr_held;
+	struct pvrdma_page *held[];
+};
+
 /* Bytes of our own that the host device can read, by the DMA key. */
 struct pvrdma_copy {
 	void *data;
 	u64 dma;
 	u32 length;
-};
-
-/**
- * struct pvrdma_hcq - a host CQ, with room for all that its queues can hold
- * @host: its owner
- * @cq: the verbs object
- * @complete: called for each completion; serialized
- * @settle: called after each round of those, and after a QP or SRQ event
- * @events: a bit for each ib_event_type raised on its QP or SRQ
- * @ready: link in @host->ready
- * @active: link in @host->active
- * @empty_polls: how many polls in a row found nothing
- */
-struct pvrdma_hcq {
-	struct pvrdma_host *host;
-	struct ib_cq *cq;
-	void (*complete)(const struct ib_wc *wc);
-	void (*settle)(struct pvrdma_hcq *hcq);
-	unsigned long events;
-	struct list_head ready;
-	struct list_head active;
-	u32 empty_polls;
-};
-
-struct pvrdma_hsrq {
-	struct ib_srq *srq;
-	struct pvrdma_hcq hcq;
-	u64 bytes;
-};
-
-struct pvrdma_hqp {
-	struct ib_qp *qp;
-	struct pvrdma_hcq hcq;
-	u64 bytes;
 };
 
 /* Where a packet goes. It is hashed and compared whole, so it has no hole. */
@@ -163,115 +88,248 @@ struct pvrdma_dest {
 	u16 sl;
 };
 
-/* The search for a destination's MAC address. */
-struct pvrdma_lookup {
-	struct pvrdma_host *host;
-	const struct ib_gid_attr *sgid_attr;
-	struct rdma_dev_addr addr;
-	int status;
-	struct completion done;
+/* What keeps the memory of one host SGE mapped. */
+union pvrdma_hold {
+	struct pvrdma_page *page;
+	struct pvrdma_hmr *region;
 };
 
-struct pvrdma_ah {
-	struct ib_ah *ah;
-	atomic_t users;
-	struct ib_pd *pd;
-	struct pvrdma_dest dest;
-	struct pvrdma_lookup lookup;
-	struct rdma_cgroup *cgroup;
-	unsigned long expires;
-	struct hlist_node hash;
+/* How a work ended. */
+enum pvrdma_ending {
+	PVRDMA_END_COMPLETED,
+	PVRDMA_END_SILENT,	/* with no completion of its own */
+	PVRDMA_END_REFUSED,	/* the host device would not take it */
+};
+
+/* A checked request. QP1's SGEs hold guest addresses, and all others the host's. */
+struct pvrdma_work {
 	struct list_head link;
+	struct ib_sge *sges;
+	union pvrdma_hold *holds;	/* one for each SGE */
+
+	struct_group(state,		/* zeroed for each WQE */
+		struct pvrdma_copy *copy;	/* if set, what the one SGE points to */
+		struct pvrdma_ah *ah;
+		u32 cid;
+		u32 length;		/* of a receive that is done: what it got */
+		u32 page_holds;		/* a bit for each SGE that holds a page */
+		u32 imm;		/* immediate data, or a key to invalidate */
+		u32 vendor_err;
+		u8 opcode;
+		u8 send_flags;
+		u8 nr_sges;
+		bool on_host;
+
+		/* The result. */
+		u8 ending;
+		u8 status;
+		u8 wc_flags;
+		bool no_source;		/* it failed because the host lacks its address */
+	);
+	union {
+		struct {
+			u64 addr, compare_add, swap;
+			u32 rkey;
+		} rdma;
+		struct {
+			struct pvrdma_dest dest;
+			u32 qpn, qkey;
+		} ud;
+		struct pvrdma_hmr *hmr;	/* to register */
+		struct {
+			void *taker;	/* the owner of the QP that took it from an SRQ */
+			u32 src_qp;
+			u8 network;
+			bool written;	/* it got a write's immediate data */
+		} recv;
+	};
 };
 
-/* port.c */
-u32 pvrdma_port_find(struct ib_device *ibdev);
-void pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev, u32 num);
-bool pvrdma_port_is_active(struct pvrdma_port *port);
-bool pvrdma_port_has_gid(struct pvrdma_port *port, const union ib_gid *gid);
-bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, bool at_guest, u32 key);
-void pvrdma_host_open(struct pvrdma_host *host);
-void pvrdma_host_close(struct pvrdma_host *host);
-void pvrdma_host_raise(struct pvrdma_host *host, int event);
-const struct ib_port_attr *pvrdma_host_query_port(struct pvrdma_host *host);
-int pvrdma_host_charge(struct pvrdma_host *host, struct rdma_cgroup **cgroup,
-		       bool context);
-void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup *cgroup,
-			  bool context);
-int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes);
-void pvrdma_host_unreserve(struct pvrdma_host *host, u64 bytes);
+union pvrdma_send_wr {
+	struct ib_send_wr wr;
+	struct ib_rdma_wr rdma;
+	struct ib_atomic_wr atomic;
+	struct ib_ud_wr ud;
+	struct ib_reg_wr reg;
+};
 
-/* queues.c */
-int pvrdma_hpd_create(struct pvrdma_hpd *hpd, struct pvrdma_host *host);
-void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd);
-int pvrdma_hsrq_create(struct pvrdma_hsrq *hsrq, struct pvrdma_hpd *hpd,
-		       u32 depth, u32 max_sge);
-int pvrdma_hsrq_set_limit(struct pvrdma_hsrq *hsrq, u32 limit);
-int pvrdma_hsrq_get_limit(struct pvrdma_hsrq *hsrq, u32 *limit);
-void pvrdma_hsrq_destroy(struct pvrdma_hsrq *hsrq);
-int pvrdma_hqp_create(struct pvrdma_hqp *hqp, struct pvrdma_hpd *hpd,
-		      enum ib_qp_type type, const struct ib_qp_cap *cap,
-		      struct pvrdma_hsrq *hsrq);
-int pvrdma_hqp_modify(struct pvrdma_hqp *hqp, struct ib_qp_attr *attr, int mask);
-int pvrdma_hqp_set_state(struct pvrdma_hqp *hqp, enum ib_qp_state state);
-int pvrdma_hqp_query(struct pvrdma_hqp *hqp, struct ib_qp_attr *attr);
-void pvrdma_hqp_destroy(struct pvrdma_hqp *hqp);
-u32 pvrdma_hqp_post_send(struct pvrdma_hqp *hqp, const struct ib_send_wr *wr);
-u32 pvrdma_hqp_post_recv(struct pvrdma_hqp *hqp, const struct ib_recv_wr *wr);
-u32 pvrdma_hsrq_post_recv(struct pvrdma_hsrq *hsrq, const struct ib_recv_wr *wr);
+/* The host queues that one thread at a time serves, under a lock of the caller's. */
+struct pvrdma_channel {
+	/* A queue has become ready. Called in any context. */
+	void (*wake)(struct pvrdma_channel *channel);
+	struct list_head ready;		/* under the host's ready_lock */
+	struct list_head active;	/* polled, not armed */
+	struct list_head blocked;	/* have works that wait for a retry */
+	union {
+		struct ib_wc wcs[PVRDMA_CHAIN];
+		union pvrdma_send_wr sends[PVRDMA_CHAIN];
+		struct ib_recv_wr recvs[PVRDMA_CHAIN];
+		struct scatterlist sg[PVRDMA_FAST_REG_MAX_PAGES];
+	} *scratch;
+};
 
-/* complete.c; serialized but for the first three */
-int pvrdma_hcq_create(struct pvrdma_hcq *hcq, struct pvrdma_host *host, u32 depth);
-void pvrdma_host_cq_destroy(struct ib_cq *cq);
-void pvrdma_hcq_event(struct ib_event *event, void *hcq);
-u32 pvrdma_hcq_reap(struct pvrdma_hcq *hcq);
-void pvrdma_hcq_detach(struct pvrdma_hcq *hcq);
-u32 pvrdma_host_reap(struct pvrdma_host *host);
-bool pvrdma_host_arm(struct pvrdma_host *host);
+/**
+ * struct pvrdma_turn - what the calls to backends in one pass share
+ * @channel: the one whose lock the caller holds
+ * @done: works that have ended, oldest first
+ * @bytes: how many the direct path may still copy
+ */
+struct pvrdma_turn {
+	struct pvrdma_channel *channel;
+	struct list_head done;
+	int bytes;
+};
 
-/* region.c */
-u32 pvrdma_region_max_pages(const struct pvrdma_port *port);
-struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages);
-struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd,
-					struct pvrdma_pins *pins, u64 start,
-					u64 length, int access);
-int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_page **pages,
-		     u64 start, u32 length, u32 key);	/* serialized */
+/**
+ * struct pvrdma_backend - the operations of a host queue
+ * @post_send: takes over a list of works
+ * @post_recv: likewise
+ * @reap: hands back works that have ended, and goes on with those that waited
+ * @arm: asks to be made ready by the next completion; false if there is work already
+ * @fail: the QP has entered ERR; with @by_itself the host QP is on its way there
+ * @forget: drops every work without a word, once @halt has returned
+ * @lend: posts one receive, from any thread and in atomic context
+ * @modify: as ib_modify_qp(), to neither ERR nor RESET; @dest goes with IB_QP_AV
+ * @query: as ib_query_qp()
+ * @halt: moves the QP to RESET; if that fails, only @destroy can end its DMA
+ * @destroy: frees the queue, which is on no channel
+ *
+ * The first six run under the channel's lock, and the last four outside it.
+ */
+struct pvrdma_backend {
+	void (*post_send)(struct pvrdma_hq *hq, struct list_head *works, struct pvrdma_turn *turn);
+	void (*post_recv)(struct pvrdma_hq *hq, struct list_head *works, struct pvrdma_turn *turn);
+	void (*reap)(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
+	bool (*arm)(struct pvrdma_hq *hq);
+	void (*fail)(struct pvrdma_hq *hq, bool by_itself);
+	void (*forget)(struct pvrdma_hq *hq);
+	int (*lend)(struct pvrdma_hq *hq, struct pvrdma_work *work);
+	int (*modify)(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+		      const struct pvrdma_dest *dest);
+	int (*query)(struct pvrdma_hq *hq, struct ib_qp_attr *attr);
+	int (*halt)(struct pvrdma_hq *hq);
+	void (*destroy)(struct pvrdma_hq *hq);
+};
+
+/* Bits of pvrdma_hq.events, above those of enum ib_event_type. */
+enum {
+	PVRDMA_HQ_STUCK = 31,	/* some sends will never complete; only a halt ends them */
+};
+
+/* A host queue: a backend's side of a guest's QP or SRQ. */
+struct pvrdma_hq {
+	const struct pvrdma_backend *ops;
+	struct pvrdma_host *host;
+	void *owner;			/* the caller's */
+	u32 handle;			/* the guest's, for events */
+	u32 qpn;
+	u32 cq_id;
+	u32 send_depth;
+	bool is_srq;
+	bool drains;			/* it must be emptied in ERR before it is halted */
+	unsigned long events;		/* a bit for each ib_event_type that was raised */
+
+	struct pvrdma_channel *channel;	/* changes under the host's ready_lock too */
+	struct list_head ready, active, blocked;
+	u32 empty_polls;
+
+	/* The rest is the backends' own. */
+	const struct pvrdma_backend *lower;
+	struct pvrdma_hpd *hpd;
+	struct ib_qp *qp;
+	struct ib_srq *srq;
+	struct ib_cq *cq;
+	u64 bytes;
+	struct list_head posted;	/* sends that the host device has */
+	struct list_head parked;	/* sends that wait for an address or for room */
+	u32 key_ops;			/* posted sends that change a key */
+	bool has_failed;		/* a send has, or the whole QP */
+	bool stopped;			/* it is in ERR */
+	bool used;			/* it has been beyond INIT */
+	bool orphaned;			/* its handlers must not touch @host; RCU */
+	struct pvrdma_end *end;
+	struct pvrdma_qp1 *qp1;
+};
+
+/* What a new QP needs. */
+struct pvrdma_hq_init {
+	enum ib_qp_type type;
+	struct ib_qp_cap cap;
+	struct pvrdma_hq *srq;
+};
+
+/* queue.c, dead.c */
+struct pvrdma_hq *pvrdma_hq_create_qp(struct pvrdma_hpd *hpd, const struct pvrdma_hq_init *init);
+struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 max_sge);
+s64 pvrdma_hq_reserve_dead(struct pvrdma_host *host, const struct ib_qp_cap *cap);
+void pvrdma_hq_init_dead(struct pvrdma_hq *hq, struct pvrdma_host *host);
+extern const struct pvrdma_backend pvrdma_dead_backend;
+
+static inline bool pvrdma_hq_is_dead(const struct pvrdma_hq *hq)
+{
+	return hq->ops == &pvrdma_dead_backend;
+}
+
+/* channel.c */
+int pvrdma_channel_create(struct pvrdma_channel *channel,
+			  void (*wake)(struct pvrdma_channel *channel));
+void pvrdma_channel_destroy(struct pvrdma_channel *channel);
+void pvrdma_channel_collect(struct pvrdma_host *host, struct pvrdma_channel *channel, bool retry);
+void pvrdma_channel_polled(struct pvrdma_hq *hq, bool found);
+bool pvrdma_channel_arm(struct pvrdma_channel *channel);
+void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_channel *channel);
+
+/* verbs/queues.c */
+int pvrdma_hq_set_limit(struct pvrdma_hq *hq, u32 limit);
+int pvrdma_hq_get_limit(struct pvrdma_hq *hq, u32 *limit);
+
+/* verbs/region.c */
+u64 pvrdma_region_sure_bytes(const struct pvrdma_port *port);
+u64 pvrdma_region_most_bytes(const struct pvrdma_port *port);
+struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pins *pins,
+					u64 start, u64 length, int access, struct xarray *taken);
+
+/* verbs/mr.c */
+struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages, struct xarray *taken);
+int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64 start,
+		     u32 length, u8 key, int access);
+void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open);
+void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key);
+bool pvrdma_hmr_let_go(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr);
+void pvrdma_hmr_destroy_later(struct pvrdma_hmr *hmr);
+
+/* The page of a valid MR at an address within it. */
+static inline struct page *pvrdma_hmr_page(const struct pvrdma_hmr *hmr, u64 addr)
+{
+	u64 index = (addr >> PAGE_SHIFT) - (hmr->start >> PAGE_SHIFT);
+
+	return hmr->pins ? hmr->pins->pages[index] : hmr->held[index]->page;
+}
+
+/* verbs/registrar.c */
+struct pvrdma_hpd *pvrdma_hpd_create(struct pvrdma_host *host);
+void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd);
+int pvrdma_registrar_invalidate(struct pvrdma_hpd *hpd, u32 key);
 
 /* copy.c */
 int pvrdma_copy_alloc(struct pvrdma_host *host, struct pvrdma_copy *copy, u32 length);
 int pvrdma_copy_map(struct pvrdma_host *host, struct pvrdma_copy *copy);
 void pvrdma_copy_free(struct pvrdma_host *host, struct pvrdma_copy *copy);
 
-/* registrar.c */
-int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
-int pvrdma_registrar_invalidate(struct pvrdma_hpd *hpd, u32 key);
-void pvrdma_registrar_stop(struct pvrdma_registrar *reg);
-
-/* pagecache.c; serialized */
+/* pagecache.c */
 struct pvrdma_page *pvrdma_page_get(struct pvrdma_host *host, u64 iova);
 void pvrdma_page_put(struct pvrdma_host *host, struct pvrdma_page *page);
-void pvrdma_pages_trim(struct pvrdma_host *host, u32 keep);
-void pvrdma_pages_expire(struct pvrdma_host *host);
+void pvrdma_pages_trim(struct pvrdma_host *host, unsigned long age);
+void pvrdma_pages_make_room(struct pvrdma_host *host, u32 npages, unsigned int flags);
 bool pvrdma_pages_revoke(struct pvrdma_host *host, u64 first, u64 last);
 
 /* address.c */
 int pvrdma_path_get(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 		    struct rdma_ah_attr *attr);
-int pvrdma_self_path_get(struct pvrdma_port *port, struct rdma_ah_attr *attr);
-/* serialized */
 struct pvrdma_ah *pvrdma_ah_get(struct pvrdma_host *host, struct ib_pd *pd,
 				const struct pvrdma_dest *dest);
+void pvrdma_ah_put(struct pvrdma_ah *ah);
 void pvrdma_ahs_expire(struct pvrdma_host *host, bool all);
-void pvrdma_ahs_destroy(struct pvrdma_host *host, struct ib_pd *pd);
 
-/* Any context. */
-static inline void pvrdma_ah_put(struct pvrdma_ah *ah)
-{
-	/* Ends our use before pvrdma_ah_is_idle() lets the entry be freed. */
-	smp_mb__before_atomic();
-	atomic_dec(&ah->users);
-}
-
-#endif /* PVRDMA_HOST_H */
+#endif /* PVRDMA_BACKEND_H */

@@ -4,9 +4,17 @@
  * as a page against the mdev's limit for queue memory: however short it is, its
  * mapping can take a page of an IOMMU's address space.
  */
-#include "backend/backend.h"
+#include "backend/private.h"
 
-/* Allocates @length bytes, not 0, for the caller to fill. */
+/**
+ * pvrdma_copy_alloc() - allocate a buffer for the caller to fill
+ * @host: an open host
+ * @copy: receives it
+ * @length: not 0
+ *
+ * Context: may sleep.
+ * Return: 0 or a negative errno.
+ */
 int pvrdma_copy_alloc(struct pvrdma_host *host, struct pvrdma_copy *copy, u32 length)
 {
 	int err = pvrdma_host_reserve(host, PAGE_SIZE);
@@ -22,7 +30,14 @@ int pvrdma_copy_alloc(struct pvrdma_host *host, struct pvrdma_copy *copy, u32 le
 	return -ENOMEM;
 }
 
-/* Hands a filled buffer to the host device. */
+/**
+ * pvrdma_copy_map() - hand a filled buffer to the host device
+ * @host: an open host
+ * @copy: the buffer
+ *
+ * Context: any.
+ * Return: 0 or -EIO.
+ */
 int pvrdma_copy_map(struct pvrdma_host *host, struct pvrdma_copy *copy)
 {
 	u64 dma = ib_dma_map_single(host->port->ibdev, copy->data, copy->length, DMA_TO_DEVICE);
@@ -33,10 +48,17 @@ int pvrdma_copy_map(struct pvrdma_host *host, struct pvrdma_copy *copy)
 	return 0;
 }
 
+/**
+ * pvrdma_copy_free() - free a buffer, mapped or not
+ * @host: an open host
+ * @copy: the buffer
+ *
+ * Context: may sleep.
+ */
 void pvrdma_copy_free(struct pvrdma_host *host, struct pvrdma_copy *copy)
 {
-	if (copy->dma != DMA_MAPPING_ERROR)
+	if (copy->dma != DMA_MAPPING_ERROR && !pvrdma_host_is_wedged(host))
 		ib_dma_unmap_single(host->port->ibdev, copy->dma, copy->length, DMA_TO_DEVICE);
-	kfree(copy->data);
+	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, copy->data);
 	pvrdma_host_unreserve(host, PAGE_SIZE);
 }

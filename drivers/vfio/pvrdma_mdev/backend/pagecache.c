@@ -6,39 +6,67 @@
  * pages again. A pin costs a page-table walk under a mutex of the VFIO
  * container, so the last PVRDMA_CACHE_PAGES stay pinned after their use.
  */
-#include "backend/backend.h"
+#include "backend/private.h"
 
-#define PVRDMA_PAGE_LIFETIME	(2 * HZ)
+/* Pins that the cache keeps although no request uses them. */
+#define PVRDMA_CACHE_PAGES	4096
 
 static void pvrdma_page_evict(struct pvrdma_host *host, struct pvrdma_page *page)
 {
+	lockdep_assert_held(&host->page_lock);
 	list_del(&page->idle);
-	host->nr_idle_pages--;
+	WRITE_ONCE(host->nr_idle_pages, host->nr_idle_pages - 1);
 	xa_erase(&host->pages, page->iova >> PAGE_SHIFT);
-	ib_dma_unmap_page(host->port->ibdev, page->dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	if (!pvrdma_host_is_wedged(host))
+		ib_dma_unmap_page(host->port->ibdev, page->dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
 	trace_pvrdma_dma_unmap_page(host->obs->id, page->iova, PAGE_SIZE);
-	pvrdma_mem_unpin(host->mem, page->iova, 1);
+	pvrdma_mem_unpin(host->mem, page->iova, 1, &page->page);
 	pvrdma_mem_unreserve(host->mem, 1);
 	pvrdma_dec(host->obs, cached_pages);
 	kfree(page);
 }
 
-/* Unpins all but the @keep most recently used of the idle pages. */
-void pvrdma_pages_trim(struct pvrdma_host *host, u32 keep)
+static struct pvrdma_page *pvrdma_page_oldest(struct pvrdma_host *host)
 {
-	while (host->nr_idle_pages > keep)
-		pvrdma_page_evict(host, list_first_entry(&host->idle_pages,
-							 struct pvrdma_page, idle));
+	return list_first_entry_or_null(&host->idle_pages, struct pvrdma_page, idle);
 }
 
-/* Unpins the pages that have been idle for a while. */
-void pvrdma_pages_expire(struct pvrdma_host *host)
+/**
+ * pvrdma_pages_trim() - unpin the pages that have been idle for a while
+ * @host: the host
+ * @age: for how many jiffies at least; with 0, all
+ *
+ * Context: may sleep.
+ */
+void pvrdma_pages_trim(struct pvrdma_host *host, unsigned long age)
 {
 	struct pvrdma_page *page;
 
-	while ((page = list_first_entry_or_null(&host->idle_pages, struct pvrdma_page, idle)) &&
-	       time_after(jiffies, page->idle_since + PVRDMA_PAGE_LIFETIME))
+	mutex_lock(&host->page_lock);
+	while ((page = pvrdma_page_oldest(host)) && time_after_eq(jiffies, page->idle_since + age))
 		pvrdma_page_evict(host, page);
+	mutex_unlock(&host->page_lock);
+}
+
+static void __pvrdma_pages_make_room(struct pvrdma_host *host, u32 npages, unsigned int flags)
+{
+	while (host->nr_idle_pages && pvrdma_mem_is_tight(host->mem, npages, flags))
+		pvrdma_page_evict(host, pvrdma_page_oldest(host));
+}
+
+/**
+ * pvrdma_pages_make_room() - unpin idle pages that could make a pin exceed a limit
+ * @host: the host
+ * @npages: how many are about to be pinned
+ * @flags: PVRDMA_PIN_*
+ *
+ * Context: may sleep.
+ */
+void pvrdma_pages_make_room(struct pvrdma_host *host, u32 npages, unsigned int flags)
+{
+	mutex_lock(&host->page_lock);
+	__pvrdma_pages_make_room(host, npages, flags);
+	mutex_unlock(&host->page_lock);
 }
 
 static struct pvrdma_page *pvrdma_page_add(struct pvrdma_host *host, u64 iova)
@@ -47,15 +75,14 @@ static struct pvrdma_page *pvrdma_page_add(struct pvrdma_host *host, u64 iova)
 	struct pvrdma_page *page;
 	int err;
 
-	/* Idle pages never make a request exceed the limit. */
-	if (host->nr_idle_pages && READ_ONCE(host->mem->pins) >= READ_ONCE(host->mem->max_pins))
-		pvrdma_pages_trim(host, host->nr_idle_pages - 1);
-	err = pvrdma_mem_reserve(host->mem, 1);
+	__pvrdma_pages_make_room(host, 1, 0);
+	err = pvrdma_mem_reserve(host->mem, 1, 0);
 	if (err)
 		return ERR_PTR(err);
 
 	page = kzalloc(sizeof(*page), GFP_KERNEL_ACCOUNT);
-	err = page ? pvrdma_mem_pin(host->mem, iova, 1, &page->page) : -ENOMEM;
+	err = page ? pvrdma_mem_pin(host->mem, iova, 1, &page->page, PVRDMA_PIN_NOWAIT) :
+		     -ENOMEM;
 	if (err)
 		goto free;
 	page->iova = iova;
@@ -66,7 +93,8 @@ static struct pvrdma_page *pvrdma_page_add(struct pvrdma_host *host, u64 iova)
 		trace_pvrdma_dma_map_err(host->obs->id, iova, PAGE_SIZE, err);
 		goto unpin;
 	}
-	err = xa_insert(&host->pages, iova >> PAGE_SHIFT, page, GFP_KERNEL_ACCOUNT);
+	err = !pvrdma_dma_is_shared(host, page->dma) ? -EIO :
+	      xa_insert(&host->pages, iova >> PAGE_SHIFT, page, GFP_KERNEL_ACCOUNT);
 	if (err)
 		goto unmap;
 
@@ -77,47 +105,77 @@ static struct pvrdma_page *pvrdma_page_add(struct pvrdma_host *host, u64 iova)
 unmap:
 	ib_dma_unmap_page(ibdev, page->dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
 unpin:
-	pvrdma_mem_unpin(host->mem, iova, 1);
+	pvrdma_mem_unpin(host->mem, iova, 1, NULL);
 free:
 	kfree(page);
 	pvrdma_mem_unreserve(host->mem, 1);
 	return ERR_PTR(err);
 }
 
-/* @iova may be any value from the guest. An unaligned one fails in the pin. */
+/**
+ * pvrdma_page_get() - hold a guest page
+ * @host: an open host
+ * @iova: any value from the guest; an unaligned one fails in the pin
+ *
+ * Context: takes VFIO's container mutex on a miss, but waits for nothing else.
+ * Return: the page, or an error pointer; see pvrdma_pin_may_pass().
+ */
 struct pvrdma_page *pvrdma_page_get(struct pvrdma_host *host, u64 iova)
 {
-	struct pvrdma_page *page = xa_load(&host->pages, iova >> PAGE_SHIFT);
+	struct pvrdma_page *page;
 
-	if (!page || page->iova != iova)
-		return pvrdma_page_add(host, iova);
-	if (!page->users++) {
+	mutex_lock(&host->page_lock);
+	page = xa_load(&host->pages, iova >> PAGE_SHIFT);
+	if (!page || page->iova != iova) {
+		page = pvrdma_page_add(host, iova);
+	} else if (!page->users++) {
 		list_del(&page->idle);
-		host->nr_idle_pages--;
+		WRITE_ONCE(host->nr_idle_pages, host->nr_idle_pages - 1);
 	}
+	mutex_unlock(&host->page_lock);
 	return page;
 }
 
+/**
+ * pvrdma_page_put() - undo pvrdma_page_get()
+ * @host: the host
+ * @page: the page
+ *
+ * Context: as there.
+ */
 void pvrdma_page_put(struct pvrdma_host *host, struct pvrdma_page *page)
 {
-	if (--page->users)
-		return;
-	page->idle_since = jiffies;
-	list_add_tail(&page->idle, &host->idle_pages);
-	host->nr_idle_pages++;
-	pvrdma_pages_trim(host, PVRDMA_CACHE_PAGES);
+	mutex_lock(&host->page_lock);
+	if (!--page->users) {
+		page->idle_since = jiffies;
+		list_add_tail(&page->idle, &host->idle_pages);
+		WRITE_ONCE(host->nr_idle_pages, host->nr_idle_pages + 1);
+	}
+	if (host->nr_idle_pages > PVRDMA_CACHE_PAGES)
+		pvrdma_page_evict(host, pvrdma_page_oldest(host));
+	mutex_unlock(&host->page_lock);
 }
 
-/* Unpins the idle pages of a range. Returns false if some are in use. */
+/**
+ * pvrdma_pages_revoke() - unpin the idle pages of a range
+ * @host: the host
+ * @first: the range's first address
+ * @last: and its last
+ *
+ * Context: may sleep.
+ * Return: false if some are in use.
+ */
 bool pvrdma_pages_revoke(struct pvrdma_host *host, u64 first, u64 last)
 {
 	struct pvrdma_page *page;
 	unsigned long pfn;
 
+	mutex_lock(&host->page_lock);
 	xa_for_each_range(&host->pages, pfn, page, first >> PAGE_SHIFT, last >> PAGE_SHIFT) {
 		if (page->users)
-			return false;
+			break;
 		pvrdma_page_evict(host, page);
 	}
-	return true;
+	mutex_unlock(&host->page_lock);
+	return !page;
 }

@@ -1,33 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A host port and each mdev's share of it: attributes, port events, and the
+ * What the mdevs of a port share: its addresses, who has claimed each, and the
  * accounting of what ib_core allocates on a guest's behalf.
  */
+#include <linux/dma-mapping.h>
 #include <rdma/ib_cache.h>
 
-#include "compat/kernel.h"
-#include "backend/backend.h"
-
-/* The first port that can carry a guest, or 0. */
-u32 pvrdma_port_find(struct ib_device *ibdev)
-{
-	u32 num;
-
-	if (!(ibdev->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS))
-		return 0;
-	rdma_for_each_port(ibdev, num)
-		if (rdma_protocol_roce_udp_encap(ibdev, num))
-			return num;
-	return 0;
-}
-
-void pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev, u32 num)
-{
-	port->ibdev = ibdev;
-	port->num = num;
-	xa_init(&port->key_owner);
-	xa_init(&port->qp_owner);
-}
+#include "backend/private.h"
 
 bool pvrdma_port_is_active(struct pvrdma_port *port)
 {
@@ -37,115 +16,155 @@ bool pvrdma_port_is_active(struct pvrdma_port *port)
 	       state == IB_PORT_ACTIVE;
 }
 
+/* The port's RoCE v2 entry for an address, to release with rdma_put_gid_attr(). */
+const struct ib_gid_attr *pvrdma_gid_get(struct pvrdma_port *port, const union ib_gid *gid)
+{
+	return rdma_find_gid_by_port(port->ibdev, gid, IB_GID_TYPE_ROCE_UDP_ENCAP,
+				     port->num, NULL);
+}
+
+/**
+ * pvrdma_port_has_gid() - tell whether an address is on the host's interface
+ * @port: the port
+ * @gid: the address
+ *
+ * Context: any, while a host of the port is open.
+ * Return: true if it is.
+ */
 bool pvrdma_port_has_gid(struct pvrdma_port *port, const union ib_gid *gid)
 {
-	const struct ib_gid_attr *attr;
+	const struct ib_gid_attr *attr = pvrdma_gid_get(port, gid);
 
-	attr = rdma_find_gid_by_port(port->ibdev, gid, IB_GID_TYPE_ROCE_UDP_ENCAP,
-				     port->num, NULL);
 	if (IS_ERR(attr))
 		return false;
 	rdma_put_gid_attr(attr);
 	return true;
 }
 
-/*
- * Whether a send to QP @qpn of this port may invalidate @key. Soft-RoCE
- * checks no PD there, so we do: the key is in the QP's PD, or neither belongs
- * to a guest. A QP that has no owner at a guest's address could yet get one.
+/**
+ * pvrdma_port_may_invalidate() - check a send with invalidate to a QP of this port
+ * @port: the port
+ * @qpn: the QP that it goes to
+ * @at_guest: whether it goes to a guest's address, where that QP could yet appear
+ * @key: the key
+ *
+ * Soft-RoCE checks no PD there, so we do.
+ *
+ * Context: any.
+ * Return: true if the key is in the QP's PD, or neither belongs to a guest.
  */
 bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, bool at_guest, u32 key)
 {
 	void *owner = xa_load(&port->qp_owner, qpn);
+	struct pvrdma_hmr *hmr;
+	bool same;
 
-	return (owner || !at_guest) && xa_load(&port->key_owner, key >> 8) == owner;
+	rcu_read_lock();
+	hmr = xa_load(&port->mrs, key >> 8);
+	same = owner == (hmr ? hmr->hpd : NULL);
+	rcu_read_unlock();
+	return same && (owner || !at_guest);
 }
 
-void pvrdma_host_raise(struct pvrdma_host *host, int event)
+struct pvrdma_host *__pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid)
 {
-	set_bit(event, &host->events);
-	host->wake(host);
+	struct pvrdma_claim *claim;
+
+	lockdep_assert_held(&port->claim_lock);
+	list_for_each_entry(claim, &port->claims, link)
+		if (!memcmp(&claim->gid, gid, sizeof(*gid)))
+			return claim->host;
+	return NULL;
 }
 
-static void pvrdma_host_event(struct ib_event_handler *handler,
-			      struct ib_event *event)
-{
-	struct pvrdma_host *host = container_of(handler, struct pvrdma_host, handler);
-
-	if (event->event == IB_EVENT_DEVICE_FATAL) {
-		pvrdma_host_raise(host, PVRDMA_HOST_FATAL);
-		return;
-	}
-	if (event->element.port_num != host->port->num)
-		return;
-
-	WRITE_ONCE(host->port_attr_time, 0);
-	if (event->event == IB_EVENT_PORT_ERR) {
-		/* With both pending, the guest is told "down, then up". */
-		clear_bit(PVRDMA_HOST_PORT_UP, &host->events);
-		pvrdma_host_raise(host, PVRDMA_HOST_PORT_DOWN);
-	} else if (event->event == IB_EVENT_PORT_ACTIVE) {
-		pvrdma_host_raise(host, PVRDMA_HOST_PORT_UP);
-	} else if (event->event == IB_EVENT_GID_CHANGE) {
-		pvrdma_host_raise(host, PVRDMA_HOST_GIDS);
-	}
-}
-
-/* The caller has set the port, the observer, the memory, @wake and the limits. */
-void pvrdma_host_open(struct pvrdma_host *host)
-{
-	host->events = 0;
-	host->port_attr_time = 0;
-	spin_lock_init(&host->ready_lock);
-	INIT_LIST_HEAD(&host->ready);
-	INIT_LIST_HEAD(&host->active);
-	xa_init_flags(&host->pages, XA_FLAGS_ACCOUNT);
-	INIT_LIST_HEAD(&host->idle_pages);
-	INIT_LIST_HEAD(&host->ahs);
-	hash_init(host->ah_table);
-	INIT_IB_EVENT_HANDLER(&host->handler, host->port->ibdev, pvrdma_host_event);
-	ib_register_event_handler(&host->handler);
-}
-
-void pvrdma_host_close(struct pvrdma_host *host)
-{
-	ib_unregister_event_handler(&host->handler);
-}
-
-/*
- * The port's attributes, at most a second old: a query takes the RTNL, which
- * a guest must not be able to hog. One caller at a time.
+/**
+ * pvrdma_claim_owner() - find which guest uses an address
+ * @port: the port
+ * @gid: the address
+ *
+ * Context: does not sleep.
+ * Return: its host, which may only be compared, or NULL.
  */
-const struct ib_port_attr *pvrdma_host_query_port(struct pvrdma_host *host)
+struct pvrdma_host *pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid)
 {
-	unsigned long time = READ_ONCE(host->port_attr_time);
-	int err;
+	struct pvrdma_host *owner;
 
-	if (time && time_in_range(jiffies, time, time + HZ))
-		return &host->port_attr;
-
-	/* Set first, so that an event during the query outdates its result. */
-	WRITE_ONCE(host->port_attr_time, jiffies);
-	err = ib_query_port(host->port->ibdev, host->port->num, &host->port_attr);
-	if (!err)
-		return &host->port_attr;
-	WRITE_ONCE(host->port_attr_time, 0);
-	return ERR_PTR(err);
+	spin_lock(&port->claim_lock);
+	owner = __pvrdma_claim_owner(port, gid);
+	spin_unlock(&port->claim_lock);
+	return owner;
 }
 
-/* Charges the current thread's rdma cgroup for a user context or an object. */
-int pvrdma_host_charge(struct pvrdma_host *host, struct rdma_cgroup **cgroup,
-		       bool context)
+/**
+ * pvrdma_claim() - take an address, and the connection messages for it
+ * @host: an open host
+ * @claim: with the address filled in; it may be held already
+ *
+ * Context: does not sleep.
+ * Return: 0, or -EADDRINUSE if another guest has it.
+ */
+int pvrdma_claim(struct pvrdma_host *host, struct pvrdma_claim *claim)
+{
+	struct pvrdma_port *port = host->port;
+	struct pvrdma_host *owner;
+
+	spin_lock(&port->claim_lock);
+	owner = __pvrdma_claim_owner(port, &claim->gid);
+	if (!claim->host && (!owner || owner == host)) {
+		claim->host = host;
+		list_add_tail(&claim->link, &port->claims);
+	}
+	spin_unlock(&port->claim_lock);
+	return claim->host ? 0 : -EADDRINUSE;
+}
+
+/**
+ * pvrdma_unclaim() - give an address up
+ * @claim: held or not
+ *
+ * Context: does not sleep.
+ */
+void pvrdma_unclaim(struct pvrdma_claim *claim)
+{
+	struct pvrdma_host *host = claim->host;
+
+	if (!host)
+		return;
+	spin_lock(&host->port->claim_lock);
+	list_del(&claim->link);
+	claim->host = NULL;
+	spin_unlock(&host->port->claim_lock);
+}
+
+/**
+ * pvrdma_host_charge() - charge the current thread's rdma cgroup
+ * @host: an open host
+ * @cgroup: receives the cgroup
+ * @context: whether it is for a user context, or else for an object
+ *
+ * Context: may sleep.
+ * Return: 0 or -EDQUOT.
+ */
+int pvrdma_host_charge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bool context)
 {
 	if (pvrdma_rdmacg_charge(cgroup, host->port->ibdev, context))
 		return pvrdma_refuse(host->obs, over_limit, -EDQUOT);
 	return 0;
 }
 
-void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup *cgroup,
-			  bool context)
+/**
+ * pvrdma_host_uncharge() - undo pvrdma_host_charge(), unless that has been done
+ * @host: the host
+ * @cgroup: as filled in there; it is cleared
+ * @context: as passed there
+ *
+ * Context: may sleep.
+ */
+void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bool context)
 {
-	pvrdma_rdmacg_uncharge(cgroup, host->port->ibdev, context);
+	if (*cgroup)
+		pvrdma_rdmacg_uncharge(*cgroup, host->port->ibdev, context);
+	*cgroup = NULL;
 }
 
 /* Accounts for memory that the host driver allocates and no cgroup sees. */
@@ -159,8 +178,31 @@ int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes)
 	return 0;
 }
 
+/**
+ * pvrdma_host_unreserve() - give back queue memory
+ * @host: the host
+ * @bytes: as reserved
+ *
+ * Context: any.
+ */
 void pvrdma_host_unreserve(struct pvrdma_host *host, u64 bytes)
 {
 	atomic64_sub(bytes, &host->queue_bytes);
 	pvrdma_sub(host->obs, queue_bytes, bytes);
+}
+
+/*
+ * Whether the device and the CPU see the same bytes through a mapping. Guest pages
+ * stay mapped while the guest uses them, and nothing tells us when to sync one.
+ */
+bool pvrdma_dma_is_shared(struct pvrdma_host *host, u64 dma)
+{
+	struct ib_device *ibdev = host->port->ibdev;
+
+	if (ib_uses_virt_dma(ibdev) || !dma_need_sync(ibdev->dma_device, dma))
+		return true;
+	pvrdma_log(host->obs,
+		   "cannot map guest memory: DMA of %s is not coherent, or goes through bounce buffers (swiotlb)\n",
+		   dev_name(&ibdev->dev));
+	return false;
 }

@@ -1,18 +1,16 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Every difference between the kernels and configurations that we build for.
+ * The files of compat/ hold every difference between the kernels that we build for.
  * Kbuild sets the HAVE_* macros from the kernel's headers, so that a backport
  * counts like a release.
  */
-#ifndef PVRDMA_COMPAT_H
-#define PVRDMA_COMPAT_H
+#ifndef PVRDMA_COMPAT_KERNEL_H
+#define PVRDMA_COMPAT_KERNEL_H
 
 #include <linux/cgroup_rdma.h>
 #include <linux/eventfd.h>
-#include <linux/interrupt.h>
 #include <linux/mm.h>
 #include <linux/sched/clock.h>
-#include <linux/vfio.h>
 #include <rdma/ib_verbs.h>
 
 #ifdef HAVE_LINUX_HEX
@@ -49,48 +47,6 @@ static inline void pvrdma_vm_flags_set(struct vm_area_struct *vma, vm_flags_t fl
 #endif
 }
 
-/*
- * Before Linux 6.4 Soft-RoCE calls a CQ's handler from a tasklet, and frees the
- * CQ without waiting for it. No header shows that, so this goes by version.
- */
-#ifdef HAVE_RXE_CQ_TASKLET
-static inline void pvrdma_marker_run(struct tasklet_struct *marker)
-{
-}
-
-static inline void pvrdma_marker_queue(void *markers)
-{
-	struct tasklet_struct __percpu *all = (void __percpu __force *)markers;
-	struct tasklet_struct *marker = this_cpu_ptr(all);
-
-	tasklet_setup(marker, pvrdma_marker_run);
-	tasklet_schedule(marker);
-}
-
-/* Waits for the handler of a CQ that has no QP left. Each CPU runs its tasklets in order. */
-static inline void pvrdma_cq_quiesce(struct ib_cq *cq)
-{
-	static DEFINE_PER_CPU(struct tasklet_struct, markers);
-	static DEFINE_MUTEX(markers_lock);
-	int cpu, round;
-
-	if (cq->device->ops.driver_id != RDMA_DRIVER_RXE)
-		return;
-	mutex_lock(&markers_lock);
-	/* A tasklet that finds itself running elsewhere goes to the back of the queue. */
-	for (round = 0; round < 2; round++) {
-		on_each_cpu(pvrdma_marker_queue, (void __force *)&markers, true);
-		for_each_possible_cpu(cpu)
-			tasklet_kill(per_cpu_ptr(&markers, cpu));
-	}
-	mutex_unlock(&markers_lock);
-}
-#else
-static inline void pvrdma_cq_quiesce(struct ib_cq *cq)
-{
-}
-#endif
-
 /* The rdma cgroup */
 
 struct rdma_cgroup;
@@ -121,194 +77,7 @@ static inline void pvrdma_rdmacg_uncharge(struct rdma_cgroup *cgroup, struct ib_
 #define PVRDMA_USER_THREADS
 #endif
 
-/* VFIO */
+/* The numbers of RDMA drivers are ABI, but older headers lack these names. */
+#define PVRDMA_DRIVER_IONIC	21
 
-#ifdef HAVE_VFIO_FREE_DEVICE
-#define PVRDMA_VFIO_RELEASE_OP	.release = vfio_free_device,
-#else
-#define PVRDMA_VFIO_RELEASE_OP
-#endif
-
-/* VFIO refuses a device that lacks any it knows. Linux 6.2 has three, and 6.6 a fourth. */
-#ifdef HAVE_VFIO_IOMMUFD_DETACH
-#define PVRDMA_VFIO_DETACH_OP	.detach_ioas = vfio_iommufd_emulated_detach_ioas,
-#else
-#define PVRDMA_VFIO_DETACH_OP
-#endif
-
-#ifdef HAVE_VFIO_IOMMUFD_BIND
-#define PVRDMA_VFIO_IOMMUFD_OPS						\
-	.bind_iommufd	= vfio_iommufd_emulated_bind,			\
-	.unbind_iommufd	= vfio_iommufd_emulated_unbind,			\
-	.attach_ioas	= vfio_iommufd_emulated_attach_ioas,		\
-	PVRDMA_VFIO_DETACH_OP
-#else
-#define PVRDMA_VFIO_IOMMUFD_OPS
-#endif
-
-#ifdef HAVE_VFIO_REGION_INFO_CAPS
-#define PVRDMA_VFIO_REGION_OP	.get_region_info_caps = pvrdma_vfio_region_info,
-#else
-#define PVRDMA_VFIO_REGION_OP
-#endif
-
-/* A core that has get_region_info_caps() does this itself, and never asks us. */
-static inline int pvrdma_region_info_ioctl(struct vfio_device *vdev, void __user *arg,
-					   int (*describe)(struct vfio_device *vdev,
-							   struct vfio_region_info *info,
-							   struct vfio_info_cap *caps))
-{
-	struct vfio_info_cap caps = {};
-	struct vfio_region_info info;
-	int err;
-
-	if (copy_from_user(&info, arg, sizeof(info)))
-		return -EFAULT;
-	err = info.argsz < sizeof(info) ? -EINVAL : describe(vdev, &info, &caps);
-	info.cap_offset = 0;
-	if (!err && caps.size) {
-		info.flags |= VFIO_REGION_INFO_FLAG_CAPS;
-		if (info.argsz < sizeof(info) + caps.size) {
-			info.argsz = sizeof(info) + caps.size;
-		} else {
-			vfio_info_cap_shift(&caps, sizeof(info));
-			info.cap_offset = sizeof(info);
-			if (copy_to_user(arg + sizeof(info), caps.buf, caps.size))
-				err = -EFAULT;
-		}
-	}
-	kfree(caps.buf);
-	return err ?: copy_to_user(arg, &info, sizeof(info)) ? -EFAULT : 0;
-}
-
-/*
- * KVM write tracking, which only x86 has. PVRDMA_DEFINE_TRACKER() makes a
- * notifier from write(node, gpa, data, bytes) and removed(node, gfn, npages).
- */
-
-#define pvrdma_kvm_t typeof(*((struct vfio_device *)NULL)->kvm)
-
-#if !defined(CONFIG_KVM_EXTERNAL_WRITE_TRACKING)
-
-#ifdef CONFIG_X86
-#include <asm/kvm_page_track.h>
-#else
-struct kvm_page_track_notifier_node {};
-#endif
-
-#define PVRDMA_DEFINE_TRACKER(name, write, removed)				\
-	static const void *name##_unused[] __maybe_unused = { write, removed };	\
-	static const struct kvm_page_track_notifier_node name
-
-static inline pvrdma_kvm_t *pvrdma_kvm_attach(struct vfio_device *vdev,
-					      struct kvm_page_track_notifier_node *node)
-{
-	return NULL;
-}
-
-static inline void pvrdma_kvm_detach(pvrdma_kvm_t *kvm, struct kvm_page_track_notifier_node *node)
-{
-}
-
-static inline int pvrdma_kvm_track(pvrdma_kvm_t *kvm, u64 gfn, bool on)
-{
-	return -EOPNOTSUPP;
-}
-
-#elif defined(HAVE_KVM_WRITE_TRACK)
-
-#include <linux/kvm_host.h>
-
-#define PVRDMA_DEFINE_TRACKER(name, write, removed)				\
-static void name##_write(gpa_t gpa, const u8 *data, int bytes,			\
-			 struct kvm_page_track_notifier_node *node)		\
-{										\
-	write(node, gpa, data, bytes);						\
-}										\
-static void name##_removed(gfn_t gfn, unsigned long npages,			\
-			   struct kvm_page_track_notifier_node *node)		\
-{										\
-	removed(node, gfn, npages);						\
-}										\
-static const struct kvm_page_track_notifier_node name = {			\
-	.track_write = name##_write, .track_remove_region = name##_removed,	\
-}
-
-static inline pvrdma_kvm_t *pvrdma_kvm_attach(struct vfio_device *vdev,
-					      struct kvm_page_track_notifier_node *node)
-{
-	int idx, err;
-
-	if (!vdev->kvm)
-		return NULL;
-	/* The first registration walks the memory slots, and lockdep wants this for that. */
-	idx = srcu_read_lock(&vdev->kvm->srcu);
-	err = kvm_page_track_register_notifier(vdev->kvm, node);
-	srcu_read_unlock(&vdev->kvm->srcu, idx);
-	return err ? NULL : vdev->kvm;
-}
-
-static inline void pvrdma_kvm_detach(pvrdma_kvm_t *kvm, struct kvm_page_track_notifier_node *node)
-{
-	kvm_page_track_unregister_notifier(kvm, node);
-}
-
-static inline int pvrdma_kvm_track(pvrdma_kvm_t *kvm, u64 gfn, bool on)
-{
-	return on ? kvm_write_track_add_gfn(kvm, gfn) : kvm_write_track_remove_gfn(kvm, gfn);
-}
-
-#else /* before Linux 6.6 */
-
-#include <linux/kvm_host.h>
-
-#define PVRDMA_DEFINE_TRACKER(name, write, removed)				\
-static void name##_write(struct kvm_vcpu *vcpu, gpa_t gpa, const u8 *data,	\
-			 int bytes, struct kvm_page_track_notifier_node *node)	\
-{										\
-	write(node, gpa, data, bytes);						\
-}										\
-static void name##_removed(struct kvm *kvm, struct kvm_memory_slot *slot,	\
-			   struct kvm_page_track_notifier_node *node)		\
-{										\
-	if (!slot->as_id)							\
-		removed(node, slot->base_gfn, slot->npages);			\
-}										\
-static const struct kvm_page_track_notifier_node name = {			\
-	.track_write = name##_write, .track_flush_slot = name##_removed,	\
-}
-
-static inline struct kvm *pvrdma_kvm_attach(struct vfio_device *vdev,
-					    struct kvm_page_track_notifier_node *node)
-{
-	if (!vdev->kvm || vdev->kvm->mm != current->mm || !kvm_get_kvm_safe(vdev->kvm))
-		return NULL;
-	kvm_page_track_register_notifier(vdev->kvm, node);
-	return vdev->kvm;
-}
-
-static inline void pvrdma_kvm_detach(struct kvm *kvm, struct kvm_page_track_notifier_node *node)
-{
-	kvm_page_track_unregister_notifier(kvm, node);
-	kvm_put_kvm(kvm);
-}
-
-static inline int pvrdma_kvm_track(struct kvm *kvm, u64 gfn, bool on)
-{
-	int idx = srcu_read_lock(&kvm->srcu);
-	struct kvm_memory_slot *slot = gfn_to_memslot(kvm, gfn);
-	bool usable = slot && !(slot->flags & KVM_MEMSLOT_INVALID);
-
-	write_lock(&kvm->mmu_lock);
-	if (usable && on)
-		kvm_slot_page_track_add_page(kvm, slot, gfn, KVM_PAGE_TRACK_WRITE);
-	else if (usable)
-		kvm_slot_page_track_remove_page(kvm, slot, gfn, KVM_PAGE_TRACK_WRITE);
-	write_unlock(&kvm->mmu_lock);
-	srcu_read_unlock(&kvm->srcu, idx);
-	return usable ? 0 : -EINVAL;
-}
-
-#endif
-
-#endif /* PVRDMA_COMPAT_H */
+#endif /* PVRDMA_COMPAT_KERNEL_H */

@@ -6,7 +6,7 @@
 #include <linux/sizes.h>
 #include <rdma/ib_cache.h>
 
-#include "datapath/internal.h"
+#include "control/private.h"
 
 /* CREATE_QP counts ring pages in 16 bits. */
 #define PVRDMA_MAX_QP_WR	32768
@@ -30,27 +30,27 @@ static __be64 pvrdma_node_guid(const struct pvrdma_dev *dev)
 	uuid_t uuid = {};
 	__be64 half[2];
 
-	uuid_parse(dev->obs.name, &uuid);
+	uuid_parse(dev->dp.obs.name, &uuid);
 	memcpy(half, &uuid, sizeof(half));
 	return ((half[0] ^ half[1]) & ~cpu_to_be64(BIT_ULL(56))) | cpu_to_be64(BIT_ULL(57));
 }
 
 /*
- * The longest MR depends on its alignment, and on what else is pinned. The guest
+ * The longest MR depends on its pages, and on what else is pinned. The guest
  * uses one field both to tell programs the limit and to refuse longer MRs. So the
  * field starts as the length that always works, which the guest's ib_core keeps
  * for ibv_query_device(), and pvrdma_caps_widen() later allows the longest.
  */
 static void pvrdma_mr_sizes_init(struct pvrdma_dev *dev)
 {
-	const struct pvrdma_port *port = dev->host.port;
+	const struct pvrdma_port *port = dev->dp.host.port;
 	u64 pins = dev->settings.limits[PVRDMA_LIMIT_PINNED_BYTES];
-	u64 host = min(port->ibdev->attrs.max_mr_size,
-		       (u64)pvrdma_region_max_pages(port) << PAGE_SHIFT);
-	u64 sure = min(host, pins - min_t(u64, pins / 8, PVRDMA_RING_ALLOWANCE));
+	u64 sure = min(pvrdma_region_sure_bytes(port),
+		       pins - min_t(u64, pins / 8, PVRDMA_RING_ALLOWANCE));
 
-	dev->longest_mr = min(host, pins);
-	dev->caps.max_mr_size = max_t(u64, round_down(sure, PAGE_SIZE), 2 * PAGE_SIZE) - PAGE_SIZE;
+	dev->longest_mr = min(pvrdma_region_most_bytes(port), pins);
+	sure = max_t(u64, round_down(sure, PAGE_SIZE), 2 * PAGE_SIZE);
+	dev->dp.caps.max_mr_size = sure - PAGE_SIZE;
 }
 
 /* A user context proves that the guest's ib_core has read the capabilities. */
@@ -60,7 +60,8 @@ void pvrdma_caps_widen(struct pvrdma_dev *dev)
 
 	if (!dev->mr_size_iova)
 		return;
-	pins = pvrdma_pins_vmap(pvrdma_pins_from_range(&dev->mem, dev->mr_size_iova, sizeof(u64)));
+	pins = pvrdma_pins_from_range(&dev->dp.mem, dev->mr_size_iova, sizeof(u64));
+	pins = pvrdma_pins_vmap(pins);
 	if (IS_ERR(pins))
 		return;
 	put_unaligned(dev->longest_mr, (u64 *)(pins->vaddr + offset_in_page(dev->mr_size_iova)));
@@ -70,11 +71,11 @@ void pvrdma_caps_widen(struct pvrdma_dev *dev)
 
 void pvrdma_caps_init(struct pvrdma_dev *dev)
 {
-	const struct pvrdma_port *port = dev->host.port;
-	const struct ib_device_attr *host = &port->ibdev->attrs;
+	const struct pvrdma_port *port = dev->dp.host.port;
+	const struct ib_device_attr *host = &port->attrs;
 	u32 max_wr = min_t(u32, host->max_cqe - 1, PVRDMA_MAX_QP_WR);
 	const u64 *limits = dev->settings.limits;
-	struct pvrdma_caps *caps = &dev->caps;
+	struct pvrdma_caps *caps = &dev->dp.caps;
 
 	memset(caps, 0, sizeof(*caps));
 	caps->fw_ver = 1ULL << 32;
@@ -106,9 +107,7 @@ void pvrdma_caps_init(struct pvrdma_dev *dev)
 	caps->max_qp_init_rd_atom = min_t(u32, host->max_qp_init_rd_atom, U8_MAX);
 	caps->max_res_rd_atom = caps->max_qp_rd_atom * caps->max_qp;
 
-	/* mlx5 has atomics, but does not let a kernel QP post them. */
-	if (host->atomic_cap != IB_ATOMIC_NONE &&
-	    port->ibdev->ops.driver_id != RDMA_DRIVER_MLX5)
+	if (host->atomic_cap != IB_ATOMIC_NONE)
 		caps->atomic_ops = PVRDMA_ATOMIC_OPS;
 	caps->max_fast_reg_page_list_len = limits[PVRDMA_LIMIT_FAST_REG_PAGES];
 	if (caps->max_fast_reg_page_list_len)
@@ -125,16 +124,19 @@ int pvrdma_cmd_query_port(struct pvrdma_dev *dev, const struct pvrdma_request *r
 			  struct pvrdma_response *resp)
 {
 	struct pvrdma_port_attr *port = &resp->port;
-	const struct ib_port_attr *host;
+	const struct ib_port_attr *host = &dev->dp.host.port_attr;
+	bool failed = dev->dp.state == PVRDMA_STATE_FAILED;
 
 	if (req->query.port != PVRDMA_PORT)
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
-	host = pvrdma_host_query_port(&dev->host);
+		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
+	/* Only the helper may wait for the RTNL. In a write, the attributes were fresh. */
+	if (!failed && dev->deferred)
+		host = pvrdma_host_query_port(&dev->dp.host);
 	if (IS_ERR(host))
 		return PTR_ERR(host);
 
-	port->state = host->state;
-	port->phys_state = host->phys_state;
+	port->state = failed ? IB_PORT_DOWN : host->state;
+	port->phys_state = failed ? IB_PORT_PHYS_STATE_DISABLED : host->phys_state;
 	port->max_mtu = host->max_mtu;
 	port->active_mtu = host->active_mtu;
 	port->active_width = host->active_width;
@@ -151,7 +153,7 @@ int pvrdma_cmd_query_pkey(struct pvrdma_dev *dev, const struct pvrdma_request *r
 			  struct pvrdma_response *resp)
 {
 	if (req->query.port != PVRDMA_PORT || req->query.index)
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
+		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
 	resp->pkey = PVRDMA_DEFAULT_PKEY;
 	return 0;
 }

@@ -1,134 +1,148 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The life of a device: created with its mdev, opened by a VMM, set up by the
- * guest, and torn down again.
- *
- * Reset, close, the loss of guest memory and the removal of the mdev or the
- * host device share one teardown, which needs no help from the guest or the VMM.
+ * The life of a device: created with its mdev, opened by a VMM, reset, closed, and
+ * robbed of its guest's memory or its host device.
  */
-#include "datapath/internal.h"
+#include "control/private.h"
 
-void pvrdma_dev_trace(struct pvrdma_dev *dev, enum pvrdma_life life)
+/* Leaves the device as a VMM finds it. */
+static void pvrdma_dev_rest(struct pvrdma_dev *dev)
 {
-	trace_pvrdma_dev_state(dev->obs.id, life, dev->obs.name,
-			       dev_name(&dev->cm_port->port->ibdev->dev));
-}
-
-/* Leaves the device idle: no DMA, no host object and no pin. */
-void pvrdma_dev_teardown(struct pvrdma_dev *dev)
-{
-	lockdep_assert_held(&dev->cmd_lock);
-	pvrdma_command_cancel(dev);
-
-	/* Doorbells and the worker do nothing from here on. */
-	mutex_lock(&dev->lock);
-	dev->state = PVRDMA_STATE_IDLE;
-	pvrdma_gids_clear(dev);
-	mutex_unlock(&dev->lock);
-
-	pvrdma_objs_destroy(dev, NULL);
-
-	mutex_lock(&dev->lock);
-	if (dev->kernel_ctx)
-		pvrdma_poll_detach(dev, dev->kernel_ctx);
-	kfree(dev->kernel_ctx);
-	dev->kernel_ctx = NULL;
-	pvrdma_gsi_deliver(dev);
-	pvrdma_cm_resume(&dev->cm);
-	pvrdma_pages_trim(&dev->host, 0);
-	pvrdma_ahs_expire(&dev->host, true);
-	pvrdma_poll_set_ringer(dev, NULL);
-	dev->causes = 0;
-	mutex_unlock(&dev->lock);
-
-	pvrdma_pins_release(xchg(&dev->notify_pins, NULL));
-	pvrdma_pins_release(xchg(&dev->async_pins, NULL));
-	pvrdma_pins_release(xchg(&dev->resp_pins, NULL));
-	pvrdma_pins_release(xchg(&dev->cmd_pins, NULL));
-	pvrdma_pins_reap(&dev->mem);
-}
-
-/* A teardown that the guest did not ask for: flush its work and tell it. */
-static void pvrdma_dev_fail(struct pvrdma_dev *dev)
-{
-	struct pvrdma_qp *qp;
-	unsigned long handle;
-
-	if (dev->state == PVRDMA_STATE_ACTIVE) {
-		pvrdma_lock(dev);
-		xa_for_each(&dev->tables[PVRDMA_QP].objects, handle, qp) {
-			if (qp->state != IB_QPS_RESET)
-				pvrdma_qp_abort(qp);
-			cond_resched();
-		}
-		pvrdma_event_raise(dev, PVRDMA_EVENT_DEVICE_FATAL, PVRDMA_PORT);
-		pvrdma_unlock(dev);
-	}
 	pvrdma_dev_teardown(dev);
+	dev->dsr_low = 0;
+	dev->handed_over = false;
+	WRITE_ONCE(dev->err, 0);
+	pvrdma_lanes_lock(&dev->dp);
+	dev->dp.stopped = false;
+	dev->dp.holds_interrupts = false;
+	pvrdma_interrupts_mask(&dev->dp, 0);
+	pvrdma_lanes_unlock(&dev->dp);
 }
 
-/* A PCI function reset. */
+/**
+ * pvrdma_dev_reset() - do a PCI function reset
+ * @dev: an open device
+ *
+ * Context: takes the command lock.
+ */
 void pvrdma_dev_reset(struct pvrdma_dev *dev)
 {
 	mutex_lock(&dev->cmd_lock);
-	pvrdma_dev_teardown(dev);
-	dev->dsr_low = 0;
-	WRITE_ONCE(dev->err, 0);
-	mutex_lock(&dev->lock);
-	dev->imr = 0;
-	mutex_unlock(&dev->lock);
+	pvrdma_dev_rest(dev);
 	pvrdma_dev_trace(dev, PVRDMA_LIFE_RESET);
 	mutex_unlock(&dev->cmd_lock);
 }
 
-/* The guest forbids DMA. If its driver lives on, as after a suspend, it must learn why. */
-void pvrdma_dev_stop(struct pvrdma_dev *dev)
+/**
+ * pvrdma_dev_forbid_dma() - stop every access to guest memory
+ * @dev: an open device
+ *
+ * If the guest's driver lives on, as after a suspend, it first learns why.
+ *
+ * Context: takes the command lock.
+ */
+void pvrdma_dev_forbid_dma(struct pvrdma_dev *dev)
 {
 	mutex_lock(&dev->cmd_lock);
 	pvrdma_dev_fail(dev);
+	pvrdma_dev_teardown(dev);
 	mutex_unlock(&dev->cmd_lock);
 }
 
-/* The mdev or its host device is going. The VMM may keep it open for long. */
+/**
+ * pvrdma_dev_remove() - end every use of the host device, for good
+ * @dev: the device, which a VMM may keep open for long
+ *
+ * Context: takes the command lock. It waits for neither the guest nor the VMM.
+ */
 void pvrdma_dev_remove(struct pvrdma_dev *dev)
 {
 	mutex_lock(&dev->cmd_lock);
 	if (dev->open && !dev->removed) {
 		pvrdma_dev_fail(dev);
+		pvrdma_host_close(&dev->dp.host);
 		pvrdma_dev_trace(dev, PVRDMA_LIFE_REMOVED);
 	}
 	dev->removed = true;
 	mutex_unlock(&dev->cmd_lock);
 }
 
-/* The VMM is taking guest memory away. On return none of it is pinned. */
-void pvrdma_dev_unmap(struct pvrdma_dev *dev, u64 iova, u64 length)
+/* Drops the pins in a range that only a cache holds. Returns whether others are left. */
+static bool pvrdma_dev_uses(struct pvrdma_datapath *dp, u64 first, u64 last)
 {
-	u64 last = iova + length - 1;
 	bool in_use;
 
+	pvrdma_chores_flush(&dp->host);
+	pvrdma_pins_reap(&dp->mem);
+	pvrdma_lanes_lock(dp);
+	/* Again, for what the lanes have begun meanwhile. */
+	pvrdma_chores_flush(&dp->host);
+	pvrdma_pins_reap(&dp->mem);
+	in_use = !pvrdma_pages_revoke(&dp->host, first, last) ||
+		 pvrdma_pins_within(&dp->mem, first, last);
+	pvrdma_lanes_unlock(dp);
+	return in_use;
+}
+
+/**
+ * pvrdma_dev_unmap() - give up guest memory; on return none of it is pinned
+ * @dev: the device
+ * @iova: where the range begins
+ * @length: its length
+ *
+ * Context: takes the command lock.
+ */
+void pvrdma_dev_unmap(struct pvrdma_dev *dev, u64 iova, u64 length)
+{
+	struct pvrdma_datapath *dp = &dev->dp;
+	u64 last = iova + length - 1;
+	bool patient;
+
 	mutex_lock(&dev->cmd_lock);
-	if (dev->open) {
-		pvrdma_pins_reap(&dev->mem);
-		mutex_lock(&dev->lock);
-		/* Again, for any that the data path has released meanwhile. */
-		pvrdma_pins_reap(&dev->mem);
-		in_use = !pvrdma_mem_leaving(&dev->mem, iova, last) ||
-			 !pvrdma_pages_revoke(&dev->host, iova, last) ||
-			 pvrdma_pins_within(&dev->mem, iova, last);
-		mutex_unlock(&dev->lock);
-		if (in_use) {
-			pvrdma_inc(&dev->obs, mem_revoked);
-			pvrdma_dev_fail(dev);
-			pvrdma_dev_trace(dev, PVRDMA_LIFE_REVOKED);
-		}
+	patient = dev->open && pvrdma_mem_leaving(&dp->mem, iova, last);
+	if (dev->open && (!patient || pvrdma_dev_uses(dp, iova, last))) {
+		pvrdma_inc(&dp->obs, mem_revoked);
+		pvrdma_dev_fail(dev);
+		if (pvrdma_dev_uses(dp, iova, last))
+			pvrdma_dev_teardown(dev);
+		pvrdma_dev_trace(dev, PVRDMA_LIFE_REVOKED);
 	}
 	mutex_unlock(&dev->cmd_lock);
 }
 
-static void pvrdma_dev_wake(struct pvrdma_host *host)
+static void pvrdma_qps_unstick(struct pvrdma_dev *dev)
 {
-	pvrdma_worker_kick(container_of(host, struct pvrdma_dev, host));
+	struct pvrdma_qp *qp;
+	unsigned long handle;
+
+	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp)
+		if (READ_ONCE(qp->stuck))
+			pvrdma_qp_stop(qp);
+}
+
+/* A round of the helper thread. It unpins only a little in each, since a command may wait. */
+static void pvrdma_dev_help(struct pvrdma_thread *thread)
+{
+	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, helper);
+	struct pvrdma_datapath *dp = &dev->dp;
+
+	if (READ_ONCE(dev->deferred) || READ_ONCE(dp->has_stuck_qp) ||
+	    pvrdma_host_is_wedged(&dp->host)) {
+		mutex_lock(&dev->cmd_lock);
+		pvrdma_command_finish(dev);
+		if (dp->has_stuck_qp && xchg(&dp->has_stuck_qp, 0))
+			pvrdma_qps_unstick(dev);
+		if (pvrdma_host_is_wedged(&dp->host))
+			pvrdma_dev_fail(dev);
+		mutex_unlock(&dev->cmd_lock);
+	}
+	if (!pvrdma_pins_reap_some(&dp->mem))
+		pvrdma_thread_sleep(thread, NULL);
+}
+
+static void pvrdma_dev_call_helper(struct pvrdma_datapath *dp)
+{
+	pvrdma_thread_kick(&to_pvrdma_dev(dp)->helper);
 }
 
 static enum pvrdma_route pvrdma_route_choose(struct pvrdma_dev *dev, bool can_track)
@@ -137,41 +151,35 @@ static enum pvrdma_route pvrdma_route_choose(struct pvrdma_dev *dev, bool can_tr
 
 	if (can_track || route == PVRDMA_ROUTE_POLL || route == PVRDMA_ROUTE_TRAP)
 		return route;
-	pvrdma_log(&dev->obs,
+	pvrdma_log(&dev->dp.obs,
 		   "no KVM write tracking for this VM; doorbells use trap, the slowest route. Tracking needs a VM under KVM, and CONFIG_KVM_EXTERNAL_WRITE_TRACKING, which this kernel %s\n",
 		   IS_ENABLED(CONFIG_KVM_EXTERNAL_WRITE_TRACKING) ? "has" : "lacks");
 	return PVRDMA_ROUTE_TRAP;
 }
 
-/* Starts what the guest needs. The worker comes first, since host events kick it. */
+/* Starts what the guest needs. The workers come before the host, whose events kick them. */
 static int pvrdma_dev_start(struct pvrdma_dev *dev)
 {
+	struct pvrdma_datapath *dp = &dev->dp;
 	int err;
 
-	dev->batch = kvzalloc(sizeof(*dev->batch), GFP_KERNEL_ACCOUNT);
-	if (!dev->batch)
-		return -ENOMEM;
-	err = pvrdma_worker_start(dev);
-	if (err)
-		goto free;
-
-	pvrdma_mem_init(&dev->mem, dev->vdev, &dev->obs);
 	pvrdma_limits_apply(dev);
-	pvrdma_host_open(&dev->host);
-	err = pvrdma_cm_open(&dev->cm, dev->cm_port, &dev->host);
+	err = pvrdma_lanes_start(dp, dev->settings.limits[PVRDMA_LIMIT_WORKERS]);
 	if (err)
-		goto close_host;
+		return err;
+	pvrdma_mem_open(&dp->mem);
+	err = pvrdma_host_open(&dp->host);
+	if (err)
+		goto stop;
 	/* Last, because its rounds take cmd_lock: we could not stop it again here. */
-	err = pvrdma_thread_start(&dev->helper, pvrdma_command_slow, "cmd", dev->obs.id);
+	err = pvrdma_thread_start(&dev->helper, pvrdma_dev_help, "cmd", dp->obs.id);
 	if (!err)
 		return 0;
 
-	pvrdma_cm_close(&dev->cm);
-close_host:
-	pvrdma_host_close(&dev->host);
-	pvrdma_worker_stop(dev);
-free:
-	kvfree(dev->batch);
+	pvrdma_host_close(&dp->host);
+stop:
+	pvrdma_mem_close(&dp->mem);
+	pvrdma_lanes_stop(dp);
 	return err;
 }
 
@@ -186,17 +194,16 @@ free:
  */
 int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
 {
+	struct pvrdma_datapath *dp = &dev->dp;
 	int err = -ENODEV;
 
 	mutex_lock(&dev->cmd_lock);
 	if (!dev->removed) {
-		dev->route = pvrdma_route_choose(dev, can_track);
-		dev->can_track = can_track;
-		dev->uar = uar;
-		dev->imr = 0;
-		dev->err = 0;
-		dev->dsr_low = 0;
-		pvrdma_refusals_forget(dev, PVRDMA_REFUSED_SETUP, NULL);
+		dp->route = pvrdma_route_choose(dev, can_track);
+		dp->can_track = can_track;
+		dp->uar = uar;
+		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_SETUP, NULL);
+		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_LOAD, NULL);
 		err = pvrdma_dev_start(dev);
 	}
 	if (!err) {
@@ -207,63 +214,70 @@ int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
 	return err;
 }
 
-/* The caller makes sure that no register write or unmap notice needs us again. */
+/**
+ * pvrdma_dev_close() - undo pvrdma_dev_open()
+ * @dev: one that gets no more register writes or doorbells
+ *
+ * Context: takes the command lock.
+ */
 void pvrdma_dev_close(struct pvrdma_dev *dev)
 {
+	pvrdma_thread_stop(&dev->helper);
 	mutex_lock(&dev->cmd_lock);
-	pvrdma_dev_teardown(dev);
-	/* The worker leaves the caches alone from here on. */
-	mutex_lock(&dev->lock);
+	pvrdma_dev_rest(dev);
 	WRITE_ONCE(dev->open, false);
-	mutex_unlock(&dev->lock);
-	pvrdma_cm_close(&dev->cm);
-	pvrdma_host_close(&dev->host);
+	if (!dev->removed)
+		pvrdma_host_close(&dev->dp.host);
+	pvrdma_lanes_stop(&dev->dp);
+	pvrdma_mem_close(&dev->dp.mem);
 	dev->settings = dev->next_settings;
 	pvrdma_dev_trace(dev, PVRDMA_LIFE_CLOSE);
 	mutex_unlock(&dev->cmd_lock);
-
-	pvrdma_thread_stop(&dev->helper);
-	pvrdma_worker_stop(dev);
-	kvfree(dev->batch);
 }
 
-/* @dev is zeroed. @name and @cm_port outlive it. */
-int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name,
-		      struct vfio_device *vdev, struct pvrdma_cm_port *cm_port,
-		      const struct pvrdma_dev_ops *ops)
+/**
+ * pvrdma_dev_create() - make the device of a new mdev
+ * @dev: zeroed, but for @dev->announce
+ * @name: its UUID, which outlives it
+ * @vdev: its VFIO device
+ * @port: its port, which outlives it too
+ * @ops: for the data path
+ *
+ * Context: may sleep.
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name, struct vfio_device *vdev,
+		      struct pvrdma_port *port, const struct pvrdma_datapath_ops *ops)
 {
-	int i, err;
+	struct pvrdma_datapath *dp = &dev->dp;
+	int err;
 
-	dev->ops = ops;
-	dev->vdev = vdev;
-	dev->cm_port = cm_port;
-	pvrdma_settings_init(dev);
-	spin_lock_init(&dev->refusals.lock);
-	for (i = 0; i < PVRDMA_NUM_TYPES; i++)
-		xa_init_flags(&dev->tables[i].objects, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
-	xa_init_flags(&dev->keys, XA_FLAGS_ACCOUNT);
-	init_completion(&dev->slow_done);
 	mutex_init(&dev->cmd_lock);
-	mutex_init(&dev->lock);
-	INIT_LIST_HEAD(&dev->polled);
-	INIT_LIST_HEAD(&dev->recvs);
-	INIT_LIST_HEAD(&dev->sends);
-	INIT_LIST_HEAD(&dev->waiting);
-	INIT_LIST_HEAD(&dev->watched);
-	dev->host.port = cm_port->port;
-	dev->host.obs = &dev->obs;
-	dev->host.mem = &dev->mem;
-	dev->host.wake = pvrdma_dev_wake;
+	spin_lock_init(&dev->grants_lock);
+	init_completion(&dev->slow_done);
+	dp->ops = ops;
+	dp->cmd_lock = &dev->cmd_lock;
+	dp->call_control = pvrdma_dev_call_helper;
+	dp->mem.vdev = vdev;
+	dp->host.port = port;
+	pvrdma_datapath_init(dp);
+	pvrdma_settings_init(dev);
 
-	err = pvrdma_obs_create(&dev->obs, name);
+	err = pvrdma_obs_create(&dp->obs, name);
 	if (err)
 		return err;
 	pvrdma_listings_create(dev);
-	pvrdma_refusals_create(dev);
+	pvrdma_refusals_create(dp);
 	return 0;
 }
 
+/**
+ * pvrdma_dev_destroy() - undo pvrdma_dev_create()
+ * @dev: a closed device
+ *
+ * Context: waits for the readers of its debugfs files.
+ */
 void pvrdma_dev_destroy(struct pvrdma_dev *dev)
 {
-	pvrdma_obs_destroy(&dev->obs);
+	pvrdma_obs_destroy(&dev->dp.obs);
 }

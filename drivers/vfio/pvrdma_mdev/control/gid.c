@@ -2,122 +2,16 @@
 /*
  * The guest's addresses.
  *
- * The guest binds each address of its NIC to an index of its choosing. It can
- * send from one that the administrator has granted, that no other guest is
- * using, and that is on the host's interface. The last can change at any time,
- * so the host layer looks it up on each use.
+ * The guest binds each address of its NIC to an index of its choosing, and claims it
+ * if the administrator has granted it. datapath/source.c checks each use.
  */
-#include <linux/etherdevice.h>
 #include <linux/nospec.h>
-#include <net/addrconf.h>
-#include <net/ipv6.h>
 
-#include "datapath/internal.h"
-
-const char *pvrdma_gid_format(char *buf, const union ib_gid *gid)
-{
-	if (ipv6_addr_v4mapped((const struct in6_addr *)gid))
-		snprintf(buf, PVRDMA_GID_STRLEN, "%pI4", &gid->raw[12]);
-	else
-		snprintf(buf, PVRDMA_GID_STRLEN, "%pI6c", gid->raw);
-	return buf;
-}
-
-bool pvrdma_gid_is_unicast(const union ib_gid *gid)
-{
-	const struct in6_addr *addr = (const struct in6_addr *)gid;
-	__be32 ipv4 = addr->s6_addr32[3];
-
-	if (ipv6_addr_v4mapped(addr))
-		return !ipv4_is_zeronet(ipv4) && !ipv4_is_loopback(ipv4) &&
-		       !ipv4_is_multicast(ipv4) && !ipv4_is_lbcast(ipv4);
-	return !ipv6_addr_any(addr) && !ipv6_addr_loopback(addr) && !ipv6_addr_is_multicast(addr);
-}
-
-/* Whether @gid follows from the guest's MAC address, as its GID 0 does. */
-static bool pvrdma_gid_is_default(const struct pvrdma_dev *dev, const union ib_gid *gid)
-{
-	union ib_gid link_local = { .global.subnet_prefix = cpu_to_be64(0xfe80ULL << 48) };
-
-	addrconf_addr_eui48(&link_local.raw[8], (const char *)dev->mac);
-	return !is_zero_ether_addr(dev->mac) && !memcmp(&link_local, gid, sizeof(*gid));
-}
-
-bool pvrdma_gid_is_granted(const struct pvrdma_dev *dev, const union ib_gid *gid)
-{
-	u32 i;
-
-	for (i = 0; i < dev->nr_grants; i++)
-		if (!memcmp(&dev->grants[i], gid, sizeof(*gid)))
-			return true;
-	return pvrdma_gid_is_default(dev, gid);
-}
-
-/* Says why an address of the guest's cannot be claimed. */
-static int pvrdma_gid_refuse(struct pvrdma_dev *dev, enum pvrdma_refused what,
-			     const union ib_gid *gid)
-{
-	bool granted = pvrdma_gid_is_granted(dev, gid);
-	char buf[PVRDMA_GID_STRLEN];
-
-	pvrdma_gid_format(buf, gid);
-	if (granted)
-		pvrdma_log(&dev->obs,
-			   "address %s is in use by another guest; grant it to one mdev only\n",
-			   buf);
-	else
-		pvrdma_log(&dev->obs,
-			   "address %s is not granted; add it to /sys/bus/mdev/devices/%s/addresses, or see pvrdmactl doctor\n",
-			   buf, dev->obs.name);
-	pvrdma_refusals_note(dev, what, gid, granted ? "in-use" : "not-granted");
-	return pvrdma_refuse(&dev->obs, bad_gid, -EACCES);
-}
-
-static int pvrdma_gid_not_on_host(struct pvrdma_dev *dev, enum pvrdma_refused what,
-				  const union ib_gid *gid)
-{
-	char buf[PVRDMA_GID_STRLEN];
-
-	pvrdma_log(&dev->obs,
-		   "address %s is not on the host's interface; add it to the netdev of %s\n",
-		   pvrdma_gid_format(buf, gid), dev_name(&dev->host.port->ibdev->dev));
-	pvrdma_refusals_note(dev, what, gid, "not-on-host");
-	return pvrdma_refuse(&dev->obs, bad_gid, -EADDRNOTAVAIL);
-}
-
-/* The guest has tried to send from an address that the host lacks. */
-int pvrdma_source_not_on_host(struct pvrdma_dev *dev, const union ib_gid *gid)
-{
-	return pvrdma_gid_not_on_host(dev, PVRDMA_REFUSED_SOURCE, gid);
-}
-
-/* Checks the two ends of a path that the guest names, and fills them in. */
-int pvrdma_dest_init(struct pvrdma_dev *dev, struct pvrdma_dest *dest, u32 sgid_index,
-		     const u8 *dgid)
-{
-	const struct in6_addr *to = (const struct in6_addr *)&dest->dgid;
-	struct pvrdma_gid *gid;
-
-	if (sgid_index >= PVRDMA_MAX_GIDS)
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
-	gid = &dev->gids[array_index_nospec(sgid_index, PVRDMA_MAX_GIDS)];
-	if (!gid->bound)
-		return pvrdma_refuse(&dev->obs, bad_gid, -EINVAL);
-	if (!gid->claim.cm)
-		return pvrdma_gid_refuse(dev, PVRDMA_REFUSED_SOURCE, &gid->claim.gid);
-
-	memset(dest, 0, sizeof(*dest));
-	dest->sgid = gid->claim.gid;
-	memcpy(&dest->dgid, dgid, sizeof(dest->dgid));
-	if (ipv6_addr_v4mapped(to) != ipv6_addr_v4mapped((struct in6_addr *)&dest->sgid) ||
-	    !pvrdma_gid_is_unicast(&dest->dgid))
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
-	return 0;
-}
+#include "control/private.h"
 
 static void pvrdma_gid_unbind(struct pvrdma_gid *gid)
 {
-	pvrdma_cm_unclaim(&gid->claim);
+	pvrdma_unclaim(&gid->claim);
 	gid->bound = false;
 }
 
@@ -126,45 +20,62 @@ void pvrdma_gids_clear(struct pvrdma_dev *dev)
 	int i;
 
 	for (i = 0; i < PVRDMA_MAX_GIDS; i++)
-		pvrdma_gid_unbind(&dev->gids[i]);
-	pvrdma_refusals_forget(dev, PVRDMA_REFUSED_BIND, NULL);
-	pvrdma_refusals_forget(dev, PVRDMA_REFUSED_SOURCE, NULL);
+		pvrdma_gid_unbind(&dev->dp.gids[i]);
+	pvrdma_refusals_forget(&dev->dp, PVRDMA_REFUSED_BIND, NULL);
+	pvrdma_refusals_forget(&dev->dp, PVRDMA_REFUSED_SOURCE, NULL);
 }
 
-static int pvrdma_gid_bind(struct pvrdma_dev *dev, struct pvrdma_gid *gid)
+/*
+ * The addresses of a device that can migrate come to the host only once it runs. So
+ * it cannot insist that they are there, and a load claims none.
+ */
+static int pvrdma_gid_admit(struct pvrdma_dev *dev, struct pvrdma_gid *gid)
 {
 	const union ib_gid *addr = &gid->claim.gid;
-	/* Every guest has these. They are refused only if it sends from one. */
-	bool link_local = rdma_link_local_addr((struct in6_addr *)addr);
-	bool granted = pvrdma_gid_is_granted(dev, addr);
+	struct pvrdma_datapath *dp = &dev->dp;
+	bool granted = pvrdma_gid_is_granted(dp, addr);
 
-	if (granted && !link_local && !pvrdma_port_has_gid(dev->host.port, addr))
-		return pvrdma_gid_not_on_host(dev, PVRDMA_REFUSED_BIND, addr);
-	if ((!granted || pvrdma_cm_claim(&dev->cm, &gid->claim)) && !link_local)
-		return pvrdma_gid_refuse(dev, PVRDMA_REFUSED_BIND, addr);
-	pvrdma_refusals_forget(dev, PVRDMA_REFUSED_BIND, addr);
-	gid->bound = true;
+	/* Every guest has these. They are refused only if it sends from one. */
+	if (rdma_link_local_addr((struct in6_addr *)addr)) {
+		if (granted && dev->running)
+			pvrdma_claim(&dp->host, &gid->claim);
+		return 0;
+	}
+	if (granted && !dev->announce && !pvrdma_port_has_gid(dp->host.port, addr))
+		return pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_BIND, addr);
+	if (!granted || (dev->running && pvrdma_claim(&dp->host, &gid->claim)))
+		return pvrdma_gid_refuse(dp, PVRDMA_REFUSED_BIND, addr);
 	return 0;
+}
+
+int pvrdma_gid_bind(struct pvrdma_dev *dev, u32 index, const u8 *address)
+{
+	struct pvrdma_datapath *dp = &dev->dp;
+	struct pvrdma_gid *gid;
+	int err;
+
+	if (index >= PVRDMA_MAX_GIDS)
+		return pvrdma_refuse(&dp->obs, bad_value, -EINVAL);
+	gid = &dp->gids[array_index_nospec(index, PVRDMA_MAX_GIDS)];
+	if (gid->bound)
+		return pvrdma_refuse(&dp->obs, bad_busy, -EBUSY);
+
+	pvrdma_lanes_lock(dp);
+	memcpy(&gid->claim.gid, address, sizeof(gid->claim.gid));
+	err = pvrdma_gid_admit(dev, gid);
+	gid->bound = !err;
+	pvrdma_lanes_unlock(dp);
+	if (!err)
+		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_BIND, &gid->claim.gid);
+	return err;
 }
 
 int pvrdma_cmd_bind(struct pvrdma_dev *dev, const struct pvrdma_request *req,
 		    struct pvrdma_response *resp)
 {
-	struct pvrdma_gid *gid;
-	int err;
-
-	if (req->bind.index >= PVRDMA_MAX_GIDS ||
-	    req->bind.gid_type != PVRDMA_GID_TYPE_ROCE_V2)
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
-	gid = &dev->gids[array_index_nospec(req->bind.index, PVRDMA_MAX_GIDS)];
-	if (gid->bound)
-		return pvrdma_refuse(&dev->obs, bad_busy, -EBUSY);
-
-	pvrdma_lock(dev);
-	memcpy(&gid->claim.gid, req->bind.gid, sizeof(gid->claim.gid));
-	err = pvrdma_gid_bind(dev, gid);
-	pvrdma_unlock(dev);
-	return err;
+	if (req->bind.gid_type != PVRDMA_GID_TYPE_ROCE_V2)
+		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
+	return pvrdma_gid_bind(dev, req->bind.index, req->bind.gid);
 }
 
 int pvrdma_cmd_unbind(struct pvrdma_dev *dev, const struct pvrdma_request *req,
@@ -173,73 +84,119 @@ int pvrdma_cmd_unbind(struct pvrdma_dev *dev, const struct pvrdma_request *req,
 	struct pvrdma_gid *gid;
 
 	if (req->unbind.index >= PVRDMA_MAX_GIDS)
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
-	gid = &dev->gids[array_index_nospec(req->unbind.index, PVRDMA_MAX_GIDS)];
+		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
+	gid = &dev->dp.gids[array_index_nospec(req->unbind.index, PVRDMA_MAX_GIDS)];
 	if (!gid->bound)
-		return pvrdma_refuse(&dev->obs, bad_handle, -ENOENT);
+		return pvrdma_refuse(&dev->dp.obs, bad_handle, -ENOENT);
 
-	pvrdma_lock(dev);
+	pvrdma_lanes_lock(&dev->dp);
 	pvrdma_gid_unbind(gid);
-	pvrdma_unlock(dev);
+	pvrdma_lanes_unlock(&dev->dp);
 	return 0;
 }
 
-/* After a change of the grants, stops what the guest sends from a withdrawn one. */
-static void pvrdma_grants_enforce(struct pvrdma_dev *dev)
+/* Makes the claims follow the grants, and whether the guest runs on this host. */
+void pvrdma_gids_follow(struct pvrdma_dev *dev)
 {
+	struct pvrdma_datapath *dp = &dev->dp;
+	bool running = dp->state == PVRDMA_STATE_ACTIVE && !dev->handed_over;
 	struct pvrdma_gid *gid;
+
+	for (gid = dp->gids; gid < dp->gids + PVRDMA_MAX_GIDS; gid++) {
+		if (running && gid->bound && pvrdma_gid_is_granted(dp, &gid->claim.gid))
+			pvrdma_claim(&dp->host, &gid->claim);
+		else
+			pvrdma_unclaim(&gid->claim);
+	}
+	if (running == dev->running)
+		return;
+	WRITE_ONCE(dev->running, running);
+	if (dev->announce)
+		dev->announce(dev);
+}
+
+/* Changes the grants, and stops what the guest sends from a withdrawn address. */
+static void pvrdma_grants_change(struct pvrdma_dev *dev, const union ib_gid *gids, u32 count,
+				 const u8 *mac)
+{
+	struct pvrdma_datapath *dp = &dev->dp;
 	struct pvrdma_qp *qp;
 	unsigned long handle;
 
-	for (gid = dev->gids; gid < dev->gids + PVRDMA_MAX_GIDS; gid++) {
-		if (gid->bound && pvrdma_gid_is_granted(dev, &gid->claim.gid))
-			pvrdma_cm_claim(&dev->cm, &gid->claim);
-		else
-			pvrdma_cm_unclaim(&gid->claim);
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_lanes_lock(dp);
+	spin_lock(&dev->grants_lock);
+	if (mac) {
+		memcpy(dp->mac, mac, ETH_ALEN);
+	} else {
+		memcpy(dp->grants, gids, count * sizeof(*gids));
+		dp->nr_grants = count;
 	}
-	xa_for_each(&dev->tables[PVRDMA_QP].objects, handle, qp) {
-		if (qp->has_path && !pvrdma_gid_is_granted(dev, &qp->dest.sgid))
-			pvrdma_qp_fatal(qp);
+	spin_unlock(&dev->grants_lock);
+	pvrdma_gids_follow(dev);
+	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
+		if (qp->has_path && !pvrdma_gid_is_granted(dp, &qp->dest.sgid))
+			pvrdma_qp_apply(qp, PVRDMA_CAUSE_FATAL);
 		cond_resched();
 	}
+	pvrdma_lanes_unlock(dp);
+	mutex_unlock(&dev->cmd_lock);
 }
 
+/**
+ * pvrdma_dev_set_grants() - replace the addresses that the guest may use
+ * @dev: the device
+ * @gids: unicast addresses
+ * @count: at most PVRDMA_MAX_GRANTS
+ *
+ * Context: takes the command lock.
+ */
 void pvrdma_dev_set_grants(struct pvrdma_dev *dev, const union ib_gid *gids, u32 count)
 {
-	mutex_lock(&dev->cmd_lock);
-	pvrdma_lock(dev);
-	memcpy(dev->grants, gids, count * sizeof(*gids));
-	dev->nr_grants = count;
-	pvrdma_grants_enforce(dev);
-	pvrdma_unlock(dev);
-	mutex_unlock(&dev->cmd_lock);
+	pvrdma_grants_change(dev, gids, count, NULL);
 }
 
+/**
+ * pvrdma_dev_set_mac() - grant the link-local address that follows from a MAC address
+ * @dev: the device
+ * @mac: the guest's, or zeros for none
+ *
+ * Context: takes the command lock.
+ */
 void pvrdma_dev_set_mac(struct pvrdma_dev *dev, const u8 *mac)
 {
-	mutex_lock(&dev->cmd_lock);
-	pvrdma_lock(dev);
-	memcpy(dev->mac, mac, ETH_ALEN);
-	pvrdma_grants_enforce(dev);
-	pvrdma_unlock(dev);
-	mutex_unlock(&dev->cmd_lock);
+	pvrdma_grants_change(dev, NULL, 0, mac);
 }
 
+/**
+ * pvrdma_dev_get_mac() - read what pvrdma_dev_set_mac() has set
+ * @dev: the device
+ * @mac: receives it
+ *
+ * Context: does not sleep.
+ */
 void pvrdma_dev_get_mac(struct pvrdma_dev *dev, u8 *mac)
 {
-	mutex_lock(&dev->lock);
-	memcpy(mac, dev->mac, ETH_ALEN);
-	mutex_unlock(&dev->lock);
+	spin_lock(&dev->grants_lock);
+	memcpy(mac, dev->dp.mac, ETH_ALEN);
+	spin_unlock(&dev->grants_lock);
 }
 
-/* @gids has room for PVRDMA_MAX_GRANTS. */
+/**
+ * pvrdma_dev_get_grants() - read the granted addresses
+ * @dev: the device
+ * @gids: with room for PVRDMA_MAX_GRANTS
+ *
+ * Context: does not sleep.
+ * Return: their number.
+ */
 u32 pvrdma_dev_get_grants(struct pvrdma_dev *dev, union ib_gid *gids)
 {
 	u32 count;
 
-	mutex_lock(&dev->lock);
-	count = dev->nr_grants;
-	memcpy(gids, dev->grants, count * sizeof(*gids));
-	mutex_unlock(&dev->lock);
+	spin_lock(&dev->grants_lock);
+	count = dev->dp.nr_grants;
+	memcpy(gids, dev->dp.grants, count * sizeof(*gids));
+	spin_unlock(&dev->grants_lock);
 	return count;
 }

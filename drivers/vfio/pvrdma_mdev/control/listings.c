@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The debugfs files that list a device's objects, one line each under a line
- * of column names. They show no host pointer and no key. A reader holds the
- * data-path lock for a page of output at a time.
+ * of column names. They show no host pointer and no key. A reader holds
+ * every lock for a page of output at a time.
  */
 #include <linux/debugfs.h>
 #include <linux/seq_file.h>
 
-#include "datapath/internal.h"
+#include "control/private.h"
 
 const char * const pvrdma_route_names[PVRDMA_ROUTE_AUTO + 1] = {
 	[PVRDMA_ROUTE_TRAP]	= "trap",
@@ -18,9 +18,9 @@ const char * const pvrdma_route_names[PVRDMA_ROUTE_AUTO + 1] = {
 
 static const char *pvrdma_ctx_route(struct pvrdma_dev *dev, const struct pvrdma_ctx *ctx)
 {
-	if (pvrdma_ctx_is_polled(ctx))
+	if (ctx->unseen)
 		return pvrdma_route_names[PVRDMA_ROUTE_POLL];
-	return pvrdma_route_names[dev->can_track && dev->route != PVRDMA_ROUTE_TRAP ?
+	return pvrdma_route_names[dev->dp.can_track && dev->dp.route != PVRDMA_ROUTE_TRAP ?
 				  PVRDMA_ROUTE_KVM : PVRDMA_ROUTE_TRAP];
 }
 
@@ -102,7 +102,7 @@ static void *pvrdma_listing_find(struct pvrdma_reader *reader, loff_t *pos)
 
 	if (!*pos)
 		return SEQ_START_TOKEN;
-	object = xa_find(&reader->dev->tables[reader->listing->type].objects, &handle,
+	object = xa_find(&reader->dev->dp.tables[reader->listing->type].objects, &handle,
 			 ULONG_MAX, XA_PRESENT);
 	if (object)
 		*pos = handle + 1;
@@ -113,7 +113,8 @@ static void *pvrdma_listing_start(struct seq_file *m, loff_t *pos)
 {
 	struct pvrdma_reader *reader = m->private;
 
-	mutex_lock(&reader->dev->lock);
+	mutex_lock(&reader->dev->cmd_lock);
+	pvrdma_lanes_lock(&reader->dev->dp);
 	return pvrdma_listing_find(reader, pos);
 }
 
@@ -127,7 +128,8 @@ static void pvrdma_listing_stop(struct seq_file *m, void *object)
 {
 	struct pvrdma_reader *reader = m->private;
 
-	mutex_unlock(&reader->dev->lock);
+	pvrdma_lanes_unlock(&reader->dev->dp);
+	mutex_unlock(&reader->dev->cmd_lock);
 }
 
 static int pvrdma_listing_show(struct seq_file *m, void *object)
@@ -173,11 +175,11 @@ static const struct file_operations pvrdma_listing_fops = {
 
 static const char *pvrdma_gid_state(struct pvrdma_dev *dev, const struct pvrdma_gid *gid)
 {
-	if (!pvrdma_gid_is_granted(dev, &gid->claim.gid))
+	if (!pvrdma_gid_is_granted(&dev->dp, &gid->claim.gid))
 		return "not-granted";
-	if (!gid->claim.cm)
+	if (!gid->claim.host)
 		return "in-use";
-	return pvrdma_port_has_gid(dev->host.port, &gid->claim.gid) ? "usable" : "not-on-host";
+	return pvrdma_port_has_gid(dev->dp.host.port, &gid->claim.gid) ? "usable" : "not-on-host";
 }
 
 static int pvrdma_gids_show(struct seq_file *m, void *unused)
@@ -187,13 +189,13 @@ static int pvrdma_gids_show(struct seq_file *m, void *unused)
 	int i;
 
 	seq_puts(m, "index address state\n");
-	mutex_lock(&dev->lock);
-	for (i = 0; i < PVRDMA_MAX_GIDS; i++)
-		if (dev->gids[i].bound)
+	mutex_lock(&dev->cmd_lock);
+	for (i = 0; dev->running && i < PVRDMA_MAX_GIDS; i++)
+		if (dev->dp.gids[i].bound)
 			seq_printf(m, "%d %s %s\n", i,
-				   pvrdma_gid_format(buf, &dev->gids[i].claim.gid),
-				   pvrdma_gid_state(dev, &dev->gids[i]));
-	mutex_unlock(&dev->lock);
+				   pvrdma_gid_format(buf, &dev->dp.gids[i].claim.gid),
+				   pvrdma_gid_state(dev, &dev->dp.gids[i]));
+	mutex_unlock(&dev->cmd_lock);
 	return 0;
 }
 DEFINE_SHOW_ATTRIBUTE(pvrdma_gids);
@@ -203,7 +205,7 @@ void pvrdma_listings_create(struct pvrdma_dev *dev)
 	int i;
 
 	for (i = 0; i < ARRAY_SIZE(pvrdma_listings); i++)
-		debugfs_create_file(pvrdma_listings[i].name, 0400, dev->obs.dir, dev,
+		debugfs_create_file(pvrdma_listings[i].name, 0400, dev->dp.obs.dir, dev,
 				    &pvrdma_listing_fops);
-	debugfs_create_file("gids", 0400, dev->obs.dir, dev, &pvrdma_gids_fops);
+	debugfs_create_file("gids", 0400, dev->dp.obs.dir, dev, &pvrdma_gids_fops);
 }

@@ -3,7 +3,7 @@
  * MODIFY_QP and QUERY_QP. A kernel caller of ib_modify_qp() skips the checks
  * that uverbs makes, so they are all here. Only fields in the mask are read.
  */
-#include "datapath/internal.h"
+#include "control/private.h"
 
 #define PVRDMA_QP_MASK	(IB_QP_STATE | IB_QP_CUR_STATE | IB_QP_EN_SQD_ASYNC_NOTIFY | \
 			 IB_QP_ACCESS_FLAGS | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY | \
@@ -11,6 +11,8 @@
 			 IB_QP_RNR_RETRY | IB_QP_RQ_PSN | IB_QP_MAX_QP_RD_ATOMIC | \
 			 IB_QP_MIN_RNR_TIMER | IB_QP_SQ_PSN | IB_QP_MAX_DEST_RD_ATOMIC | \
 			 IB_QP_PATH_MIG_STATE | IB_QP_DEST_QPN)
+
+static_assert((int)PVRDMA_CAUSE_TO_SQD == IB_QPS_SQD, "causes");
 
 #define PVRDMA_24_BITS		0xffffff
 #define PVRDMA_MAX_TIMER	31
@@ -21,7 +23,7 @@
 static bool pvrdma_qp_attr_check(const struct pvrdma_qp *qp, const struct pvrdma_qp_attr *attr,
 				 u32 mask)
 {
-	const struct pvrdma_caps *caps = &qp->sq.dev->caps;
+	const struct pvrdma_caps *caps = &qp->sq.dp->caps;
 	const struct {
 		u32 bit, value, lowest, highest;
 	} *field, fields[] = {
@@ -92,50 +94,32 @@ static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *
 	return ib_modify_qp_is_ok(from, attr->qp_state, qp->type, mask);
 }
 
-/* Waits for the peer's MAC address, so the data path is not locked. */
-static int pvrdma_qp_path_get(struct pvrdma_dev *dev, const struct pvrdma_path *path,
+/* Waits for the peer's MAC address. */
+static int pvrdma_qp_path_get(struct pvrdma_datapath *dp, const struct pvrdma_path *path,
 			      struct pvrdma_dest *dest, struct rdma_ah_attr *attr)
 {
 	int err;
 
 	if (path->port_num != PVRDMA_PORT || path->sl > PVRDMA_MAX_SL)
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
-	err = pvrdma_dest_init(dev, dest, path->sgid_index, path->dgid);
+		return pvrdma_refuse(&dp->obs, bad_value, -EINVAL);
+	if (dp->state != PVRDMA_STATE_ACTIVE)
+		return pvrdma_refuse(&dp->obs, bad_state, -ENODEV);
+	err = pvrdma_dest_init(dp, dest, path->sgid_index, path->dgid, path->traffic_class,
+			       path->sl);
 	if (err)
 		return err;
 	dest->flow_label = path->flow_label & IB_GRH_FLOWLABEL_MASK;
-	dest->traffic_class = path->traffic_class;
-	dest->sl = path->sl;
-	err = pvrdma_path_get(&dev->host, dest, attr);
-	return err == -EADDRNOTAVAIL ? pvrdma_source_not_on_host(dev, &dest->sgid) : err;
+	err = pvrdma_path_get(&dp->host, dest, attr);
+	if (err == -EADDRNOTAVAIL)
+		pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_SOURCE, &dest->sgid);
+	return err;
 }
 
-static int pvrdma_qp_change(struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 mask)
+/* Records what the host QP has accepted. Under the lane's lock. */
+static void pvrdma_qp_changed(struct pvrdma_qp *qp, const struct ib_qp_attr *attr, u32 mask,
+			      const struct pvrdma_dest *dest)
 {
-	struct ib_qp_attr now;
-	int err;
-
-	if (attr->qp_state == IB_QPS_RESET) {
-		pvrdma_qp_reset(qp);
-		return 0;
-	}
-	if (attr->qp_state == IB_QPS_ERR) {
-		pvrdma_qp_fail(qp);
-		return 0;
-	}
-
-	/* A driver may believe the claimed state rather than its own. */
-	mask &= ~(IB_QP_CUR_STATE | IB_QP_PATH_MIG_STATE);
-	if (qp->state == IB_QPS_SQD)
-		mask &= ~IB_QP_MAX_DEST_RD_ATOMIC;
-	err = qp->hqp.qp ? pvrdma_hqp_modify(&qp->hqp, attr, mask | IB_QP_STATE) : 0;
-	if (err) {
-		/* It may have failed half way, or because the QP had. */
-		if (qp->state != IB_QPS_SQE && !pvrdma_hqp_query(&qp->hqp, &now) &&
-		    now.qp_state != qp->state)
-			pvrdma_qp_abort(qp);
-		return err;
-	}
+	struct pvrdma_datapath *dp = qp->sq.dp;
 
 	if (mask & IB_QP_QKEY)
 		qp->qkey = attr->qkey;
@@ -143,59 +127,95 @@ static int pvrdma_qp_change(struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 m
 		qp->dest_qpn = attr->dest_qp_num;
 	if (mask & IB_QP_MAX_DEST_RD_ATOMIC)
 		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
-	pvrdma_qp_enter(qp, attr->qp_state);
+	if (mask & IB_QP_AV) {
+		qp->has_path = true;
+		qp->dest = *dest;
+		qp->peer_is_local = pvrdma_port_has_gid(dp->host.port, &dest->dgid);
+		qp->peer_is_guest = pvrdma_gid_is_granted(dp, &dest->dgid) ||
+				    pvrdma_claim_owner(dp->host.port, &dest->dgid);
+	}
+	/* The first causes have the numbers of the states that they lead to. */
+	pvrdma_qp_apply(qp, (enum pvrdma_cause)attr->qp_state);
 	/* Only the first move to RTS sets this PSN. */
 	if (mask & IB_QP_SQ_PSN)
-		pvrdma_poll_probation(qp->sq.dev, qp->obj.ctx);
-	return 0;
+		pvrdma_poll_probation(qp->obj.share);
+}
+
+/* A NIC's firmware makes this change, so the lane goes on meanwhile, and can fail the QP. */
+static int pvrdma_qp_change(struct pvrdma_qp *qp, enum ib_qp_state from, struct ib_qp_attr *attr,
+			    u32 mask, const struct pvrdma_dest *dest)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
+	struct ib_qp_attr now = { .qp_state = from };
+	bool failed;
+	int err;
+
+	/* A driver may believe the claimed state rather than its own. */
+	mask &= ~(IB_QP_CUR_STATE | IB_QP_PATH_MIG_STATE);
+	if (from == IB_QPS_SQD)
+		mask &= ~IB_QP_MAX_DEST_RD_ATOMIC;
+	err = qp->hq->ops->modify(qp->hq, attr, mask | IB_QP_STATE, dest);
+	/* It may have failed half way, or because the QP had. */
+	if (err && from != IB_QPS_SQE)
+		qp->hq->ops->query(qp->hq, &now);
+
+	pvrdma_lane_lock(lane);
+	failed = qp->state == IB_QPS_ERR;
+	if (!err && !failed) {
+		pvrdma_qp_changed(qp, attr, mask, dest);
+		pvrdma_lane_run(lane);
+	}
+	pvrdma_lane_unlock(lane);
+	if (failed || now.qp_state != from)
+		pvrdma_qp_stop(qp);
+	return err;
 }
 
 int pvrdma_cmd_modify_qp(struct pvrdma_dev *dev, const struct pvrdma_request *req,
 			 struct pvrdma_response *resp)
 {
-	struct pvrdma_qp *qp = pvrdma_obj_find(dev, PVRDMA_QP, req->modify_qp.handle, NULL);
+	struct pvrdma_datapath *dp = &dev->dp;
+	struct pvrdma_qp *qp = pvrdma_obj_find(dp, PVRDMA_QP, req->modify_qp.handle, NULL);
 	const struct pvrdma_qp_attr *from = &req->modify_qp.attr;
 	u32 mask = req->modify_qp.mask;
 	struct ib_qp_attr attr = {};
+	struct pvrdma_lane *lane;
 	struct pvrdma_dest dest;
-	int err;
+	enum ib_qp_state state;
+	int err = 0;
 
 	if (!qp)
 		return -ENOENT;
 	if (!pvrdma_qp_attr_check(qp, from, mask))
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
+		return pvrdma_refuse(&dp->obs, bad_value, -EINVAL);
 	pvrdma_qp_attr_copy(&attr, from, mask);
 	if (mask & IB_QP_ACCESS_FLAGS) {
-		attr.qp_access_flags = pvrdma_access_check(dev, from->qp_access_flags);
+		attr.qp_access_flags = pvrdma_access_check(dp, from->qp_access_flags, false);
 		if (attr.qp_access_flags < 0)
 			return attr.qp_access_flags;
 	}
 	if (mask & IB_QP_AV) {
-		err = pvrdma_qp_path_get(dev, &from->path, &dest, &attr.ah_attr);
+		err = pvrdma_qp_path_get(dp, &from->path, &dest, &attr.ah_attr);
 		if (err)
 			return err;
 	}
 
-	pvrdma_lock(dev);
-	/* What the guest posted before this command comes before it. */
-	dev->sweep = true;
-	pvrdma_wq_observe(&qp->sq);
-	pvrdma_pass(dev);
-	if (pvrdma_qp_may_change(qp, &attr, mask))
-		err = pvrdma_qp_change(qp, &attr, mask);
-	else
-		err = pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
-	if (!err && (mask & IB_QP_AV)) {
-		qp->has_path = true;
-		qp->dest = dest;
-		qp->sgid_index = from->path.sgid_index;
-		qp->peer_is_local = pvrdma_port_has_gid(dev->host.port, &dest.dgid);
-		qp->peer_is_guest = pvrdma_gid_is_granted(dev, &dest.dgid) ||
-				    pvrdma_cm_is_claimed(dev->cm_port, &dest.dgid);
-	}
-	pvrdma_pass(dev);
-	pvrdma_unlock(dev);
+	lane = pvrdma_obj_lane(&qp->obj);
+	pvrdma_lane_lock(lane);
+	pvrdma_wq_catch_up(&qp->sq);
+	state = qp->state;
+	if (!pvrdma_qp_may_change(qp, &attr, mask))
+		err = pvrdma_refuse(&dp->obs, bad_value, -EINVAL);
+	else if (attr.qp_state == IB_QPS_ERR && pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_ERR))
+		pvrdma_lane_run(lane);
+	pvrdma_lane_unlock(lane);
 
+	if (!err && attr.qp_state == IB_QPS_RESET)
+		pvrdma_qp_reset(qp);
+	else if (!err && attr.qp_state != IB_QPS_ERR)
+		err = pvrdma_qp_change(qp, state, &attr, mask, &dest);
+	if (!err && (mask & IB_QP_AV))
+		qp->sgid_index = from->path.sgid_index;
 	rdma_destroy_ah_attr(&attr.ah_attr);
 	return err;
 }
@@ -216,25 +236,22 @@ static void pvrdma_qp_path_report(const struct pvrdma_qp *qp, struct pvrdma_path
 int pvrdma_cmd_query_qp(struct pvrdma_dev *dev, const struct pvrdma_request *req,
 			struct pvrdma_response *resp)
 {
-	struct pvrdma_qp *qp = pvrdma_obj_find(dev, PVRDMA_QP, req->handle, NULL);
+	struct pvrdma_qp *qp = pvrdma_obj_find(&dev->dp, PVRDMA_QP, req->handle, NULL);
 	struct pvrdma_qp_attr *to = &resp->qp_attr;
 	struct ib_qp_attr host = {};
 	int err;
 
 	if (!qp)
 		return -ENOENT;
-	err = qp->hqp.qp ? pvrdma_hqp_query(&qp->hqp, &host) : 0;
+	err = qp->hq->ops->query(qp->hq, &host);
 	if (err)
 		return err;
 
-	pvrdma_lock(dev);
-	if (host.qp_state == IB_QPS_ERR) {
-		pvrdma_hcq_reap(&qp->hqp.hcq);
-		if (qp->state != IB_QPS_ERR)
-			pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
-	}
+	pvrdma_lane_lock(pvrdma_obj_lane(&qp->obj));
+	if (host.qp_state == IB_QPS_ERR)
+		pvrdma_qp_check_host(qp);
 	to->qp_state = qp->state;
-	pvrdma_unlock(dev);
+	pvrdma_lane_unlock(pvrdma_obj_lane(&qp->obj));
 
 	to->cur_qp_state = to->qp_state;
 	to->path_mtu = host.path_mtu;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The administrator's limits and choice of doorbell route.
+ * The administrator's settings, but for the addresses.
  *
  * The guest reads most of them once and sizes its tables by them, so those cannot
  * change while a VMM has the device open. A change can then be left in
@@ -8,7 +8,7 @@
  */
 #include <linux/sizes.h>
 
-#include "datapath/internal.h"
+#include "control/private.h"
 
 /* The guest keeps a QP handle in 16 bits, and allocates a table for each type. */
 #define PVRDMA_MAX_QP		32768
@@ -28,10 +28,18 @@ static struct pvrdma_limit_range pvrdma_shared_range(u64 least_preset, u64 most,
 	return pvrdma_range(1, max_t(u64, least_preset, DIV_ROUND_UP(host, 2)), most, host);
 }
 
+/**
+ * pvrdma_limit_range() - give the least, the default and the greatest value of a limit
+ * @port: the parent's
+ * @limit: which
+ *
+ * Context: any.
+ * Return: the three.
+ */
 struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,
 					     enum pvrdma_limit limit)
 {
-	const struct ib_device_attr *host = &port->ibdev->attrs;
+	const struct ib_device_attr *host = &port->attrs;
 
 	switch (limit) {
 	case PVRDMA_LIMIT_PD:
@@ -49,6 +57,8 @@ struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,
 	case PVRDMA_LIMIT_FAST_REG_PAGES:
 		return pvrdma_range(0, PVRDMA_FAST_REG_MAX_PAGES, PVRDMA_FAST_REG_MAX_PAGES,
 				    host->max_fast_reg_page_list_len);
+	case PVRDMA_LIMIT_WORKERS:
+		return pvrdma_range(1, 1, PVRDMA_MAX_LANES, PVRDMA_MAX_LANES);
 	case PVRDMA_LIMIT_PINNED_BYTES:
 		return pvrdma_range(PAGE_SIZE, 16ULL * SZ_1G, S64_MAX, S64_MAX);
 	default:
@@ -62,7 +72,7 @@ void pvrdma_settings_init(struct pvrdma_dev *dev)
 
 	dev->settings.route = PVRDMA_ROUTE_AUTO;
 	for (i = 0; i < PVRDMA_NUM_LIMITS; i++)
-		dev->settings.limits[i] = pvrdma_limit_range(dev->cm_port->port, i).preset;
+		dev->settings.limits[i] = pvrdma_limit_range(dev->dp.host.port, i).preset;
 	dev->next_settings = dev->settings;
 }
 
@@ -71,12 +81,21 @@ void pvrdma_limits_apply(struct pvrdma_dev *dev)
 {
 	const u64 *limits = dev->settings.limits;
 
-	WRITE_ONCE(dev->mem.max_pins, limits[PVRDMA_LIMIT_PINNED_BYTES] >> PAGE_SHIFT);
-	WRITE_ONCE(dev->host.max_queue_bytes, limits[PVRDMA_LIMIT_QUEUE_BYTES]);
-	WRITE_ONCE(dev->host.max_ahs, limits[PVRDMA_LIMIT_AH]);
+	WRITE_ONCE(dev->dp.mem.max_pins, limits[PVRDMA_LIMIT_PINNED_BYTES] >> PAGE_SHIFT);
+	WRITE_ONCE(dev->dp.host.max_queue_bytes, limits[PVRDMA_LIMIT_QUEUE_BYTES]);
+	WRITE_ONCE(dev->dp.host.max_ahs, limits[PVRDMA_LIMIT_AH]);
 }
 
-/* With @later, an open device keeps its present limit until it is closed. */
+/**
+ * pvrdma_dev_set_limit() - change a limit
+ * @dev: the device
+ * @limit: which
+ * @value: within its range
+ * @later: whether an open device keeps its present one until it is closed
+ *
+ * Context: takes the command lock.
+ * Return: 0, or -EBUSY if it cannot change while the device is open.
+ */
 int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 value, bool later)
 {
 	bool now;
@@ -93,6 +112,15 @@ int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 va
 	return now || later ? 0 : -EBUSY;
 }
 
+/**
+ * pvrdma_dev_set_route() - change the doorbell route
+ * @dev: the device
+ * @route: the route
+ * @later: whether an open device keeps its present one until it is closed
+ *
+ * Context: takes the command lock.
+ * Return: 0, or -EBUSY if the device is open.
+ */
 int pvrdma_dev_set_route(struct pvrdma_dev *dev, enum pvrdma_route route, bool later)
 {
 	bool now;
@@ -105,4 +133,37 @@ int pvrdma_dev_set_route(struct pvrdma_dev *dev, enum pvrdma_route route, bool l
 		WRITE_ONCE(dev->settings.route, route);
 	mutex_unlock(&dev->cmd_lock);
 	return now || later ? 0 : -EBUSY;
+}
+
+/**
+ * pvrdma_dev_set_direct() - say which QPs may be linked; links beyond that are broken
+ * @dev: the device
+ * @direct: the setting
+ *
+ * Context: takes the command lock.
+ */
+void pvrdma_dev_set_direct(struct pvrdma_dev *dev, enum pvrdma_direct direct)
+{
+	mutex_lock(&dev->cmd_lock);
+	WRITE_ONCE(dev->dp.host.direct, direct);
+	if (dev->open && !dev->removed)
+		pvrdma_direct_review(&dev->dp.host, false);
+	mutex_unlock(&dev->cmd_lock);
+}
+
+/**
+ * pvrdma_dev_set_class() - force a traffic class or service level on new paths
+ * @dev: the device
+ * @setting: its field of the data path
+ * @value: or PVRDMA_GUESTS_CHOICE
+ *
+ * Context: takes the command lock.
+ */
+void pvrdma_dev_set_class(struct pvrdma_dev *dev, int *setting, int value)
+{
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_lanes_lock(&dev->dp);
+	WRITE_ONCE(*setting, value);
+	pvrdma_lanes_unlock(&dev->dp);
+	mutex_unlock(&dev->cmd_lock);
 }

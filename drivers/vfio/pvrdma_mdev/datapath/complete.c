@@ -1,235 +1,324 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Ending requests, in queue order.
+ * Turning what a backend hands back into results, in queue order.
  *
- * A request that the host has ends with its completion, or with a later one if
- * it is unsignaled. One that never got there is marked done, and ends when it
- * is the oldest of its queue. If it was refused, its QP then fails as the host
- * would have made it.
+ * A request that has ended is marked done, and leaves its queue when it is the oldest.
+ * If it was refused, its QP then fails as the host device would have made it.
  */
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
 /* A guest's library reads the flags of a CQE as libibverbs numbers them. */
 #define PVRDMA_WC_USER_WITH_INVALIDATE	BIT(3)
 
-/* Lets go of the memory, address and key that a request was using. */
-void pvrdma_req_release(struct pvrdma_req *req)
-{
-	if (req->nr_holds)
-		pvrdma_sges_unmap(req);
-	if (req->payload)
-		pvrdma_inline_free(req->wq->dev, req->payload);
-	req->payload = NULL;
-	if (req->ah) {
-		pvrdma_ah_put(req->ah);
-		req->ah = NULL;
-		req->wq->dev->retry = true;
-	}
-	if (req->mr)
-		pvrdma_key_op_end(req, req->posted && !req->status);
-}
-
-static void pvrdma_req_retire(struct pvrdma_req *req)
-{
-	struct pvrdma_wq *wq = req->wq;
-	struct pvrdma_dev *dev = wq->dev;
-
-	pvrdma_req_release(req);
-	if (req->posted)
-		pvrdma_dec(&dev->obs, missing_cqe);
-	req->posted = false;
-	list_del(&req->link);
-
-	if (wq->kind != PVRDMA_OBJECT_SQ) {
-		/* Before the CQE, upon which the guest posts into this slot. */
-		wq->head = pvrdma_ring_wrap(&wq->ring, wq->head + 1);
-		WRITE_ONCE(wq->ring.state->head, wq->head);
-		pvrdma_poll_touch(wq);
-	}
-	if (req->qp && !req->qp->mute && (req->signaled || req->status))
-		pvrdma_cq_post(dev, req);
-	else
-		pvrdma_req_free(req);
-}
-
-/* A refused request has had its turn. QP1 and an SRQ just go on. */
+/* A refused request has had its turn. QP1 just goes on. */
 static void pvrdma_wq_refused(struct pvrdma_wq *wq)
 {
-	struct pvrdma_qp *qp = wq->qp;
-
-	if (!qp || qp->type == IB_QPT_GSI || qp->state == IB_QPS_ERR)
-		return;
-	if (qp->type == IB_QPT_UD && wq->kind == PVRDMA_OBJECT_SQ)
-		pvrdma_qp_enter(qp, IB_QPS_SQE);
-	else
-		pvrdma_qp_fail(qp);
+	if (wq->qp->type == IB_QPT_UD && wq->kind == PVRDMA_OBJECT_SQ)
+		pvrdma_qp_apply(wq->qp, PVRDMA_CAUSE_DATAGRAM_FAILED);
+	else if (wq->qp->type != IB_QPT_GSI)
+		pvrdma_qp_apply(wq->qp, PVRDMA_CAUSE_REQUEST_FAILED);
 }
 
-static void pvrdma_wq_retire_done(struct pvrdma_wq *wq)
+/* Ends a request that has left its ring, and that no backend has. An SRQ has no order. */
+void pvrdma_req_finish(struct pvrdma_req *req, u8 status)
 {
-	struct pvrdma_req *req;
+	struct pvrdma_wq *wq = req->wq;
 
+	req->work.status = status;
+	req->done = true;
+	pvrdma_req_release(req);
+	if (!wq->qp) {
+		pvrdma_req_retire(req);
+		return;
+	}
 	while ((req = list_first_entry_or_null(&wq->active, struct pvrdma_req, link)) &&
 	       req->done) {
 		/* First, so that a guest that sees the CQE finds the new state. */
-		if (req->status && req->status != PVRDMA_WC_WR_FLUSH_ERR)
+		if (req->refused)
 			pvrdma_wq_refused(wq);
 		pvrdma_req_retire(req);
 	}
 }
 
-/* Ends a consumed request that the host does not have, when its turn comes. */
-void pvrdma_req_finish(struct pvrdma_req *req, u8 status)
+/* Likewise for one that we or the host device would not take. Later ones are flushed. */
+void pvrdma_req_refuse(struct pvrdma_req *req, enum pvrdma_stage stage, u8 status)
 {
+	struct pvrdma_trace_id id = pvrdma_req_id(req);
 	struct pvrdma_wq *wq = req->wq;
+	struct pvrdma_obs *obs = &wq->dp->obs;
+	bool send = wq->kind == PVRDMA_OBJECT_SQ;
 
-	req->status = status;
-	req->done = true;
-	pvrdma_req_release(req);
-	if (!wq->qp) {
-		/* An SRQ has no order, and no QP to report to. */
-		pvrdma_event_raise(wq->dev, PVRDMA_EVENT_SRQ_ERR, wq->handle);
-		pvrdma_req_retire(req);
-		return;
+	if (pvrdma_wq_is_gsi(wq) && send) {
+		pvrdma_inc(obs, mad_tx_err);
+	} else if (pvrdma_wq_is_gsi(wq)) {
+		pvrdma_inc(obs, mad_rx_bufs_err);
+	} else if (send) {
+		pvrdma_inc(obs, tx_err);
+		trace_pvrdma_send_err(obs->id, &id, stage, status, pvrdma_qp_peer(wq->qp));
+	} else {
+		pvrdma_inc(obs, rx_bufs_err);
+		trace_pvrdma_post_recvs_err(obs->id, wq->handle, wq->cq_id, 1, stage, status,
+					    pvrdma_qp_peer(wq->qp));
 	}
-	if (status && wq->qp->type != IB_QPT_GSI)
+	/* An SRQ has no QP to report to. */
+	if (!wq->qp)
+		pvrdma_event_raise(wq->dp, PVRDMA_EVENT_SRQ_ERR, wq->handle);
+	else if (!pvrdma_wq_is_gsi(wq))
 		wq->flushing = true;
-	pvrdma_wq_retire_done(wq);
-}
-
-/* Flushes every request of a queue whose host side is stopped and reaped. */
-void pvrdma_wq_retire_all(struct pvrdma_wq *wq)
-{
-	struct pvrdma_req *req, *next;
-
-	list_for_each_entry_safe(req, next, &wq->active, link) {
-		if (req->posted)
-			pvrdma_inc(&wq->dev->obs, no_cqe);
-		if (!req->done)
-			req->status = PVRDMA_WC_WR_FLUSH_ERR;
-		pvrdma_req_retire(req);
-	}
+	req->refused = status != PVRDMA_WC_WR_FLUSH_ERR;
+	pvrdma_req_finish(req, status);
 }
 
 static void pvrdma_req_trace(const struct pvrdma_req *req)
 {
 	struct pvrdma_trace_id id = pvrdma_req_id(req);
-	struct pvrdma_obs *obs = &req->wq->dev->obs;
+	struct pvrdma_obs *obs = &req->wq->dp->obs;
+	const struct pvrdma_work *work = &req->work;
 
 	switch (req->opcode) {
 	case PVRDMA_WR_RECV:
-		trace_pvrdma_wc_recv(obs->id, &id, req->status, req->vendor_err,
-				     req->status ? 0 : req->length);
+		trace_pvrdma_wc_recv(obs->id, &id, work->status, work->vendor_err,
+				     work->status ? 0 : work->length);
 		break;
 	case PVRDMA_WR_RDMA_WRITE:
 	case PVRDMA_WR_RDMA_WRITE_WITH_IMM:
-		trace_pvrdma_wc_write(obs->id, &id, req->status, req->vendor_err);
+		trace_pvrdma_wc_write(obs->id, &id, work->status, work->vendor_err);
 		break;
 	case PVRDMA_WR_RDMA_READ:
 	case PVRDMA_WR_ATOMIC_CMP_AND_SWP:
 	case PVRDMA_WR_ATOMIC_FETCH_AND_ADD:
-		trace_pvrdma_wc_read(obs->id, &id, req->status, req->vendor_err);
+		trace_pvrdma_wc_read(obs->id, &id, work->status, work->vendor_err);
 		break;
 	default:
-		trace_pvrdma_wc_send(obs->id, &id, req->status, req->vendor_err);
+		trace_pvrdma_wc_send(obs->id, &id, work->status, work->vendor_err);
 	}
-	if (req->status && req->status != PVRDMA_WC_WR_FLUSH_ERR) {
+	if (work->status && work->status != PVRDMA_WC_WR_FLUSH_ERR) {
 		pvrdma_inc(obs, wc_err);
-		trace_pvrdma_wc_err(obs->id, &id, req->opcode, req->status, req->vendor_err,
+		trace_pvrdma_wc_err(obs->id, &id, req->opcode, work->status, work->vendor_err,
 				    pvrdma_qp_peer(req->qp));
 	}
 }
 
-static void pvrdma_recv_succeeded(struct pvrdma_req *req, const struct ib_wc *wc)
+static void pvrdma_recv_succeeded(struct pvrdma_req *req)
 {
 	bool kernel = pvrdma_ctx_is_kernel(req->qp->obj.ctx);
+	struct pvrdma_work *work = &req->work;
 
 	pvrdma_ctx_note_request(req->qp->obj.ctx);
-	req->length = wc->byte_len;
-	if (wc->opcode == IB_WC_RECV_RDMA_WITH_IMM)
+	if (work->recv.written)
 		req->wc_opcode = PVRDMA_WC_RECV_RDMA_WITH_IMM;
-	if (wc->wc_flags & IB_WC_WITH_IMM) {
+	if (work->wc_flags & IB_WC_WITH_IMM) {
 		req->wc_flags |= PVRDMA_WC_WITH_IMM;
-		req->imm_data = wc->ex.imm_data;
-	} else if (wc->wc_flags & IB_WC_WITH_INVALIDATE) {
+	} else if (work->wc_flags & IB_WC_WITH_INVALIDATE) {
 		req->wc_flags |= kernel ? PVRDMA_WC_WITH_INVALIDATE :
 					  PVRDMA_WC_USER_WITH_INVALIDATE;
-		req->imm_data = (__force __be32)wc->ex.invalidate_rkey;
-		pvrdma_remote_inv(req->qp, wc->ex.invalidate_rkey);
+		pvrdma_remote_inv(req->qp, work->imm);
+	} else {
+		work->imm = 0;
 	}
-	if (req->qp->type != IB_QPT_UD)
+	if (!(work->wc_flags & IB_WC_GRH))
 		return;
 
-	req->src_qp = wc->src_qp;
-	if (wc->wc_flags & IB_WC_GRH)
-		req->wc_flags |= PVRDMA_WC_GRH;
-	if (kernel && (wc->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE))
-		pvrdma_req_set_network(req, wc->network_hdr_type);
-}
-
-void pvrdma_req_set_network(struct pvrdma_req *req, enum rdma_network_type type)
-{
+	req->wc_flags |= PVRDMA_WC_GRH;
+	req->src_qp = work->recv.src_qp;
+	/* Without this flag, a guest's kernel reads the type from the header. */
+	if (!kernel || !(work->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE))
+		return;
 	req->wc_flags |= PVRDMA_WC_WITH_NETWORK_HDR_TYPE;
-	if (type == RDMA_NETWORK_IPV4)
+	if (work->recv.network == RDMA_NETWORK_IPV4)
 		req->network = PVRDMA_NETWORK_IPV4;
-	else if (type == RDMA_NETWORK_IPV6)
+	else if (work->recv.network == RDMA_NETWORK_IPV6)
 		req->network = PVRDMA_NETWORK_IPV6;
 }
 
 /* Follows the host QP into the state that a failed completion implies. */
 static void pvrdma_req_failed(struct pvrdma_req *req)
 {
+	bool flushed = req->work.status == PVRDMA_WC_WR_FLUSH_ERR;
 	struct pvrdma_qp *qp = req->qp;
 	struct ib_qp_attr attr;
 
-	if (req->status != PVRDMA_WC_WR_FLUSH_ERR)
+	if (!flushed)
 		qp->failed_unseen = false;
 	if (qp->mute || qp->state == IB_QPS_ERR)
 		return;
 
-	if (qp->type == IB_QPT_UD && !pvrdma_hqp_query(&qp->hqp, &attr) &&
+	if (qp->type == IB_QPT_UD && !qp->hq->ops->query(qp->hq, &attr) &&
 	    attr.qp_state != IB_QPS_ERR) {
 		if (attr.qp_state == IB_QPS_SQE)
-			pvrdma_qp_enter(qp, IB_QPS_SQE);
+			pvrdma_qp_apply(qp, PVRDMA_CAUSE_DATAGRAM_FAILED);
 		return;
 	}
-	qp->failed_unseen = req->status == PVRDMA_WC_WR_FLUSH_ERR;
-	if (req->wq->kind == PVRDMA_OBJECT_SQ)
-		pvrdma_qp_fail(qp);
-	else
-		pvrdma_qp_responder_failed(qp);
+	qp->failed_unseen = flushed;
+	pvrdma_qp_apply(qp, req->wq->kind == PVRDMA_OBJECT_SQ ? PVRDMA_CAUSE_REQUEST_FAILED :
+								PVRDMA_CAUSE_RESPONDER_FAILED);
 }
 
-/* The callback of every host CQ. */
-void pvrdma_req_complete(const struct ib_wc *wc)
+/* Statuses have the same values on both sides. Nothing else is valid in a failure. */
+static void pvrdma_req_complete(struct pvrdma_req *req)
 {
-	struct pvrdma_req *req = (struct pvrdma_req *)(uintptr_t)wc->wr_id, *older;
-	struct pvrdma_wq *wq = req->wq;
-	struct pvrdma_obs *obs = &wq->dev->obs;
+	struct pvrdma_work *work = &req->work;
+	struct pvrdma_datapath *dp = req->wq->dp;
+	bool posted = req->posted, completed = work->ending == PVRDMA_END_COMPLETED;
 
-	if (!req->posted)
+	req->posted = false;
+	if (posted)
+		pvrdma_dec(&dp->obs, missing_cqe);
+	if (!posted && work->ending == PVRDMA_END_REFUSED) {
+		pvrdma_req_refuse(req, PVRDMA_STAGE_POST, work->status);
+		return;
+	}
+	/* A backend that held the request for a while has now found no room for it. */
+	if (work->ending == PVRDMA_END_REFUSED) {
+		req->wq->flushing = true;
+		req->refused = work->status != PVRDMA_WC_WR_FLUSH_ERR;
+	}
+	if (completed && !req->qp)
+		req->qp = work->recv.taker;
+	if (work->no_source)
+		pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_SOURCE, &work->ud.dest.sgid);
+
+	if (req->opcode != PVRDMA_WR_RECV)
+		work->imm = 0;
+	else if (completed && !work->status)
+		pvrdma_recv_succeeded(req);
+	if (posted && completed && work->status)
+		pvrdma_req_failed(req);
+	if (posted && work->ending == PVRDMA_END_SILENT) {
+		pvrdma_inc(&dp->obs, no_cqe);
+	} else if (posted) {
+		pvrdma_inc(&dp->obs, completions);
+		pvrdma_req_trace(req);
+	}
+	pvrdma_req_finish(req, work->status);
+}
+
+/* Takes what backends have handed back in this pass. */
+void pvrdma_pass_finish(struct pvrdma_pass *pass)
+{
+	struct pvrdma_work *work;
+
+	while ((work = list_first_entry_or_null(&pass->turn.done, struct pvrdma_work, link))) {
+		list_del(&work->link);
+		pvrdma_req_complete(container_of(work, struct pvrdma_req, work));
+		if (!(++pass->reaped % 256))
+			cond_resched();
+	}
+}
+
+static void pvrdma_hq_take(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
+{
+	hq->ops->reap(hq, &pass->turn);
+	pvrdma_pass_finish(pass);
+}
+
+static unsigned long pvrdma_hq_events(struct pvrdma_hq *hq)
+{
+	return READ_ONCE(hq->events) ? xchg(&hq->events, 0) : 0;
+}
+
+static void pvrdma_srq_reap(struct pvrdma_pass *pass, struct pvrdma_srq *srq)
+{
+	unsigned long events = pvrdma_hq_events(srq->hq);
+
+	pvrdma_hq_take(pass, srq->hq);
+	if (events & BIT(IB_EVENT_SRQ_LIMIT_REACHED))
+		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_LIMIT_REACHED, srq->obj.handle);
+	if (events & (BIT(IB_EVENT_SRQ_ERR) | BIT(IB_EVENT_CQ_ERR)))
+		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_ERR, srq->obj.handle);
+}
+
+/* Ends every request of a QP in ERR whose host side is halted and reaped. */
+void pvrdma_qp_flush(struct pvrdma_qp *qp)
+{
+	qp->hq->ops->forget(qp->hq);
+	qp->halted = true;
+	if (!qp->srq)
+		pvrdma_wq_retire_all(&qp->rq);
+	pvrdma_wq_retire_all(&qp->sq);
+	pvrdma_inlines_drop(&qp->sq);
+}
+
+static void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
+{
+	struct pvrdma_datapath *dp = qp->sq.dp;
+
+	qp->failed_unseen = false;
+	pvrdma_qp_apply(qp, event == PVRDMA_EVENT_QP_FATAL ? PVRDMA_CAUSE_REQUEST_FAILED :
+							     PVRDMA_CAUSE_RESPONDER_FAILED);
+	if (pvrdma_qp_raise_once(qp, event))
+		trace_pvrdma_qp_error(dp->obs.id, qp->obj.handle,
+				      dev_name(&dp->host.port->ibdev->dev), event,
+				      pvrdma_qp_peer(qp));
+}
+
+/* Passes on the events of a host QP that has just been reaped. */
+static void pvrdma_qp_settle(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
+{
+	unsigned long events = pvrdma_hq_events(qp->hq);
+	bool last_wqe = qp->srq && (events & BIT(IB_EVENT_QP_LAST_WQE_REACHED));
+
+	if (qp->state == IB_QPS_RESET || (!events && !qp->failed_unseen))
+		return;
+	if (last_wqe) {
+		qp->took_last_wqe = true;
+		qp->failed_unseen |= qp->state != IB_QPS_ERR;
+		pvrdma_srq_reap(pass, qp->srq);
+	}
+	if (events & BIT(PVRDMA_HQ_STUCK)) {
+		pvrdma_qp_apply(qp, PVRDMA_CAUSE_REQUEST_FAILED);
+		qp->stuck = true;
+		WRITE_ONCE(qp->sq.dp->has_stuck_qp, true);
+		qp->sq.dp->call_control(qp->sq.dp);
+	}
+	if (qp->mute)
 		return;
 
-	while (wq->kind == PVRDMA_OBJECT_SQ &&
-	       (older = list_first_entry(&wq->active, struct pvrdma_req, link)) != req) {
-		if (older->posted)
-			pvrdma_inc(obs, no_cqe);
-		pvrdma_req_retire(older);
-	}
-	/* A QP is reaped from its SRQ's CQ before it is destroyed. */
-	if (!wq->qp)
-		req->qp = container_of(wc->qp->qp_context, struct pvrdma_qp, hqp.hcq);
+	if (events & BIT(IB_EVENT_COMM_EST))
+		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_COMM_EST);
+	if (events & BIT(IB_EVENT_SQ_DRAINED))
+		pvrdma_event_raise(qp->sq.dp, PVRDMA_EVENT_SQ_DRAINED, qp->obj.handle);
+	if (events & BIT(IB_EVENT_QP_ACCESS_ERR))
+		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_ACCESS_ERR);
+	else if (events & BIT(IB_EVENT_QP_REQ_ERR))
+		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_REQ_ERR);
+	else if (qp->failed_unseen || (events & (BIT(IB_EVENT_QP_FATAL) | BIT(IB_EVENT_CQ_ERR))))
+		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
+	if (last_wqe)
+		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
+}
 
-	/* Statuses have the same values on both sides. Nothing else is valid in a failure. */
-	req->status = min_t(u32, wc->status, PVRDMA_WC_GENERAL_ERR);
-	if (req->status) {
-		req->vendor_err = wc->vendor_err;
-		pvrdma_req_failed(req);
-	} else if (req->opcode == PVRDMA_WR_RECV) {
-		pvrdma_recv_succeeded(req, wc);
+/* Takes the completions and the events of a host queue. */
+void pvrdma_hq_reap(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
+{
+	if (hq->is_srq) {
+		pvrdma_srq_reap(pass, hq->owner);
+	} else if (!pvrdma_hq_is_dead(hq)) {
+		pvrdma_hq_take(pass, hq);
+		pvrdma_qp_settle(pass, hq->owner);
 	}
-	pvrdma_inc(obs, completions);
-	pvrdma_req_trace(req);
-	pvrdma_req_retire(req);
-	pvrdma_wq_retire_done(wq);
+}
+
+/* Likewise for a QP and its SRQ, outside a pass. */
+void pvrdma_qp_reap(struct pvrdma_qp *qp)
+{
+	struct pvrdma_pass pass;
+
+	pvrdma_pass_init(&pass, pvrdma_obj_lane(&qp->obj), 0);
+	pvrdma_hq_reap(&pass, qp->hq);
+	if (qp->srq)
+		pvrdma_hq_reap(&pass, qp->srq->hq);
+}
+
+/**
+ * pvrdma_qp_check_host() - catch up with a host QP that a query has found in ERR
+ * @qp: the QP
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_qp_check_host(struct pvrdma_qp *qp)
+{
+	pvrdma_qp_reap(qp);
+	if (qp->state != IB_QPS_ERR && qp->state != IB_QPS_RESET)
+		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
 }

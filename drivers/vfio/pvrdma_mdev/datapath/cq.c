@@ -1,78 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Guest CQs, and writing CQEs to them.
+ * Writing CQEs.
  *
  * A guest CQ is only a ring; completions come from the host CQ of each queue.
  * If the ring is full the guest gets a CQ error event, and the requests wait
  * in a backlog. They keep their places in their queues meanwhile, which bounds
  * it, and none is lost.
  */
-#include "datapath/internal.h"
-
-int pvrdma_cmd_create_cq(struct pvrdma_dev *dev, const struct pvrdma_request *req,
-			 struct pvrdma_response *resp)
-{
-	const struct pvrdma_cmd_create_cq *cmd = &req->create_cq;
-	struct pvrdma_ctx *ctx = pvrdma_ctx_find(dev, cmd->ctx);
-	u32 stride = sizeof(struct pvrdma_cqe);
-	struct pvrdma_pins *pins;
-	struct pvrdma_cq *cq;
-
-	if (!ctx)
-		return -ENOENT;
-	if (!is_power_of_2(cmd->cqe) || cmd->cqe > dev->caps.max_cqe)
-		return pvrdma_refuse(&dev->obs, bad_value, -EINVAL);
-
-	cq = pvrdma_obj_create(dev, PVRDMA_CQ, sizeof(*cq), ctx, 0, dev->caps.max_cq);
-	if (IS_ERR(cq))
-		return PTR_ERR(cq);
-	pins = pvrdma_ring_pages_get(dev, cmd->pdir, cmd->npages,
-				     1 + pvrdma_ring_pages(cmd->cqe, stride), PVRDMA_OBJECT_CQ);
-	if (IS_ERR(pins)) {
-		pvrdma_obj_free(dev, PVRDMA_CQ, &cq->obj);
-		return PTR_ERR(pins);
-	}
-	cq->pins = pins;
-	pvrdma_ring_init(&cq->ring, pins, PVRDMA_STATE_RX, 1, cmd->cqe, stride);
-	INIT_LIST_HEAD(&cq->backlog);
-	INIT_LIST_HEAD(&cq->watched);
-
-	pvrdma_lock(dev);
-	cq->created = dev->now;
-	list_add_tail(&cq->link, &ctx->cqs);
-	pvrdma_obj_publish(dev, PVRDMA_CQ, &cq->obj);
-	if (pvrdma_ctx_is_kernel(ctx)) {
-		/* Its first arm must not go unseen; see notify.c. */
-		ctx->unknown_cqs++;
-		pvrdma_poll_leave(dev, ctx);
-	} else {
-		cq->known = true;
-	}
-	pvrdma_unlock(dev);
-
-	resp->cq.handle = cq->obj.handle;
-	resp->cq.cqe = cmd->cqe;
-	return 0;
-}
-
-void pvrdma_cq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)
-{
-	struct pvrdma_cq *cq = container_of(obj, struct pvrdma_cq, obj);
-
-	pvrdma_lock(dev);
-	pvrdma_obj_unpublish(dev, PVRDMA_CQ, obj);
-	list_del(&cq->link);
-	list_del(&cq->watched);
-	obj->ctx->unknown_cqs -= !cq->known;
-	pvrdma_unlock(dev);
-	pvrdma_pins_release(cq->pins);
-	pvrdma_obj_free(dev, PVRDMA_CQ, obj);
-}
+#include "datapath/private.h"
 
 /* The caller knows that there is room. Frees @req. */
-static void pvrdma_cq_write(struct pvrdma_dev *dev, struct pvrdma_cq *cq,
-			    struct pvrdma_req *req)
+static void pvrdma_cq_write(struct pvrdma_cq *cq, struct pvrdma_req *req)
 {
+	struct pvrdma_datapath *dp = req->wq->dp;
 	struct pvrdma_cqe cqe;
 	bool notify;
 
@@ -80,13 +20,13 @@ static void pvrdma_cq_write(struct pvrdma_dev *dev, struct pvrdma_cq *cq,
 	cqe.wr_id = req->wr_id;
 	cqe.qp = req->qp->obj.handle;
 	cqe.opcode = req->wc_opcode;
-	cqe.status = req->status;
+	cqe.status = req->work.status;
 	cqe.port_num = PVRDMA_PORT;
-	if (req->status) {
-		cqe.vendor_err = req->vendor_err;
+	if (req->work.status) {
+		cqe.vendor_err = req->work.vendor_err;
 	} else {
-		cqe.byte_len = req->length;
-		cqe.imm_data = req->imm_data;
+		cqe.byte_len = req->work.length;
+		cqe.imm_data = (__force __be32)req->work.imm;
 		cqe.src_qp = req->src_qp;
 		cqe.wc_flags = req->wc_flags;
 		cqe.network_hdr_type = req->network;
@@ -97,24 +37,26 @@ static void pvrdma_cq_write(struct pvrdma_dev *dev, struct pvrdma_cq *cq,
 	req->qp->cqes += req->qp->cqes < U32_MAX;
 
 	/* ib_core hides the solicited bit, so any receive may have had it. */
-	notify = pvrdma_cq_announce(dev, cq, req->status || req->opcode == PVRDMA_WR_RECV);
-	trace_pvrdma_post_cqe(dev->obs.id, req->cid, cq->obj.handle, notify,
+	notify = pvrdma_cq_announce(cq, req->work.status || req->opcode == PVRDMA_WR_RECV);
+	trace_pvrdma_post_cqe(dp->obs.id, req->work.cid, cq->obj.handle, notify,
 			      req->qp->qpn, &cqe);
 	pvrdma_req_free(req);
 }
 
-static void pvrdma_cq_overrun(struct pvrdma_dev *dev, struct pvrdma_cq *cq, int room)
+static void pvrdma_cq_overrun(struct pvrdma_cq *cq, int room)
 {
+	struct pvrdma_datapath *dp = pvrdma_obj_lane(&cq->obj)->dp;
+
 	if (room < 0) {
-		pvrdma_inc(&dev->obs, bad_ring);
-		trace_pvrdma_err_chunk(dev->obs.id, PVRDMA_OBJECT_CQ, cq->obj.handle,
+		pvrdma_inc(&dp->obs, bad_ring);
+		trace_pvrdma_err_chunk(dp->obs.id, PVRDMA_OBJECT_CQ, cq->obj.handle,
 				       READ_ONCE(cq->ring.state->head));
 	} else {
-		pvrdma_inc(&dev->obs, cq_overrun);
-		trace_pvrdma_cq_overrun(dev->obs.id, cq->obj.handle, cq->ring.size);
+		pvrdma_inc(&dp->obs, cq_overrun);
+		trace_pvrdma_cq_overrun(dp->obs.id, cq->obj.handle, cq->ring.size);
 	}
-	pvrdma_event_raise(dev, PVRDMA_EVENT_CQ_ERR, cq->obj.handle);
-	pvrdma_cq_watch(dev, cq);
+	pvrdma_event_raise(dp, PVRDMA_EVENT_CQ_ERR, cq->obj.handle);
+	pvrdma_cq_watch(cq);
 }
 
 /*
@@ -140,11 +82,36 @@ static u32 pvrdma_cq_safe_room(struct pvrdma_cq *cq, u32 room)
 	return room - min(room, cq->withheld);
 }
 
-/* Takes over a completed request that is on no list. */
-void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req)
+static struct pvrdma_cq *pvrdma_req_cq(const struct pvrdma_req *req)
 {
-	struct pvrdma_cq *cq = req->opcode == PVRDMA_WR_RECV ? req->qp->recv_cq :
-							       req->qp->send_cq;
+	return req->opcode == PVRDMA_WR_RECV ? req->qp->recv_cq : req->qp->send_cq;
+}
+
+static void pvrdma_cq_defer(struct pvrdma_cq *cq, struct pvrdma_req *req)
+{
+	list_add_tail(&req->link, &cq->backlog);
+	list_add_tail(&req->backlogged, &req->qp->backlogged);
+}
+
+/**
+ * pvrdma_cq_restore() - put a saved completion back into its CQ's backlog
+ * @qp: its QP
+ * @req: from pvrdma_wq_take(), with its result
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_cq_restore(struct pvrdma_qp *qp, struct pvrdma_req *req)
+{
+	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
+	req->qp = qp;
+	pvrdma_cq_defer(pvrdma_req_cq(req), req);
+	pvrdma_cq_watch(pvrdma_req_cq(req));
+}
+
+/* Takes over a completed request that is on no list. */
+void pvrdma_cq_post(struct pvrdma_req *req)
+{
+	struct pvrdma_cq *cq = pvrdma_req_cq(req);
 	int room;
 
 	if (!cq->room && list_empty(&cq->backlog)) {
@@ -152,16 +119,15 @@ void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req)
 		if (room > 0)
 			cq->room = pvrdma_cq_safe_room(cq, room);
 		else
-			pvrdma_cq_overrun(dev, cq, room);
+			pvrdma_cq_overrun(cq, room);
 	}
 	if (cq->room) {
-		pvrdma_cq_write(dev, cq, req);
+		pvrdma_cq_write(cq, req);
 	} else {
-		list_add_tail(&req->link, &cq->backlog);
-		list_add_tail(&req->backlogged, &req->qp->backlogged);
+		pvrdma_cq_defer(cq, req);
 		/* The guest sees room in the ring, and so expects a notification. */
 		if (cq->withheld)
-			pvrdma_cq_nudge(dev, cq);
+			pvrdma_cq_nudge(cq);
 	}
 }
 
@@ -169,7 +135,7 @@ void pvrdma_cq_post(struct pvrdma_dev *dev, struct pvrdma_req *req)
  * Writes what it can of the backlog, once the ring is empty. Mere room is not
  * enough: a guest that removes a QP's CQEs moves the head before the entries.
  */
-void pvrdma_cq_resume(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+void pvrdma_cq_resume(struct pvrdma_cq *cq)
 {
 	struct pvrdma_req *req, *next;
 
@@ -183,7 +149,19 @@ void pvrdma_cq_resume(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
 			break;
 		list_del(&req->link);
 		list_del(&req->backlogged);
-		pvrdma_cq_write(dev, cq, req);
+		pvrdma_cq_write(cq, req);
+	}
+}
+
+/* Attends to the CQs that wait for time to pass, or for room in a ring. */
+void pvrdma_cqs_check(struct pvrdma_lane *lane)
+{
+	struct pvrdma_cq *cq, *next;
+
+	list_for_each_entry_safe(cq, next, &lane->watched, watched) {
+		pvrdma_cq_resume(cq);
+		if (pvrdma_cq_pay(cq) && list_empty(&cq->backlog))
+			list_del_init(&cq->watched);
 	}
 }
 

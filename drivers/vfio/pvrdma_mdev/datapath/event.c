@@ -3,66 +3,117 @@
  * The two event rings, and interrupts. A cause is only noted where it arises,
  * and is signalled once for a whole batch.
  */
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
-/* The next entry of an event ring, or NULL if it is full or corrupt. */
-static void *pvrdma_event_entry(struct pvrdma_dev *dev, struct pvrdma_ring *ring,
-				enum pvrdma_object object)
+/* Adds an entry to an event ring. Returns false if the ring is full, corrupt or absent. */
+static bool pvrdma_event_push(struct pvrdma_datapath *dp, enum pvrdma_vector vector,
+			      const void *entry)
 {
+	bool async = vector == PVRDMA_VECTOR_ASYNC;
+	struct pvrdma_events *events = &dp->events;
+	struct pvrdma_ring *ring = async ? &events->async_ring : &events->notify_ring;
 	int room;
 
-	lockdep_assert_held(&dev->lock);
-	if (dev->state != PVRDMA_STATE_ACTIVE)
-		return NULL;
+	if (!pvrdma_is_running(dp))
+		return false;
+	spin_lock(&events->lock);
 	room = pvrdma_ring_room(ring);
-	if (room < 0) {
-		trace_pvrdma_err_chunk(dev->obs.id, object, 0, READ_ONCE(ring->state->head));
-		pvrdma_inc(&dev->obs, bad_ring);
+	if (room > 0) {
+		memcpy(pvrdma_ring_entry(ring), entry, async ? sizeof(struct pvrdma_eqe) :
+							       sizeof(u32));
+		pvrdma_ring_produce(ring);
+		WRITE_ONCE(events->causes, events->causes | BIT(vector));
 	}
-	return room > 0 ? pvrdma_ring_entry(ring) : NULL;
+	spin_unlock(&events->lock);
+	if (room < 0) {
+		trace_pvrdma_err_chunk(dp->obs.id,
+				       async ? PVRDMA_OBJECT_ASYNC : PVRDMA_OBJECT_NOTIFY, 0,
+				       READ_ONCE(ring->state->head));
+		pvrdma_inc(&dp->obs, bad_ring);
+	}
+	return room > 0;
 }
 
-void pvrdma_event_raise(struct pvrdma_dev *dev, enum pvrdma_event type, u32 info)
+/* Returns false if the ring had no room. */
+bool pvrdma_event_try(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info)
 {
-	struct pvrdma_eqe *eqe = pvrdma_event_entry(dev, &dev->async_ring,
-						    PVRDMA_OBJECT_ASYNC);
-
-	if (eqe) {
-		*eqe = (struct pvrdma_eqe){ type, info };
-		pvrdma_ring_produce(&dev->async_ring);
-	} else if (dev->state == PVRDMA_STATE_ACTIVE) {
-		pvrdma_inc(&dev->obs, events_lost);
-	}
-	dev->causes |= BIT(PVRDMA_VECTOR_ASYNC);
+	return pvrdma_event_push(dp, PVRDMA_VECTOR_ASYNC, &(struct pvrdma_eqe){ type, info });
 }
 
 /* Returns false if the caller must try again: a lost one would hang the guest. */
-bool pvrdma_event_notify(struct pvrdma_dev *dev, u32 cq_handle)
+bool pvrdma_event_notify(struct pvrdma_datapath *dp, u32 cq_handle)
 {
-	u32 *entry = pvrdma_event_entry(dev, &dev->notify_ring, PVRDMA_OBJECT_NOTIFY);
-
-	if (!entry)
-		return false;
-	*entry = cq_handle;
-	pvrdma_ring_produce(&dev->notify_ring);
-	dev->causes |= BIT(PVRDMA_VECTOR_CQ);
-	return true;
+	return pvrdma_event_push(dp, PVRDMA_VECTOR_CQ, &cq_handle);
 }
 
-void pvrdma_interrupts_flush(struct pvrdma_dev *dev)
+/**
+ * pvrdma_interrupts_cause() - note vectors for the next pvrdma_interrupts_flush()
+ * @dp: the device
+ * @vectors: a bit for each
+ *
+ * Context: does not sleep.
+ */
+void pvrdma_interrupts_cause(struct pvrdma_datapath *dp, u32 vectors)
 {
-	unsigned long vectors = dev->causes & ~dev->imr;
+	spin_lock(&dp->events.lock);
+	WRITE_ONCE(dp->events.causes, dp->events.causes | vectors);
+	spin_unlock(&dp->events.lock);
+}
+
+/**
+ * pvrdma_event_raise() - give the guest an asynchronous event, or count it as lost
+ * @dp: the device
+ * @type: the event
+ * @info: its subject
+ *
+ * Context: under the command lock or a lane's.
+ */
+void pvrdma_event_raise(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info)
+{
+	if (pvrdma_event_try(dp, type, info) || !pvrdma_is_up(dp))
+		return;
+	pvrdma_inc(&dp->obs, events_lost);
+	pvrdma_interrupts_cause(dp, BIT(PVRDMA_VECTOR_ASYNC));
+}
+
+/**
+ * pvrdma_interrupts_mask() - set the IMR register
+ * @dp: the device
+ * @imr: a bit for each vector to hold back
+ *
+ * Context: does not sleep.
+ */
+void pvrdma_interrupts_mask(struct pvrdma_datapath *dp, u32 imr)
+{
+	spin_lock(&dp->events.lock);
+	WRITE_ONCE(dp->events.imr, imr);
+	spin_unlock(&dp->events.lock);
+}
+
+/**
+ * pvrdma_interrupts_flush() - signal the vectors that have a cause
+ * @dp: the device
+ *
+ * Context: under the command lock or a lane's.
+ */
+void pvrdma_interrupts_flush(struct pvrdma_datapath *dp)
+{
+	struct pvrdma_events *events = &dp->events;
+	unsigned long vectors;
 	unsigned int vector;
 
-	/* A masked event waits. A response would come late, and for another command. */
-	dev->causes &= dev->imr & ~BIT(PVRDMA_VECTOR_RESPONSE);
-	if (!vectors || dev->state != PVRDMA_STATE_ACTIVE)
+	if (!READ_ONCE(events->causes) || !pvrdma_is_up(dp) || dp->holds_interrupts)
 		return;
+	spin_lock(&events->lock);
+	vectors = events->causes & ~events->imr;
+	/* Keep masked causes, but drop a response: the guest would take it for the next one. */
+	WRITE_ONCE(events->causes, events->causes & events->imr & ~BIT(PVRDMA_VECTOR_RESPONSE));
+	spin_unlock(&events->lock);
 
 	for_each_set_bit(vector, &vectors, PVRDMA_NUM_VECTORS) {
-		if (dev->ops->interrupt(dev, vector)) {
-			pvrdma_inc(&dev->obs, interrupts);
-			trace_pvrdma_interrupt(dev->obs.id, vector);
+		if (dp->ops->interrupt(dp, vector)) {
+			pvrdma_inc(&dp->obs, interrupts);
+			trace_pvrdma_interrupt(dp->obs.id, vector);
 		}
 	}
 }

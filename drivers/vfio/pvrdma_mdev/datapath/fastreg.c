@@ -2,44 +2,96 @@
 /*
  * Fast registration and invalidation.
  *
- * One rule keeps the host safe: while its MR may be valid, ours is, and then
- * its pages stay pinned and its page list is not touched. So an MR is valid
- * from the moment that we build a registration, whatever becomes of that, until
- * a completion proves an invalidation.
+ * One rule keeps the host safe: while its MR may be in use, its pages stay pinned and
+ * its page list is not touched. So an MR is valid from the moment that we build a
+ * registration, whatever becomes of that, until a completion proves an invalidation.
+ * Even then the backend keeps the pages until no copy that began earlier is running.
  *
  * The host orders requests within one queue only. A request that could overtake
  * another for the same MR, or that would remap it too early, waits in its ring.
+ * Queues of several lanes can share an MR, so all of this is under keys_lock.
  */
 #include <linux/highmem.h>
 
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
-static void pvrdma_pages_put(struct pvrdma_dev *dev, struct pvrdma_mr *mr)
+/* The host's MR is surely invalid. */
+static void pvrdma_fast_reg_end(struct pvrdma_mr *mr)
 {
-	while (mr->npages)
-		pvrdma_page_put(&dev->host, mr->pages[--mr->npages]);
+	lockdep_assert_held(&mr->dp->keys_lock);
 	mr->valid = false;
 	mr->disowned = false;
+	pvrdma_hmr_set_open(mr->hmr, false);
+	pvrdma_hmr_let_go(mr->hmr);
 }
 
-/* A request that the host has may point to the MR, which must then outlive it. */
-void pvrdma_fast_reg_destroy(struct pvrdma_dev *dev, struct pvrdma_mr *mr)
+static bool pvrdma_fast_reg_is_busy(const struct pvrdma_mr *mr)
 {
+	return mr->registering || mr->invalidating || mr->settling;
+}
+
+/* Lets the lanes that wait for an MR try again. */
+static void pvrdma_fast_reg_wake(struct pvrdma_mr *mr)
+{
+	if (mr->awaited)
+		mr->dp->host.tell(&mr->dp->host, PVRDMA_NEWS_RETRY);
+	mr->awaited = false;
+}
+
+static int pvrdma_fast_reg_await(struct pvrdma_mr *mr)
+{
+	mr->awaited = true;
+	return -EAGAIN;
+}
+
+/**
+ * pvrdma_fast_reg_disown() - give up an MR that has left its tables
+ * @mr: the MR
+ *
+ * Context: may sleep.
+ * Return: true if the caller must free it; otherwise its last request or chore will.
+ */
+bool pvrdma_fast_reg_disown(struct pvrdma_mr *mr)
+{
+	struct pvrdma_datapath *dp = mr->dp;
+	bool busy;
+
+	mutex_lock(&dp->keys_lock);
+	pvrdma_hmr_set_open(mr->hmr, false);
+	pvrdma_fast_reg_wake(mr);
+	busy = pvrdma_fast_reg_is_busy(mr);
 	mr->destroyed = true;
-	dev->retry = true;
-	if (mr->registering || mr->invalidating)
-		return;
-	pvrdma_hmr_destroy(mr->hmr);
-	pvrdma_pages_put(dev, mr);
-	pvrdma_obj_free(dev, PVRDMA_MR, &mr->obj);
+	mutex_unlock(&dp->keys_lock);
+	return !busy;
+}
+
+static void pvrdma_fast_reg_settle_chore(struct pvrdma_chore *chore)
+{
+	struct pvrdma_mr *mr = container_of(chore, struct pvrdma_mr, chore);
+	int err = pvrdma_registrar_invalidate(mr->hmr->hpd, mr->hmr->key);
+	struct pvrdma_datapath *dp = mr->dp;
+	bool last;
+
+	mutex_lock(&dp->keys_lock);
+	mr->settling = false;
+	mr->settle_failed = err && mr->disowned;
+	if (!err)
+		pvrdma_fast_reg_end(mr);
+	last = mr->destroyed && !pvrdma_fast_reg_is_busy(mr);
+	mutex_unlock(&dp->keys_lock);
+	if (last) {
+		pvrdma_hmr_destroy(mr->hmr);
+		pvrdma_obj_free(dp, PVRDMA_MR, &mr->obj);
+	}
 }
 
 /* Makes sure of a peer's invalidation, once no request could undo ours. */
-static void pvrdma_fast_reg_settle(struct pvrdma_dev *dev, struct pvrdma_mr *mr)
+static void pvrdma_fast_reg_settle(struct pvrdma_mr *mr)
 {
-	if (mr->disowned && !mr->registering &&
-	    !pvrdma_registrar_invalidate(&mr->pd->hpd, mr->key))
-		pvrdma_pages_put(dev, mr);
+	if (!mr->disowned || mr->registering || mr->settling)
+		return;
+	mr->settling = true;
+	pvrdma_chore_add(&mr->dp->host, &mr->chore, pvrdma_fast_reg_settle_chore);
 }
 
 static struct pvrdma_mr *pvrdma_fast_reg_find(struct pvrdma_wq *wq, u32 key)
@@ -49,124 +101,167 @@ static struct pvrdma_mr *pvrdma_fast_reg_find(struct pvrdma_wq *wq, u32 key)
 	return mr && mr->kind == PVRDMA_MR_FAST_REG ? mr : NULL;
 }
 
-static int pvrdma_list_read(struct pvrdma_dev *dev, u64 iova, u64 *entries, u32 count)
+static int pvrdma_list_read(struct pvrdma_host *host, u64 iova, u64 *entries, u32 count)
 {
-	struct pvrdma_page *page = pvrdma_page_get(&dev->host, iova);
+	struct pvrdma_page *page = pvrdma_page_get(host, iova);
 
 	if (IS_ERR(page))
 		return PTR_ERR(page);
 	memcpy_from_page((char *)entries, page->page, 0, count * sizeof(*entries));
 	barrier();	/* from here on, only the copy */
-	pvrdma_page_put(&dev->host, page);
+	pvrdma_page_put(host, page);
 	return 0;
 }
 
-/* Pins the pages of a directory. So few fit its first table. */
-static int pvrdma_pages_get(struct pvrdma_dev *dev, struct pvrdma_mr *mr, u64 pdir,
-			    u32 npages)
+/* Has the host's MR hold the pages of a directory. So few fit its first table. */
+static int pvrdma_fast_reg_pin(struct pvrdma_mr *mr, u64 pdir, u32 npages)
 {
-	u64 table, *list = dev->batch->page_list;
+	struct pvrdma_datapath *dp = mr->dp;
+	struct pvrdma_hmr *hmr = mr->hmr;
+	u64 table, *list = dp->page_list;
 	struct pvrdma_page *page;
 	int err;
 
-	trace_pvrdma_map_to_pdir(dev->obs.id, pdir, npages, PVRDMA_USE_MR);
-	err = pvrdma_list_read(dev, pdir, &table, 1) ?:
-	      pvrdma_list_read(dev, table, list, npages);
-	while (!err && mr->npages < npages) {
-		trace_pvrdma_map_to_pdir_next_page(dev->obs.id, pdir, mr->npages,
-						   list[mr->npages]);
-		page = pvrdma_page_get(&dev->host, list[mr->npages]);
+	trace_pvrdma_map_to_pdir(dp->obs.id, pdir, npages, PVRDMA_USE_MR);
+	err = pvrdma_list_read(&dp->host, pdir, &table, 1) ?:
+	      pvrdma_list_read(&dp->host, table, list, npages);
+	while (!err && hmr->nr_held < npages) {
+		trace_pvrdma_map_to_pdir_next_page(dp->obs.id, pdir, hmr->nr_held,
+						   list[hmr->nr_held]);
+		page = pvrdma_page_get(&dp->host, list[hmr->nr_held]);
 		err = PTR_ERR_OR_ZERO(page);
 		if (!err)
-			mr->pages[mr->npages++] = page;
+			hmr->held[hmr->nr_held++] = page;
 	}
-	dev->budget -= npages / 4;
 	if (err == -EFAULT)
-		trace_pvrdma_err_chunk(dev->obs.id, PVRDMA_OBJECT_MR, mr->obj.handle, pdir);
+		trace_pvrdma_err_chunk(dp->obs.id, PVRDMA_OBJECT_MR, mr->obj.handle, pdir);
 	return err;
 }
 
-u8 pvrdma_fast_reg_build(struct pvrdma_req *req, struct ib_reg_wr *wr)
+/* Returns 0 if @wq may register the MR now. */
+static int pvrdma_fast_reg_admit(struct pvrdma_mr *mr, struct pvrdma_wq *wq)
 {
-	struct pvrdma_wq *wq = req->wq;
-	struct pvrdma_dev *dev = wq->dev;
-	const typeof(dev->batch->wqe.send.wr.fast_reg) *reg = &dev->batch->wqe.send.wr.fast_reg;
-	struct pvrdma_mr *mr = pvrdma_fast_reg_find(wq, reg->rkey);
-	u64 npages = pvrdma_span_pages(reg->iova_start, reg->length);
-	int access;
+	bool failed = mr->settle_failed;
 
-	if (mr && (mr->invalidating ||
-		   (mr->registering && (mr->disowned || mr->registering_on != wq))))
-		return PVRDMA_WC_AGAIN;
-	if (mr)
-		pvrdma_fast_reg_settle(dev, mr);
-	if (!mr || mr->valid)
-		return pvrdma_refuse(&dev->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
-	access = pvrdma_mr_access_check(dev, reg->access_flags);
+	if (mr->invalidating || mr->settling ||
+	    (mr->registering && (mr->disowned || mr->registering_on != wq)))
+		return pvrdma_fast_reg_await(mr);
+	mr->settle_failed = false;
+	if (mr->disowned && !failed) {
+		pvrdma_fast_reg_settle(mr);
+		return -EAGAIN;
+	}
+	if (mr->valid)
+		return pvrdma_refuse(&mr->dp->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
+	return pvrdma_hmr_let_go(mr->hmr) ? 0 : -EAGAIN;
+}
+
+static int pvrdma_fast_reg_map(struct pvrdma_pass *pass, struct pvrdma_mr *mr,
+			       const struct pvrdma_sq_wqe_hdr *wqe)
+{
+	const typeof(wqe->wr.fast_reg) *reg = &wqe->wr.fast_reg;
+	u64 npages = pvrdma_span_pages(reg->iova_start, reg->length);
+	int err, access = pvrdma_access_check(mr->dp, reg->access_flags, true);
+
 	if (access < 0)
 		return PVRDMA_WC_LOC_QP_OP_ERR;
 	if (reg->page_shift != PVRDMA_PAGE_SHIFT ||
 	    reg->iova_start + reg->length <= reg->iova_start ||
-	    npages > reg->page_list_len || reg->page_list_len > mr->hmr->npages) {
-		trace_pvrdma_err_chunk(dev->obs.id, PVRDMA_OBJECT_MR, mr->obj.handle,
+	    npages > reg->page_list_len || reg->page_list_len > mr->npages) {
+		trace_pvrdma_err_chunk(mr->dp->obs.id, PVRDMA_OBJECT_MR, mr->obj.handle,
 				       reg->page_list_len);
-		return pvrdma_refuse(&dev->obs, bad_pages, PVRDMA_WC_LOC_LEN_ERR);
+		return pvrdma_refuse(&mr->dp->obs, bad_pages, PVRDMA_WC_LOC_LEN_ERR);
 	}
-	if (pvrdma_pages_get(dev, mr, reg->pl_pdir_dma, npages) ||
-	    pvrdma_hmr_remap(mr->hmr, mr->pages, reg->iova_start, reg->length, reg->rkey)) {
-		pvrdma_pages_put(dev, mr);
-		return PVRDMA_WC_LOC_PROT_ERR;
+	if (mr->loaded)
+		access &= IB_ACCESS_LOCAL_WRITE;
+	pass->budget -= npages / 4;
+	err = pvrdma_fast_reg_pin(mr, reg->pl_pdir_dma, npages) ?:
+	      pvrdma_hmr_remap(mr->hmr, &pass->lane->channel, reg->iova_start, reg->length,
+			       reg->rkey, access);
+	if (err) {
+		pvrdma_hmr_let_go(mr->hmr);
+		return pvrdma_pin_may_pass(err) ? -ENOMEM : PVRDMA_WC_LOC_PROT_ERR;
 	}
-
 	mr->key_reused = mr->key == reg->rkey;
 	mr->key = reg->rkey;
 	mr->start = reg->iova_start;
 	mr->length = reg->length;
 	mr->access = access;
 	mr->valid = true;
-	mr->registering++;
-	mr->registering_on = wq;
-	req->mr = mr;
-	/* Its completion is what makes a remote invalidation cheap; see below. */
-	wr->wr.send_flags |= IB_SEND_SIGNALED;
-	wr->mr = mr->hmr->mr;
-	wr->key = mr->key;
-	wr->access = access;
-	return PVRDMA_WC_SUCCESS;
+	return 0;
+}
+
+int pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+			  const struct pvrdma_sq_wqe_hdr *wqe)
+{
+	struct pvrdma_mr *mr = pvrdma_fast_reg_find(req->wq, wqe->wr.fast_reg.rkey);
+	struct pvrdma_datapath *dp = req->wq->dp;
+	int status;
+
+	if (!mr)
+		return pvrdma_refuse(&dp->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
+	mutex_lock(&dp->keys_lock);
+	status = pvrdma_fast_reg_admit(mr, req->wq) ?: pvrdma_fast_reg_map(pass, mr, wqe);
+	if (!status) {
+		mr->registering++;
+		mr->registering_on = req->wq;
+		req->mr = mr;
+		req->work.hmr = mr->hmr;
+		/* Its completion is what makes a remote invalidation cheap; see below. */
+		req->work.send_flags |= IB_SEND_SIGNALED;
+	}
+	mutex_unlock(&dp->keys_lock);
+	return status;
 }
 
 /* Soft-RoCE would invalidate an MR of any PD, so the lookup is the check. */
-u8 pvrdma_local_inv_build(struct pvrdma_req *req, u32 key)
+int pvrdma_local_inv_build(struct pvrdma_req *req, u32 key)
 {
 	struct pvrdma_mr *mr = pvrdma_fast_reg_find(req->wq, key);
+	struct pvrdma_datapath *dp = req->wq->dp;
+	int status = 0;
 
-	if (!mr || mr->key != key)
-		return pvrdma_refuse(&req->wq->dev->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
-	if (mr->registering && mr->registering_on != req->wq)
-		return PVRDMA_WC_AGAIN;
-	mr->invalidating++;
-	req->mr = mr;
-	return PVRDMA_WC_SUCCESS;
+	mutex_lock(&dp->keys_lock);
+	if (!mr || mr->key != key) {
+		status = pvrdma_refuse(&dp->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
+	} else if (mr->registering && mr->registering_on != req->wq) {
+		status = pvrdma_fast_reg_await(mr);
+	} else {
+		pvrdma_hmr_set_open(mr->hmr, false);
+		mr->invalidating++;
+		req->mr = mr;
+		req->work.imm = mr->hmr->key;
+	}
+	mutex_unlock(&dp->keys_lock);
+	return status;
 }
 
 void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 {
-	struct pvrdma_dev *dev = req->wq->dev;
+	struct pvrdma_datapath *dp = req->wq->dp;
 	struct pvrdma_mr *mr = req->mr;
+	bool last;
 
 	req->mr = NULL;
-	dev->retry = true;
+	mutex_lock(&dp->keys_lock);
 	if (req->opcode == PVRDMA_WR_FAST_REG_MR) {
 		mr->registering--;
+		if (succeeded && mr->valid && !mr->invalidating && !mr->disowned && !mr->destroyed)
+			pvrdma_hmr_set_open(mr->hmr, true);
 	} else {
 		mr->invalidating--;
 		if (succeeded)
-			pvrdma_pages_put(dev, mr);
+			pvrdma_fast_reg_end(mr);
 	}
-	if (mr->destroyed)
-		pvrdma_fast_reg_destroy(dev, mr);
-	else
-		pvrdma_fast_reg_settle(dev, mr);
+	if (!mr->destroyed)
+		pvrdma_fast_reg_settle(mr);
+	pvrdma_fast_reg_wake(mr);
+	last = mr->destroyed && !pvrdma_fast_reg_is_busy(mr);
+	mutex_unlock(&dp->keys_lock);
+	if (last) {
+		pvrdma_hmr_destroy_later(mr->hmr);
+		pvrdma_obj_free(dp, PVRDMA_MR, &mr->obj);
+	}
 }
 
 /*
@@ -180,11 +275,14 @@ void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
 {
 	struct pvrdma_mr *mr = pvrdma_fast_reg_find(&qp->sq, key);
 
-	if (!mr || !mr->valid || mr->key != key)
-		return;
-	if (mr->registering || mr->registering_on != &qp->sq || qp->srq || mr->key_reused)
-		mr->disowned = true;
-	else
-		pvrdma_pages_put(qp->sq.dev, mr);
-	pvrdma_fast_reg_settle(qp->sq.dev, mr);
+	mutex_lock(&qp->sq.dp->keys_lock);
+	pvrdma_key_close(qp->sq.pd->hpd, key);
+	if (mr && mr->valid && mr->hmr->key == key) {
+		if (mr->registering || mr->registering_on != &qp->sq || qp->srq || mr->key_reused)
+			mr->disowned = true;
+		else
+			pvrdma_fast_reg_end(mr);
+		pvrdma_fast_reg_settle(mr);
+	}
+	mutex_unlock(&qp->sq.dp->keys_lock);
 }

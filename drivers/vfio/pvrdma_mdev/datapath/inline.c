@@ -14,7 +14,7 @@
  */
 #include <linux/highmem.h>
 
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
 /* The largest datagram, and more than any NIC takes inline. */
 #define PVRDMA_MAX_INLINE	4096
@@ -25,74 +25,77 @@
 #define PVRDMA_CAPTURE_BUDGET	65536
 #define PVRDMA_PIN_COST		64
 
-void pvrdma_ctx_expect_inline(struct pvrdma_ctx *ctx)
+static void pvrdma_ctx_expect_inline(struct pvrdma_ctx *ctx)
 {
-	ctx->must_leave |= !ctx->inlines;
-	ctx->inlines = true;
+	if (READ_ONCE(ctx->inlines))
+		return;
+	WRITE_ONCE(ctx->inlines, true);
+	WRITE_ONCE(ctx->must_leave, true);
 }
 
 /* Copies from one page of a valid MR, at an address within the MR. */
-static int pvrdma_mr_read(struct pvrdma_dev *dev, struct pvrdma_mr *mr, u64 addr, char *to,
-			  u32 length)
+static int pvrdma_mr_read(struct pvrdma_mr *mr, u64 addr, char *to, u32 length, int *budget)
 {
-	u64 index = (addr >> PAGE_SHIFT) - (mr->start >> PAGE_SHIFT);
-	struct pvrdma_page *cached = NULL;
-	struct page *page;
+	struct pvrdma_page *cached;
 
-	if (mr->kind == PVRDMA_MR_DMA) {
-		dev->budget -= PVRDMA_PIN_COST;
-		cached = pvrdma_page_get(&dev->host, addr & PAGE_MASK);
-		if (IS_ERR(cached))
-			return PTR_ERR(cached);
-		page = cached->page;
-	} else if (mr->kind == PVRDMA_MR_FAST_REG) {
-		page = mr->pages[index]->page;
-	} else {
-		page = mr->hmr->pins->pages[index];
+	if (mr->kind != PVRDMA_MR_DMA) {
+		memcpy_from_page(to, pvrdma_hmr_page(mr->hmr, addr), offset_in_page(addr), length);
+		return 0;
 	}
-	memcpy_from_page(to, page, offset_in_page(addr), length);
-	if (cached)
-		pvrdma_page_put(&dev->host, cached);
+	*budget -= PVRDMA_PIN_COST;
+	cached = pvrdma_page_get(&mr->dp->host, addr & PAGE_MASK);
+	if (IS_ERR(cached))
+		return PTR_ERR(cached);
+	memcpy_from_page(to, cached->page, offset_in_page(addr), length);
+	pvrdma_page_put(&mr->dp->host, cached);
 	return 0;
 }
 
-static int pvrdma_sge_read(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, char *to)
+static int pvrdma_sge_read(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, char *to,
+			   int *budget)
 {
-	struct pvrdma_mr *mr = sge->length ? pvrdma_sge_mr(wq, sge, false) : NULL;
-	int err = sge->length && !mr ? -EACCES : 0;
+	struct pvrdma_mr *mr;
 	u32 done, n;
+	int err = 0;
 
+	if (!sge->length)
+		return 0;
+	mr = pvrdma_sge_get(wq, sge, false);
+	if (!mr)
+		return -EACCES;
 	for (done = 0; !err && done < sge->length; done += n) {
 		n = min_t(u32, sge->length - done, PAGE_SIZE - offset_in_page(sge->addr + done));
-		err = pvrdma_mr_read(wq->dev, mr, sge->addr + done, to + done, n);
+		err = pvrdma_mr_read(mr, sge->addr + done, to + done, n, budget);
 	}
+	pvrdma_sge_put(mr);
 	return err;
 }
 
-void pvrdma_inline_free(struct pvrdma_dev *dev, struct pvrdma_inline *payload)
+void pvrdma_inline_free(struct pvrdma_datapath *dp, struct pvrdma_inline *payload)
 {
-	pvrdma_copy_free(&dev->host, &payload->copy);
+	pvrdma_copy_free(&dp->host, &payload->copy);
 	kfree(payload);
 }
 
-/* Copies what the WQE in dev->batch points to: @length bytes, from 1 to the maximum. */
-static struct pvrdma_inline *pvrdma_inline_create(struct pvrdma_wq *wq, u32 index, u32 length)
+/* Copies what the entry at @index points to: @length bytes, from 1 to the maximum. */
+static struct pvrdma_inline *pvrdma_inline_create(struct pvrdma_wq *wq, u32 index,
+						  const struct pvrdma_wqe *wqe, u32 length,
+						  int *budget)
 {
 	struct pvrdma_inline *payload = kmalloc(sizeof(*payload), GFP_KERNEL_ACCOUNT);
-	struct pvrdma_dev *dev = wq->dev;
 	const struct pvrdma_sge *sge;
 	u32 done = 0;
 	int err = 0;
 
-	if (!payload || pvrdma_copy_alloc(&dev->host, &payload->copy, length)) {
+	if (!payload || pvrdma_copy_alloc(&wq->dp->host, &payload->copy, length)) {
 		kfree(payload);
 		return NULL;
 	}
-	for (sge = dev->batch->sges; !err && done < length; done += sge++->length)
-		err = pvrdma_sge_read(wq, sge, payload->copy.data + done);
-	dev->budget -= (sge - dev->batch->sges) / 2;
-	if (err || pvrdma_copy_map(&dev->host, &payload->copy)) {
-		pvrdma_inline_free(dev, payload);
+	for (sge = wqe->sges; !err && done < length; done += sge++->length)
+		err = pvrdma_sge_read(wq, sge, payload->copy.data + done, budget);
+	*budget -= (sge - wqe->sges) / 2;
+	if (err || pvrdma_copy_map(&wq->dp->host, &payload->copy)) {
+		pvrdma_inline_free(wq->dp, payload);
 		return NULL;
 	}
 	payload->index = index;
@@ -109,50 +112,58 @@ static struct pvrdma_inline *pvrdma_inline_next(struct pvrdma_wq *wq)
 }
 
 /* The status of a request without a payload: a key is bad, or a limit was reached. */
-static u8 pvrdma_inline_failure(struct pvrdma_req *req)
+static int pvrdma_inline_failure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe)
 {
-	const struct pvrdma_sge *sge = req->wq->dev->batch->sges;
-	u32 i;
+	const struct pvrdma_sge *sge;
+	struct pvrdma_mr *mr;
 
-	for (i = 0; i < req->nr_sges; i++)
-		if (sge[i].length && !pvrdma_sge_find(req->wq, &sge[i], false))
+	for (sge = wqe->sges; sge < wqe->sges + req->nr_sges; sge++) {
+		if (!sge->length)
+			continue;
+		mr = __pvrdma_sge_get(req->wq, sge, false);
+		if (!mr)
 			return PVRDMA_WC_LOC_PROT_ERR;
+		pvrdma_sge_put(mr);
+	}
 	return PVRDMA_WC_GENERAL_ERR;
 }
 
-/* As pvrdma_sges_map(), for the inline WQE in dev->batch. */
-u8 pvrdma_inline_map(struct pvrdma_req *req, struct ib_sge *out, int *nr_out)
+/* As pvrdma_sges_map(), for a WQE with the inline flag. */
+int pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+		      const struct pvrdma_wqe *wqe)
 {
+	struct pvrdma_work *work = &req->work;
 	struct pvrdma_wq *wq = req->wq;
-	struct pvrdma_ctx *ctx = wq->pd->obj.ctx;
 	struct pvrdma_inline *payload = pvrdma_inline_next(wq);
-	u8 status = pvrdma_sges_measure(req, wq->dev->batch->wqe.send.num_sge);
+	int status = pvrdma_sges_measure(req, wqe);
 
-	pvrdma_ctx_expect_inline(ctx);
-	*nr_out = 0;
-	if (status || !req->length)
+	pvrdma_ctx_expect_inline(wq->share->ctx);
+	if (status || !work->length)
 		return status;
-	if (req->length > PVRDMA_MAX_INLINE)
-		return pvrdma_refuse(&wq->dev->obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
+	if (work->length > PVRDMA_MAX_INLINE)
+		return pvrdma_refuse(&wq->dp->obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
 
 	/* If the doorbell could not copy the bytes, they may have changed since. */
 	if (!payload && !wq->nr_captured) {
-		payload = pvrdma_inline_create(wq, wq->ring.index, req->length);
+		payload = pvrdma_inline_create(wq, wq->ring.index, wqe, work->length,
+					       &pass->budget);
 		if (payload)
 			list_add(&payload->link, &wq->inlines);
-		if (payload && pvrdma_ctx_is_polled(ctx))
-			pvrdma_inc(&wq->dev->obs, inline_late);
+		if (payload && pvrdma_share_is_polled(wq->share))
+			pvrdma_inc(&wq->dp->obs, inline_late);
 	}
 	if (!payload)
-		return pvrdma_inline_failure(req);
+		return pvrdma_inline_failure(req, wqe);
 
-	req->length = payload->copy.length;
-	*out = (struct ib_sge){ payload->copy.dma, req->length, wq->pd->hpd.pd->local_dma_lkey };
-	*nr_out = 1;
-	return PVRDMA_WC_SUCCESS;
+	work->copy = &payload->copy;
+	work->length = payload->copy.length;
+	work->sges[work->nr_sges++] = (struct ib_sge){
+		payload->copy.dma, work->length, wq->pd->hpd->pd->local_dma_lkey,
+	};
+	return 0;
 }
 
-/* The oldest entry leaves the ring as @req, which takes over its payload. */
+/* The oldest entry is about to leave the ring as @req, which takes over its payload. */
 void pvrdma_inline_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 {
 	wq->nr_captured -= !!wq->nr_captured;
@@ -161,19 +172,19 @@ void pvrdma_inline_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 		list_del(&req->payload->link);
 }
 
-static void pvrdma_inline_capture(struct pvrdma_wq *wq, u32 index)
+static void pvrdma_inline_capture(struct pvrdma_wq *wq, u32 index, int *budget)
 {
-	const struct pvrdma_sq_wqe_hdr *wqe = &wq->dev->batch->wqe.send;
-	struct pvrdma_inline *payload;
+	struct pvrdma_inline *payload = NULL;
+	struct pvrdma_wqe wqe;
 	u64 length;
 
-	pvrdma_wq_copy(wq, index);
-	if (!pvrdma_send_is_inline(wq->qp, wqe) || wqe->num_sge > wq->max_sge)
+	pvrdma_wq_copy(wq, index, &wqe);
+	if (!pvrdma_send_is_inline(wq->qp, &wqe.send) || wqe.send.num_sge > wq->max_sge)
 		return;
-	pvrdma_ctx_expect_inline(wq->pd->obj.ctx);
-	length = pvrdma_sges_length(wq->dev->batch, wqe->num_sge);
-	payload = length && length <= PVRDMA_MAX_INLINE ? pvrdma_inline_create(wq, index, length) :
-							  NULL;
+	pvrdma_ctx_expect_inline(wq->share->ctx);
+	length = pvrdma_sges_length(&wqe);
+	if (length && length <= PVRDMA_MAX_INLINE)
+		payload = pvrdma_inline_create(wq, index, &wqe, length, budget);
 	if (payload)
 		list_add_tail(&payload->link, &wq->inlines);
 }
@@ -187,14 +198,15 @@ void pvrdma_inlines_capture(struct pvrdma_wq *wq)
 {
 	struct pvrdma_ring *ring = &wq->ring;
 	u32 queued = pvrdma_ring_wrap(ring, wq->tail - ring->index);
+	int budget = PVRDMA_CAPTURE_BUDGET;
 
 	if (wq->flushing || pvrdma_wq_is_gsi(wq))
 		return;
 	if (!wq->nr_captured && pvrdma_inline_next(wq))
 		wq->nr_captured = 1;
-	for (wq->dev->budget = PVRDMA_CAPTURE_BUDGET;
-	     wq->dev->budget > 0 && wq->nr_captured < queued; wq->nr_captured++) {
-		pvrdma_inline_capture(wq, pvrdma_ring_wrap(ring, ring->index + wq->nr_captured));
+	for (; budget > 0 && wq->nr_captured < queued; wq->nr_captured++) {
+		pvrdma_inline_capture(wq, pvrdma_ring_wrap(ring, ring->index + wq->nr_captured),
+				      &budget);
 		cond_resched();
 	}
 	wq->nr_captured = queued;
@@ -205,7 +217,7 @@ void pvrdma_inlines_drop(struct pvrdma_wq *wq)
 	struct pvrdma_inline *payload, *next;
 
 	list_for_each_entry_safe(payload, next, &wq->inlines, link)
-		pvrdma_inline_free(wq->dev, payload);
+		pvrdma_inline_free(wq->dp, payload);
 	INIT_LIST_HEAD(&wq->inlines);
 	wq->nr_captured = 0;
 }

@@ -17,7 +17,7 @@
  * An empty CQ of the guest's kernel is never notified, only left armed. ib_free_cq()
  * cancels the CQ's work before it tells us, and a notification would queue it again.
  */
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
 /* How long a CQE may lie in a CQ that is known to be armed at times, or not. */
 #define PVRDMA_GRACE_ARMED_NS	(20 * NSEC_PER_USEC)
@@ -26,24 +26,40 @@
 #define PVRDMA_DEBT_ARMED_NS	(10 * NSEC_PER_MSEC)
 #define PVRDMA_DEBT_NS		(100 * NSEC_PER_MSEC)
 
-void pvrdma_cq_watch(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+static u64 pvrdma_cq_now(const struct pvrdma_cq *cq)
 {
-	if (!list_empty(&cq->watched))
-		return;
-	list_add_tail(&cq->watched, &dev->watched);
-	if (current != READ_ONCE(dev->worker.task))
-		pvrdma_worker_kick(dev);
+	return pvrdma_obj_lane(&cq->obj)->now;
 }
 
-static void pvrdma_cq_notify(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+/* Has each pass look at a CQ until it owes nothing. */
+void pvrdma_cq_watch(struct pvrdma_cq *cq)
+{
+	if (list_empty(&cq->watched))
+		list_add_tail(&cq->watched, &pvrdma_obj_lane(&cq->obj)->watched);
+}
+
+/**
+ * pvrdma_cq_owe() - have a loaded CQ notified once the device runs
+ * @cq: the CQ
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_cq_owe(struct pvrdma_cq *cq)
+{
+	lockdep_assert_held(&pvrdma_obj_lane(&cq->obj)->lock);
+	cq->notify_stuck = true;
+	pvrdma_cq_watch(cq);
+}
+
+static void pvrdma_cq_notify(struct pvrdma_cq *cq)
 {
 	cq->armed = PVRDMA_ARM_NONE;
 	cq->unannounced = false;
 	cq->suspect = false;
 	cq->debt_due = 0;
-	cq->notify_stuck = !pvrdma_event_notify(dev, cq->obj.handle);
+	cq->notify_stuck = !pvrdma_event_notify(pvrdma_obj_lane(&cq->obj)->dp, cq->obj.handle);
 	if (cq->notify_stuck)
-		pvrdma_cq_watch(dev, cq);
+		pvrdma_cq_watch(cq);
 }
 
 /* How many CQEs the guest has yet to take, after all that we wrote so far. */
@@ -60,49 +76,50 @@ static bool pvrdma_cq_may_guess(const struct pvrdma_cq *cq)
 }
 
 /* A CQE was written. Returns whether that notified the guest. */
-bool pvrdma_cq_announce(struct pvrdma_dev *dev, struct pvrdma_cq *cq, bool solicited)
+bool pvrdma_cq_announce(struct pvrdma_cq *cq, bool solicited)
 {
+	struct pvrdma_share *share = cq->obj.share;
 	struct pvrdma_ctx *ctx = cq->obj.ctx;
 	bool notify = cq->armed == PVRDMA_ARM_ANY || (cq->armed && solicited);
 
-	if (!notify && pvrdma_ctx_is_polled(ctx) && pvrdma_cq_may_guess(cq)) {
+	if (!notify && pvrdma_share_is_polled(share) && pvrdma_cq_may_guess(cq)) {
 		/* A guest kernel empties a CQ before it arms it. */
 		notify = pvrdma_ctx_is_kernel(ctx) && pvrdma_cq_unconsumed(cq) == 1;
 		cq->unannounced = true;
 		if (!cq->debt_due && !pvrdma_ctx_is_kernel(ctx))
-			cq->debt_due = dev->now +
+			cq->debt_due = pvrdma_cq_now(cq) +
 				       (cq->was_armed ? PVRDMA_DEBT_ARMED_NS : PVRDMA_DEBT_NS);
 		if (!notify && !cq->suspect) {
 			cq->suspect = true;
 			cq->watch_head = READ_ONCE(cq->ring.state->head);
-			cq->watch_since = dev->now;
-			pvrdma_cq_watch(dev, cq);
+			cq->watch_since = pvrdma_cq_now(cq);
+			pvrdma_cq_watch(cq);
 		}
 	}
-	ctx->last_active = dev->now;
-	ctx->settled = false;
+	share->last_active = pvrdma_cq_now(cq);
+	WRITE_ONCE(share->settled, false);
 	if (notify)
-		pvrdma_cq_notify(dev, cq);
+		pvrdma_cq_notify(cq);
 	return notify;
 }
 
 /* A completion must wait until the guest has emptied the ring, so the guest must not. */
-void pvrdma_cq_nudge(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+void pvrdma_cq_nudge(struct pvrdma_cq *cq)
 {
 	if (cq->armed)
-		pvrdma_cq_notify(dev, cq);
-	pvrdma_cq_watch(dev, cq);
+		pvrdma_cq_notify(cq);
+	pvrdma_cq_watch(cq);
 }
 
 static void pvrdma_cq_is_known(struct pvrdma_cq *cq)
 {
-	cq->obj.ctx->unknown_cqs -= !cq->known;
+	if (!cq->known)
+		atomic_dec(&cq->obj.ctx->unknown_cqs);
 	cq->known = true;
 }
 
 /* With @late, CQEs may have been written since the guest asked. */
-void pvrdma_cq_arm(struct pvrdma_dev *dev, struct pvrdma_cq *cq, enum pvrdma_arm arm,
-		   bool late)
+void pvrdma_cq_arm(struct pvrdma_cq *cq, enum pvrdma_arm arm, bool late)
 {
 	pvrdma_cq_is_known(cq);
 	cq->was_armed = true;
@@ -110,75 +127,69 @@ void pvrdma_cq_arm(struct pvrdma_dev *dev, struct pvrdma_cq *cq, enum pvrdma_arm
 	if (!late || !cq->unannounced)
 		return;
 	if (pvrdma_cq_unconsumed(cq))
-		pvrdma_cq_notify(dev, cq);
+		pvrdma_cq_notify(cq);
 }
 
 /* The guest found the ring empty. */
-void pvrdma_cq_polled(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+void pvrdma_cq_polled(struct pvrdma_cq *cq)
 {
-	if (!cq->known && dev->now > cq->created + NSEC_PER_SEC)
+	if (!cq->known && pvrdma_cq_now(cq) > cq->created + NSEC_PER_SEC)
 		pvrdma_cq_is_known(cq);
-	pvrdma_cq_resume(dev, cq);
 }
 
 /* The context has gone quiet or left polling. Notifies a CQE whose arm we may have missed. */
-void pvrdma_cq_settle(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+void pvrdma_cq_settle(struct pvrdma_cq *cq)
 {
 	bool kernel = pvrdma_ctx_is_kernel(cq->obj.ctx);
 
 	if (!pvrdma_cq_may_guess(cq))
 		return;
 	if (cq->unannounced && (pvrdma_cq_unconsumed(cq) || (cq->was_armed && !kernel)))
-		pvrdma_cq_notify(dev, cq);
+		pvrdma_cq_notify(cq);
 	cq->unannounced = false;
-	if (!pvrdma_ctx_is_polled(cq->obj.ctx))
+	if (!pvrdma_share_is_polled(cq->obj.share))
 		cq->armed = PVRDMA_ARM_ANY;
 }
 
 /* Tries again a notification that found its ring full. */
-static void pvrdma_cq_unstick(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+static void pvrdma_cq_unstick(struct pvrdma_cq *cq)
 {
 	if (pvrdma_ctx_is_kernel(cq->obj.ctx) && !pvrdma_cq_unconsumed(cq)) {
 		cq->notify_stuck = false;
 		cq->armed = PVRDMA_ARM_ANY;
 	} else {
-		cq->notify_stuck = !pvrdma_event_notify(dev, cq->obj.handle);
+		cq->notify_stuck = !pvrdma_event_notify(pvrdma_obj_lane(&cq->obj)->dp,
+							cq->obj.handle);
 	}
 }
 
-static void pvrdma_cq_check_suspect(struct pvrdma_dev *dev, struct pvrdma_cq *cq)
+static void pvrdma_cq_check_suspect(struct pvrdma_cq *cq)
 {
 	u64 grace = cq->was_armed ? PVRDMA_GRACE_ARMED_NS : PVRDMA_GRACE_NS;
 	u32 head;
 
-	if (dev->now < cq->watch_since + grace)
+	if (pvrdma_cq_now(cq) < cq->watch_since + grace)
 		return;
 
 	head = READ_ONCE(cq->ring.state->head);
 	if (head == cq->ring.index) {
 		cq->suspect = false;
 	} else if (head == cq->watch_head) {
-		pvrdma_cq_notify(dev, cq);
+		pvrdma_cq_notify(cq);
 	} else {
 		cq->watch_head = head;
-		cq->watch_since = dev->now;
+		cq->watch_since = pvrdma_cq_now(cq);
 	}
 }
 
-/* Attends to the CQs that wait for time to pass, or for room in a ring. */
-void pvrdma_cqs_check(struct pvrdma_dev *dev)
+/* Sends the notifications that have come due. Returns whether the CQ owes no more. */
+bool pvrdma_cq_pay(struct pvrdma_cq *cq)
 {
-	struct pvrdma_cq *cq, *next;
-
-	list_for_each_entry_safe(cq, next, &dev->watched, watched) {
-		pvrdma_cq_resume(dev, cq);
-		if (cq->suspect)
-			pvrdma_cq_check_suspect(dev, cq);
-		if (cq->debt_due && dev->now >= cq->debt_due)
-			pvrdma_cq_notify(dev, cq);
-		if (cq->notify_stuck)
-			pvrdma_cq_unstick(dev, cq);
-		if (!cq->suspect && !cq->debt_due && !cq->notify_stuck && list_empty(&cq->backlog))
-			list_del_init(&cq->watched);
-	}
+	if (cq->suspect)
+		pvrdma_cq_check_suspect(cq);
+	if (cq->debt_due && pvrdma_cq_now(cq) >= cq->debt_due)
+		pvrdma_cq_notify(cq);
+	if (cq->notify_stuck)
+		pvrdma_cq_unstick(cq);
+	return !cq->suspect && !cq->debt_due && !cq->notify_stuck;
 }

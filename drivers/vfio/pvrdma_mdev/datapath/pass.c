@@ -1,109 +1,202 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The data-path lock, and the pass, which is all the work done under it. It
- * runs in whichever thread has news: a vCPU that rang, or the worker.
+ * The pass: one round of a lane's work. It runs in whichever thread has news: a vCPU
+ * that rang, a command, or the worker.
  *
  * A pass has a budget, and the lock is dropped between passes, so a guest that
  * refills its rings for ever delays neither a reset nor anybody else.
  */
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
 #define PVRDMA_RECV_BUDGET	2048
 #define PVRDMA_SEND_BUDGET	256
+/* What a vCPU may copy on the direct path. It can hold the VMM's global lock. */
+#define PVRDMA_RINGER_BYTES	SZ_64K
 
-void pvrdma_lock(struct pvrdma_dev *dev)
+/* Takes the lane's flags, passes on the port's news, and decides whether waiters get a try. */
+static unsigned long pvrdma_lane_news(struct pvrdma_lane *lane)
 {
-	mutex_lock(&dev->lock);
-	dev->now = pvrdma_clock();
+	unsigned long flags = READ_ONCE(lane->flags) ? xchg(&lane->flags, 0) : 0;
+
+	if (flags & BIT(PVRDMA_NEWS_PORT_DOWN))
+		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_PORT_ERR, PVRDMA_PORT);
+	if (flags & BIT(PVRDMA_NEWS_PORT_UP))
+		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_PORT_ACTIVE, PVRDMA_PORT);
+	if (flags & BIT(PVRDMA_NEWS_FATAL))
+		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_DEVICE_FATAL, PVRDMA_PORT);
+	lane->retry |= flags || lane->now - lane->last_retry >= PVRDMA_WATCH_NS;
+	return flags;
 }
 
-bool pvrdma_has_work(const struct pvrdma_dev *dev)
+static void pvrdma_lane_retry(struct pvrdma_lane *lane)
 {
-	return !list_empty(&dev->sends) || !list_empty(&dev->recvs) ||
-	       (dev->retry && !list_empty(&dev->waiting));
-}
+	struct pvrdma_wq *wq, *next;
 
-bool pvrdma_has_cache(const struct pvrdma_dev *dev)
-{
-	return dev->host.nr_idle_pages || dev->host.nr_ahs;
-}
-
-/* Signals what the holder has caused, and hands what it leaves to the worker. */
-void pvrdma_unlock(struct pvrdma_dev *dev)
-{
-	if (dev->state == PVRDMA_STATE_ACTIVE) {
-		pvrdma_interrupts_flush(dev);
-		if (!pvrdma_host_arm(&dev->host) || pvrdma_has_work(dev) ||
-		    (dev->no_timer && pvrdma_has_cache(dev)))
-			pvrdma_worker_kick(dev);
+	list_for_each_entry_safe(wq, next, &lane->waiting, pending) {
+		list_del_init(&wq->pending);
+		pvrdma_wq_schedule(wq);
 	}
-	mutex_unlock(&dev->lock);
-}
-
-static void pvrdma_host_events(struct pvrdma_dev *dev, unsigned long events)
-{
-	if (events & BIT(PVRDMA_HOST_PORT_DOWN))
-		pvrdma_event_raise(dev, PVRDMA_EVENT_PORT_ERR, PVRDMA_PORT);
-	if (events & BIT(PVRDMA_HOST_PORT_UP))
-		pvrdma_event_raise(dev, PVRDMA_EVENT_PORT_ACTIVE, PVRDMA_PORT);
-	if (events & BIT(PVRDMA_HOST_FATAL))
-		pvrdma_event_raise(dev, PVRDMA_EVENT_DEVICE_FATAL, PVRDMA_PORT);
-	if (events & BIT(PVRDMA_HOST_GIDS))
-		pvrdma_ahs_expire(&dev->host, true);
-	if (events & BIT(PVRDMA_HOST_MAD))
-		dev->sweep = true;
-	dev->retry = true;
+	lane->last_retry = lane->now;
+	lane->retry = false;
 }
 
 /* Returns whether the list could be emptied within @budget. */
-static bool pvrdma_queues_run(struct pvrdma_dev *dev, struct list_head *list, int budget,
-			      void (*run)(struct pvrdma_wq *wq))
+static bool pvrdma_queues_run(struct pvrdma_pass *pass, struct list_head *list, int budget)
 {
 	struct pvrdma_wq *wq;
 
-	dev->budget = budget;
+	pass->budget = budget;
 	while ((wq = list_first_entry_or_null(list, struct pvrdma_wq, pending))) {
-		if (dev->budget <= 0) {
-			pvrdma_inc(&dev->obs, budget_yields);
+		if (pass->budget <= 0) {
+			pvrdma_inc(&pass->lane->dp->obs, budget_yields);
 			return false;
 		}
 		list_del_init(&wq->pending);
-		run(wq);
+		pvrdma_wq_run(pass, wq);
 	}
 	return true;
 }
 
-/* Returns how many host completions it reaped. */
-u32 pvrdma_pass(struct pvrdma_dev *dev)
+/* Reaps every host queue that is not known to be empty. They take turns at being first. */
+static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 {
-	u32 reaped, first_cid = dev->next_cid;
-	unsigned long events = 0;
-	bool receives_posted;
+	struct list_head *active = &pass->lane->channel.active;
+	struct pvrdma_hq *hq;
+	LIST_HEAD(round);
+	u32 before;
 
-	lockdep_assert_held(&dev->lock);
-	reaped = pvrdma_host_reap(&dev->host);
-	if (READ_ONCE(dev->host.events)) {
-		events = xchg(&dev->host.events, 0);
-		pvrdma_host_events(dev, events);
+	if (list_empty(active))
+		return;
+	list_rotate_left(active);
+	list_splice_init(active, &round);
+	while ((hq = list_first_entry_or_null(&round, struct pvrdma_hq, active))) {
+		list_move_tail(&hq->active, active);
+		before = pass->reaped;
+		pvrdma_hq_reap(pass, hq);
+		pvrdma_channel_polled(hq, pass->reaped != before);
 	}
-	pvrdma_poll_scan(dev);
+}
+
+/* The direct path may copy @bytes. Returns how many requests have ended. */
+u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes)
+{
+	u32 first_cid = lane->next_cid;
+	struct pvrdma_pass pass;
+	bool receives_posted;
+	unsigned long flags;
+	int sweep;
+
+	pvrdma_pass_init(&pass, lane, bytes);
+	flags = pvrdma_lane_news(lane);
+	pvrdma_channel_collect(&lane->dp->host, &lane->channel, lane->retry);
+	if (lane->retry)
+		pvrdma_lane_retry(lane);
+	sweep = pvrdma_poll_scan(lane, flags);
 
 	/* A receive still in its ring could lose the answer to a send. */
-	receives_posted = pvrdma_queues_run(dev, &dev->recvs, PVRDMA_RECV_BUDGET, pvrdma_rq_run);
-	if (events & BIT(PVRDMA_HOST_MAD))
-		pvrdma_gsi_deliver(dev);
-	if (dev->retry) {
-		pvrdma_cm_resume(&dev->cm);
-		list_splice_tail_init(&dev->waiting, &dev->sends);
-	}
-	dev->retry = false;
+	receives_posted = pvrdma_queues_run(&pass, &lane->recvs, PVRDMA_RECV_BUDGET);
+	if (receives_posted && sweep != lane->swept)
+		/* Pairs with pvrdma_sweep_is_done(). */
+		smp_store_release(&lane->swept, sweep);
+	pvrdma_queues_reap(&pass);
 	if (receives_posted)
-		pvrdma_queues_run(dev, &dev->sends, PVRDMA_SEND_BUDGET, pvrdma_sq_run);
+		pvrdma_queues_run(&pass, &lane->sends, PVRDMA_SEND_BUDGET);
 
-	pvrdma_cqs_check(dev);
-	if (pvrdma_pins_to_reap(&dev->mem))
-		pvrdma_thread_kick(&dev->helper);
-	if (reaped || events || dev->next_cid != first_cid)
-		dev->last_work = dev->now;
-	return reaped;
+	pvrdma_cqs_check(lane);
+	pvrdma_qps_pay(lane);
+	if (pass.reaped || flags || lane->next_cid != first_cid || pass.turn.bytes != bytes)
+		lane->last_work = lane->now;
+	return pass.reaped;
+}
+
+/**
+ * pvrdma_lane_run() - run a pass for a command, unless the device is stopped or down
+ * @lane: the lane
+ *
+ * Context: under its lock.
+ */
+void pvrdma_lane_run(struct pvrdma_lane *lane)
+{
+	if (pvrdma_is_running(lane->dp))
+		pvrdma_pass_run(lane, PVRDMA_RINGER_BYTES);
+}
+
+/**
+ * pvrdma_wq_catch_up() - take what the guest posted before the command that is running
+ * @wq: a QP's send queue, or an SRQ
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_wq_catch_up(struct pvrdma_wq *wq)
+{
+	lockdep_assert_held(&pvrdma_wq_lane(wq)->lock);
+	pvrdma_wq_lane(wq)->sweep = true;
+	pvrdma_wq_observe(wq);
+	pvrdma_lane_run(pvrdma_wq_lane(wq));
+}
+
+/* Locks the lane of the object that a valid doorbell names, or with no such object any lane. */
+static struct pvrdma_lane *pvrdma_doorbell_lock(struct pvrdma_datapath *dp, struct xarray *table,
+						u32 handle, struct pvrdma_obj **found)
+{
+	struct pvrdma_lane *moved, *lane = dp->lanes;
+	struct pvrdma_obj *obj;
+
+	/* An object leaves its table under the table's own lock too, so it is alive here. */
+	if (dp->nr_lanes > 1) {
+		xa_lock(table);
+		obj = xa_load(table, handle);
+		if (obj)
+			lane = READ_ONCE(obj->share)->lane;
+		xa_unlock(table);
+	}
+	pvrdma_lane_lock(lane);
+	/* A new QP may just have moved it. */
+	while ((*found = xa_load(table, handle)) && (moved = pvrdma_obj_lane(*found)) != lane) {
+		pvrdma_lane_unlock(lane);
+		lane = moved;
+		pvrdma_lane_lock(lane);
+	}
+	return lane;
+}
+
+/**
+ * pvrdma_doorbell() - handle a store to the UAR BAR, and do its work at once
+ * @dp: an open device
+ * @offset: in the BAR, plus PVRDMA_REG_INVALID for an odd size or alignment
+ * @val: what was stored
+ * @route: how we learned of it
+ *
+ * Context: a vCPU's thread. It takes one lane's lock, for one pass.
+ */
+void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route)
+{
+	const struct pvrdma_bell *bell = pvrdma_bell_decode(offset, val);
+	struct pvrdma_lane *lane;
+	struct pvrdma_obj *obj;
+	u32 reaped;
+
+	pvrdma_bell_count(dp, offset, val, route);
+	if (!bell->bit) {
+		pvrdma_inc(&dp->obs, bad_access);
+		return;
+	}
+	lane = pvrdma_doorbell_lock(dp, pvrdma_bell_table(dp, bell), val & PVRDMA_UAR_HANDLE_MASK,
+				    &obj);
+	if (!pvrdma_is_running(dp)) {
+		pvrdma_inc(&dp->obs, bad_state);
+	} else if (!obj || obj->ctx->obj.handle != offset >> PAGE_SHIFT ||
+		   !pvrdma_bell_ring(obj, bell, false)) {
+		pvrdma_inc(&dp->obs, bad_handle);
+	} else {
+		pvrdma_poll_note_doorbell(obj->share);
+		reaped = pvrdma_pass_run(lane, PVRDMA_RINGER_BYTES);
+		if (bell->op == PVRDMA_OP_SEND)
+			pvrdma_inlines_capture(&container_of(obj, struct pvrdma_qp, obj)->sq);
+		if (bell->op == PVRDMA_OP_POLL)
+			pvrdma_inc(&dp->obs, poll_cq_from_guest);
+		if (bell->op == PVRDMA_OP_POLL && !reaped)
+			pvrdma_inc(&dp->obs, poll_cq_from_guest_empty);
+	}
+	pvrdma_lane_unlock(lane);
 }

@@ -6,10 +6,13 @@
  * store can overwrite. Queues in recent use are hot and are read on every
  * pass. The cold ones take turns at a fixed rate, which bounds what they cost
  * a busy queue. A context is also polled while its page cannot be tracked.
+ *
+ * Whether a context is unseen is one fact for all lanes. Each lane polls its own share
+ * of an unseen context, and looks once more after the context is seen again.
  */
 #include <linux/moduleparam.h>
 
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
 #define PVRDMA_WINDOW_NS	(10 * NSEC_PER_MSEC)
 #define PVRDMA_HOT_NS		(10 * NSEC_PER_MSEC)
@@ -17,6 +20,8 @@
 #define PVRDMA_COLD_STEP_SHIFT	13
 #define PVRDMA_COLD_BATCH	8
 #define PVRDMA_PROBATION	16
+#define PVRDMA_HINTS_NS		(4 * NSEC_PER_USEC)
+#define PVRDMA_DOORBELL_WORDS	3
 
 static unsigned int poll_threshold = 16;
 module_param(poll_threshold, uint, 0644);
@@ -28,41 +33,6 @@ module_param(poll_idle_us, uint, 0644);
 MODULE_PARM_DESC(poll_idle_us,
 		 "Idle microseconds after which polling of a context ends (default: 20000)");
 
-static struct pvrdma_scan *pvrdma_wq_scan(struct pvrdma_wq *wq)
-{
-	struct pvrdma_ctx *ctx = wq->pd->obj.ctx;
-
-	return wq->kind == PVRDMA_OBJECT_SQ ? &ctx->sqs : &ctx->rqs;
-}
-
-void pvrdma_poll_add(struct pvrdma_wq *wq)
-{
-	struct pvrdma_scan *scan = pvrdma_wq_scan(wq);
-
-	list_add_tail(&wq->scan, &scan->cold);
-	scan->nr_cold++;
-}
-
-void pvrdma_poll_remove(struct pvrdma_wq *wq)
-{
-	list_del(&wq->scan);
-	pvrdma_wq_scan(wq)->nr_cold -= !wq->hot;
-}
-
-/* A queue was used, and so is likely to be again. */
-void pvrdma_poll_touch(struct pvrdma_wq *wq)
-{
-	struct pvrdma_ctx *ctx = wq->pd->obj.ctx;
-
-	wq->last_used = wq->dev->now;
-	ctx->last_active = wq->dev->now;
-	if (wq->hot)
-		return;
-	pvrdma_poll_remove(wq);
-	wq->hot = true;
-	list_add_tail(&wq->scan, &pvrdma_wq_scan(wq)->hot);
-}
-
 /* A receive that is seen late loses a datagram, or holds up many QPs. */
 static bool pvrdma_wq_stays_hot(const struct pvrdma_wq *wq)
 {
@@ -70,212 +40,397 @@ static bool pvrdma_wq_stays_hot(const struct pvrdma_wq *wq)
 	       (!wq->qp || wq->qp->type != IB_QPT_RC);
 }
 
-/* Finds new entries in a polled queue. A send brings its QP's earlier receives with it. */
-void pvrdma_poll_queue(struct pvrdma_wq *wq)
-{
-	if (pvrdma_doorbell_infer(wq) && wq->kind == PVRDMA_OBJECT_SQ && !wq->qp->srq)
-		pvrdma_doorbell_infer(&wq->qp->rq);
-}
-
-static void pvrdma_scan_run(struct pvrdma_dev *dev, struct pvrdma_scan *scan, u32 nr_cold)
+static void pvrdma_scan_run(struct pvrdma_lane *lane, struct pvrdma_scan *scan, u32 nr_cold)
 {
 	struct pvrdma_wq *wq, *next;
 
 	list_for_each_entry_safe(wq, next, &scan->hot, scan) {
-		pvrdma_poll_queue(wq);
-		if (dev->now > wq->last_used + PVRDMA_HOT_NS && !pvrdma_wq_stays_hot(wq)) {
-			pvrdma_poll_remove(wq);
-			wq->hot = false;
-			pvrdma_poll_add(wq);
+		pvrdma_bell_infer(wq);
+		if (lane->now > wq->last_used + PVRDMA_HOT_NS && !pvrdma_wq_stays_hot(wq)) {
+			pvrdma_scan_remove(wq);
+			pvrdma_scan_add(wq);
 		}
 	}
 	for (nr_cold = min(nr_cold, scan->nr_cold); nr_cold; nr_cold--) {
 		wq = list_first_entry(&scan->cold, struct pvrdma_wq, scan);
 		list_move_tail(&wq->scan, &scan->cold);
-		pvrdma_poll_queue(wq);
+		pvrdma_bell_infer(wq);
 	}
 }
 
-/*
- * Whether a message must wait for the next pass to read every receive ring. The first
- * after a pause may begin a conversation, whose answer can come on any QP.
- */
-bool pvrdma_poll_holds_message(struct pvrdma_wq *wq)
+/* Whether every lane that polls has posted the receives that it found in a sweep. */
+static bool pvrdma_sweep_is_done(struct pvrdma_datapath *dp, int sweep)
 {
-	struct pvrdma_dev *dev = wq->dev;
-	bool first = dev->now > wq->last_message + PVRDMA_HOT_NS;
+	struct pvrdma_lane *lane;
 
-	if (wq->held) {
-		wq->held = false;
-		first = false;
-	}
-	wq->last_message = dev->now;
-	if (!first || !pvrdma_ctx_is_polled(wq->pd->obj.ctx))
-		return false;
-	wq->held = true;
-	dev->sweep = true;
-	dev->retry = true;
+	for (lane = dp->lanes; lane < dp->lanes + dp->nr_lanes; lane++)
+		/* Pairs with the release in pvrdma_pass_run(). */
+		if (!list_empty(&lane->polled) && smp_load_acquire(&lane->swept) - sweep < 0)
+			return false;
 	return true;
 }
 
-/* Takes the three doorbell words out of a context's page. */
-static void pvrdma_hints_take(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, bool act)
+/*
+ * Whether a message must wait until every receive ring has been read: for a sweep. The
+ * first after a pause may begin a conversation, whose answer can come on any QP. So may
+ * each of QP1's, for which its own lane has swept already.
+ */
+bool pvrdma_poll_holds_message(struct pvrdma_wq *wq)
 {
-	u32 offset = ctx->obj.handle << PAGE_SHIFT, end = offset + PVRDMA_UAR_SRQ_OFFSET;
+	struct pvrdma_lane *other, *lane = pvrdma_wq_lane(wq);
+	bool first = lane->now > wq->last_message + PVRDMA_HOT_NS;
+	struct pvrdma_datapath *dp = wq->dp;
 
-	for (; offset <= end; offset += sizeof(u32)) {
-		u32 *word = &dev->uar[offset / sizeof(u32)];
-		u32 val = READ_ONCE(*word) ? xchg(word, 0) : 0;
-
-		if (val && act) {
-			ctx->last_active = dev->now;
-			pvrdma_doorbell_hint(dev, ctx, offset, val);
-		}
+	wq->last_message = lane->now;
+	if (!wq->held) {
+		if (!(pvrdma_wq_is_gsi(wq) ? dp->nr_lanes > 1 :
+		      first && pvrdma_share_is_polled(wq->share)))
+			return false;
+		wq->sweep = atomic_inc_return(&dp->sweeps);
+		for (other = dp->lanes; other < dp->lanes + dp->nr_lanes; other++)
+			if (other != lane && !list_empty(&other->polled))
+				pvrdma_thread_kick(&other->worker);
 	}
+	wq->held = !pvrdma_sweep_is_done(dp, wq->sweep);
+	lane->retry |= wq->held;
+	return wq->held;
 }
 
-static bool pvrdma_ctx_is_always_polled(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
+static u32 *pvrdma_ctx_words(struct pvrdma_datapath *dp, const struct pvrdma_ctx *ctx)
 {
-	return dev->route == PVRDMA_ROUTE_POLL && !pvrdma_ctx_is_kernel(ctx) && !ctx->inlines;
+	return &dp->uar[(ctx->obj.handle << PAGE_SHIFT) / sizeof(u32)];
 }
 
-static void pvrdma_poll_enter(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
+static void pvrdma_hints_clear(struct pvrdma_datapath *dp, const struct pvrdma_ctx *ctx)
 {
-	if (pvrdma_ctx_is_polled(ctx))
-		return;
-	list_add_tail(&ctx->polled, &dev->polled);
-	ctx->last_active = dev->now;
-	ctx->last_cold = dev->now;
-	ctx->settled = false;
-	dev->last_work = dev->now;
-	pvrdma_worker_kick(dev);
-}
+	int i;
 
-/* Goes back to seeing each doorbell, if the route and the PCI layer allow. */
-void pvrdma_poll_leave(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
-{
-	struct pvrdma_cq *cq;
-
-	ctx->must_leave = false;
-	if (!pvrdma_ctx_is_polled(ctx))
-		return;
-	if (!pvrdma_ctx_is_always_polled(dev, ctx) &&
-	    dev->ops->track(dev, ctx->obj.handle, true)) {
-		/* From here on stores are seen. Find those that were not. */
-		pvrdma_hints_take(dev, ctx, true);
-		pvrdma_scan_run(dev, &ctx->sqs, U32_MAX);
-		pvrdma_scan_run(dev, &ctx->rqs, U32_MAX);
-		list_del_init(&ctx->polled);
-		ctx->window_doorbells = 0;
-		ctx->settled = false;
-		pvrdma_inc(&dev->obs, poll_cq_ppoll_to);
-	}
-	if (!ctx->settled)
-		list_for_each_entry(cq, &ctx->cqs, link)
-			pvrdma_cq_settle(dev, cq);
-	ctx->settled = true;
-	ctx->last_active = dev->now;
-}
-
-void pvrdma_poll_attach(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
-{
-	pvrdma_hints_take(dev, ctx, false);
-	if (pvrdma_ctx_is_always_polled(dev, ctx) || !dev->ops->track(dev, ctx->obj.handle, true))
-		pvrdma_poll_enter(dev, ctx);
-}
-
-void pvrdma_poll_detach(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
-{
-	list_del_init(&ctx->polled);
-	dev->ops->track(dev, ctx->obj.handle, false);
-}
-
-/* Notes which thread, if any, the worker should leave a CPU to. */
-void pvrdma_poll_set_ringer(struct pvrdma_dev *dev, struct task_struct *task)
-{
-	if (dev->ringer)
-		put_task_struct(dev->ringer);
-	dev->ringer = task ? get_task_struct(task) : NULL;
+	for (i = 0; i < PVRDMA_DOORBELL_WORDS; i++)
+		xchg(&pvrdma_ctx_words(dp, ctx)[i], 0);
 }
 
 /*
- * A QP can now send. A program that uses the inline flag mostly does so in its first
- * messages, so its context is not polled until it has sent or received a few.
+ * Takes the doorbell words out of a context's page, but for those of other lanes. One
+ * can be stale, and its object gone, so nothing about it is an error.
  */
-void pvrdma_poll_probation(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
+static void pvrdma_hints_take(struct pvrdma_share *share)
 {
-	if (dev->route != PVRDMA_ROUTE_AUTO || pvrdma_ctx_is_kernel(ctx))
+	struct pvrdma_datapath *dp = share->lane->dp;
+	u32 i, val, *words = pvrdma_ctx_words(dp, share->ctx);
+	u32 offset = share->ctx->obj.handle << PAGE_SHIFT;
+	const struct pvrdma_bell *bell;
+	struct pvrdma_obj *obj;
+
+	for (i = 0; i < PVRDMA_DOORBELL_WORDS; i++, offset += sizeof(u32)) {
+		val = READ_ONCE(words[i]);
+		if (!val)
+			continue;
+		bell = pvrdma_bell_decode(offset, val);
+		obj = bell->bit ? xa_load(pvrdma_bell_table(dp, bell),
+					  val & PVRDMA_UAR_HANDLE_MASK) : NULL;
+		if (obj && obj->ctx == share->ctx && obj->share != share)
+			continue;
+		/* If the guest has stored again, that hint stays for the next look. */
+		cmpxchg(&words[i], val, 0);
+		share->last_active = share->lane->now;
+		if (bell->op == PVRDMA_OP_ARM || bell->op == PVRDMA_OP_ARM_SOL)
+			pvrdma_bell_count(dp, offset, val, PVRDMA_ROUTE_POLL);
+		if (obj && obj->share == share)
+			pvrdma_bell_ring(obj, bell, true);
+	}
+}
+
+static bool pvrdma_share_is_empty(const struct pvrdma_share *share)
+{
+	return list_empty(&share->cqs) && list_empty(&share->rqs.hot) && !share->rqs.nr_cold;
+}
+
+/* Begins to poll a share. It leaves again by itself if its context is seen. */
+void pvrdma_poll_enter(struct pvrdma_share *share)
+{
+	struct pvrdma_lane *lane = share->lane;
+
+	if (!list_empty(&share->polled) || pvrdma_share_is_empty(share))
 		return;
-	ctx->probation = PVRDMA_PROBATION;
-	pvrdma_poll_leave(dev, ctx);
+	list_add_tail(&share->polled, &lane->polled);
+	share->last_active = lane->now;
+	share->last_cold = lane->now;
+	WRITE_ONCE(share->settled, false);
+	lane->last_work = lane->now;
+	pvrdma_thread_kick(&lane->worker);
+}
+
+static bool pvrdma_ctx_is_always_polled(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+{
+	return dp->route == PVRDMA_ROUTE_POLL && !pvrdma_ctx_is_kernel(ctx) &&
+	       !READ_ONCE(ctx->inlines);
+}
+
+/* Goes back to seeing each doorbell, if the route and the VFIO layer allow. */
+static void pvrdma_ctx_see(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+{
+	mutex_lock(&dp->track_lock);
+	WRITE_ONCE(ctx->must_leave, false);
+	if (ctx->unseen && !pvrdma_ctx_is_always_polled(dp, ctx) &&
+	    dp->ops->track(dp, ctx->obj.handle, true)) {
+		/* Pairs with pvrdma_share_settle(). */
+		smp_store_release(&ctx->unseen, false);
+		pvrdma_inc(&dp->obs, poll_cq_ppoll_to);
+	}
+	mutex_unlock(&dp->track_lock);
+}
+
+/* Stops polling a share whose context is seen, and pays what missed arms are owed. */
+static void pvrdma_share_settle(struct pvrdma_share *share)
+{
+	struct pvrdma_cq *cq;
+
+	if (list_empty(&share->polled))
+		return;
+	/* Once this is false, stores are seen. Find those that were not. */
+	if (!smp_load_acquire(&share->ctx->unseen) || pvrdma_share_is_empty(share)) {
+		pvrdma_hints_take(share);
+		pvrdma_scan_run(share->lane, &share->sqs, U32_MAX);
+		pvrdma_scan_run(share->lane, &share->rqs, U32_MAX);
+		list_del_init(&share->polled);
+		share->window_doorbells = 0;
+		WRITE_ONCE(share->settled, false);
+	}
+	if (!share->settled)
+		list_for_each_entry(cq, &share->cqs, link)
+			pvrdma_cq_settle(cq);
+	WRITE_ONCE(share->settled, true);
+	share->last_active = share->lane->now;
+}
+
+/**
+ * pvrdma_poll_leave() - see each doorbell of a share's context from now on, if the route allows
+ * @share: the share
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_poll_leave(struct pvrdma_share *share)
+{
+	lockdep_assert_held(&share->lane->lock);
+	pvrdma_ctx_see(share->lane->dp, share->ctx);
+	pvrdma_share_settle(share);
+}
+
+/**
+ * pvrdma_poll_attach() - choose how a new context's doorbells arrive
+ * @dp: the device
+ * @ctx: with no object yet
+ *
+ * Context: under every lane's lock.
+ */
+void pvrdma_poll_attach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+{
+	lockdep_assert_held(&dp->lanes[0].lock);
+	pvrdma_hints_clear(dp, ctx);
+	ctx->unseen = pvrdma_ctx_is_always_polled(dp, ctx) ||
+		      !dp->ops->track(dp, ctx->obj.handle, true);
+}
+
+/**
+ * pvrdma_poll_detach() - undo pvrdma_poll_attach()
+ * @dp: the device
+ * @ctx: with no object left
+ *
+ * Context: under every lane's lock.
+ */
+void pvrdma_poll_detach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+{
+	u32 i;
+
+	lockdep_assert_held(&dp->lanes[0].lock);
+	for (i = 0; i < dp->nr_lanes; i++) {
+		list_del_init(&ctx->shares[i].polled);
+		clear_bit(ctx->obj.handle, dp->lanes[i].changed);
+	}
+	dp->ops->track(dp, ctx->obj.handle, false);
+}
+
+/**
+ * pvrdma_poll_set_ringer() - note which thread a lane's worker should leave a CPU to
+ * @lane: the lane
+ * @task: a vCPU, or NULL
+ *
+ * Context: under the lane's lock.
+ */
+void pvrdma_poll_set_ringer(struct pvrdma_lane *lane, struct task_struct *task)
+{
+	lockdep_assert_held(&lane->lock);
+	if (lane->ringer)
+		put_task_struct(lane->ringer);
+	lane->ringer = task ? get_task_struct(task) : NULL;
+}
+
+/**
+ * pvrdma_poll_probation() - keep a context from being polled for its next few requests
+ * @share: that of a QP which can now send
+ *
+ * A program that uses the inline flag mostly does so in its first messages.
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_poll_probation(struct pvrdma_share *share)
+{
+	if (share->lane->dp->route != PVRDMA_ROUTE_AUTO || pvrdma_ctx_is_kernel(share->ctx))
+		return;
+	WRITE_ONCE(share->ctx->probation, PVRDMA_PROBATION);
+	pvrdma_poll_leave(share);
+}
+
+static bool pvrdma_ctx_may_be_polled(const struct pvrdma_ctx *ctx)
+{
+	return !atomic_read(&ctx->unknown_cqs) && !READ_ONCE(ctx->probation) &&
+	       !READ_ONCE(ctx->inlines);
+}
+
+/* Lets the doorbells of a share's context land in memory. The other lanes learn of it first. */
+static void pvrdma_ctx_unsee(struct pvrdma_share *share)
+{
+	struct pvrdma_lane *lane, *own = share->lane;
+	struct pvrdma_datapath *dp = own->dp;
+	struct pvrdma_ctx *ctx = share->ctx;
+
+	lockdep_assert_held(&dp->track_lock);
+	WRITE_ONCE(ctx->unseen, true);
+	for (lane = dp->lanes; lane < dp->lanes + dp->nr_lanes; lane++) {
+		if (lane == own)
+			continue;
+		/* Fully ordered, so that the lane finds the context unseen. */
+		test_and_set_bit(ctx->obj.handle, lane->changed);
+		pvrdma_lane_tell(lane, PVRDMA_LANE_CHANGED);
+	}
+	/* Tracked stores reach the memory too, and those have been handled. */
+	pvrdma_hints_clear(dp, ctx);
+	if (!dp->ops->track(dp, ctx->obj.handle, false))
+		WRITE_ONCE(ctx->unseen, false);
 }
 
 /* Starts polling a context whose doorbells have become frequent. */
-void pvrdma_poll_note_doorbell(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
+void pvrdma_poll_note_doorbell(struct pvrdma_share *share)
 {
-	if (dev->route < PVRDMA_ROUTE_POLL || pvrdma_ctx_is_polled(ctx))
+	struct pvrdma_lane *lane = share->lane;
+	struct pvrdma_datapath *dp = lane->dp;
+	bool unseen;
+
+	if (dp->route < PVRDMA_ROUTE_POLL || !list_empty(&share->polled))
 		return;
-	if (dev->now > ctx->window_start + PVRDMA_WINDOW_NS) {
-		ctx->window_start = dev->now;
-		ctx->window_doorbells = 0;
+	if (lane->now > share->window_start + PVRDMA_WINDOW_NS) {
+		share->window_start = lane->now;
+		share->window_doorbells = 0;
 	}
-	if (++ctx->window_doorbells < READ_ONCE(poll_threshold) || ctx->unknown_cqs ||
-	    ctx->probation || ctx->inlines)
+	if (++share->window_doorbells < READ_ONCE(poll_threshold))
 		return;
 
-	/* Tracked stores reach the memory too, and those have been handled. */
-	pvrdma_hints_take(dev, ctx, false);
-	if (!dev->ops->track(dev, ctx->obj.handle, false))
+	mutex_lock(&dp->track_lock);
+	if (!share->ctx->unseen && pvrdma_ctx_may_be_polled(share->ctx))
+		pvrdma_ctx_unsee(share);
+	unseen = share->ctx->unseen;
+	mutex_unlock(&dp->track_lock);
+	if (!unseen)
 		return;
-	pvrdma_poll_enter(dev, ctx);
-	pvrdma_poll_set_ringer(dev, current);
+	pvrdma_poll_enter(share);
+	pvrdma_poll_set_ringer(lane, current);
 }
 
-/* Stores to any UAR page may go unseen from now on. */
-void pvrdma_dev_tracking_lost(struct pvrdma_dev *dev)
+/**
+ * pvrdma_tracking_lost() - say that stores to any UAR page may go unseen from now on
+ * @dp: an open device
+ *
+ * Context: any.
+ */
+void pvrdma_tracking_lost(struct pvrdma_datapath *dp)
 {
-	set_bit(PVRDMA_DEV_TRACKING_LOST, &dev->flags);
-	pvrdma_worker_kick(dev);
+	u32 i;
+
+	for (i = 0; i < dp->nr_lanes; i++)
+		pvrdma_lane_tell(&dp->lanes[i], PVRDMA_LANE_TRACKING_LOST);
 }
 
-static void pvrdma_poll_all(struct pvrdma_dev *dev)
+/* Polls the shares whose contexts have become unseen, or with @all, those of every context. */
+static void pvrdma_poll_changed(struct pvrdma_lane *lane, bool all)
 {
+	struct pvrdma_datapath *dp = lane->dp;
 	struct pvrdma_ctx *ctx;
-	unsigned long handle;
+	u32 page;
 
-	pvrdma_poll_enter(dev, dev->kernel_ctx);
-	xa_for_each(&dev->tables[PVRDMA_UC].objects, handle, ctx)
-		pvrdma_poll_enter(dev, ctx);
+	for (page = 0; page < PVRDMA_MAX_UAR; page++) {
+		if (!all && !test_bit(page, lane->changed))
+			continue;
+		ctx = page ? xa_load(&dp->tables[PVRDMA_UC].objects, page) : dp->kernel_ctx;
+		if (!ctx)
+			continue;
+		/* This also waits for a lane that is still making the context unseen. */
+		mutex_lock(&dp->track_lock);
+		if (all)
+			WRITE_ONCE(ctx->unseen, true);
+		clear_bit(page, lane->changed);
+		mutex_unlock(&dp->track_lock);
+		pvrdma_poll_enter(&ctx->shares[lane->index]);
+	}
 }
 
-static u32 pvrdma_cold_share(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
+static u32 pvrdma_cold_turns(struct pvrdma_share *share)
 {
-	s64 steps = (s64)(dev->now - ctx->last_cold) >> PVRDMA_COLD_STEP_SHIFT;
+	s64 steps = (s64)(share->lane->now - share->last_cold) >> PVRDMA_COLD_STEP_SHIFT;
 
 	if (steps < PVRDMA_COLD_BATCH)
 		return 0;
-	ctx->last_cold = dev->now;
+	share->last_cold = share->lane->now;
 	return min_t(s64, steps, U32_MAX);
 }
 
-/* Sends first: a receive that was posted before a send that we see is then seen too. */
-void pvrdma_poll_scan(struct pvrdma_dev *dev)
+static bool pvrdma_other_shares_are_idle(const struct pvrdma_share *share)
 {
-	u64 idle_ns = (u64)READ_ONCE(poll_idle_us) * NSEC_PER_USEC;
-	struct pvrdma_ctx *ctx, *next;
+	const struct pvrdma_share *other = share->ctx->shares;
+	u32 i;
 
-	if (test_bit(PVRDMA_DEV_TRACKING_LOST, &dev->flags) &&
-	    test_and_clear_bit(PVRDMA_DEV_TRACKING_LOST, &dev->flags))
-		pvrdma_poll_all(dev);
+	for (i = 0; i < share->lane->dp->nr_lanes; i++, other++)
+		if (other != share && !list_empty(&other->polled) && !READ_ONCE(other->settled))
+			return false;
+	return true;
+}
 
-	list_for_each_entry_safe(ctx, next, &dev->polled, polled) {
-		ctx->cold_share = pvrdma_cold_share(dev, ctx);
-		pvrdma_hints_take(dev, ctx, true);
-		pvrdma_scan_run(dev, &ctx->sqs, ctx->cold_share);
-		if (ctx->must_leave || dev->now > ctx->last_active + idle_ns)
-			pvrdma_poll_leave(dev, ctx);
+static void pvrdma_share_check_idle(struct pvrdma_share *share)
+{
+	bool idle = share->lane->now > share->last_active +
+				       (u64)READ_ONCE(poll_idle_us) * NSEC_PER_USEC;
+
+	if (READ_ONCE(share->ctx->must_leave) || (idle && pvrdma_other_shares_are_idle(share)))
+		pvrdma_poll_leave(share);
+	else if (idle || !READ_ONCE(share->ctx->unseen))
+		pvrdma_share_settle(share);
+}
+
+/*
+ * Finds new entries in every polled share, and returns the last sweep that this covers.
+ * Sends come first: a receive that was posted before a send that we see is then seen too.
+ */
+int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags)
+{
+	int sweep = atomic_read_acquire(&lane->dp->sweeps);
+	/* A spinning guest keeps storing to its page, so each look costs a cache miss. */
+	bool hints = lane->now - lane->last_hints >= PVRDMA_HINTS_NS;
+	struct pvrdma_share *share, *next;
+
+	if (flags & (BIT(PVRDMA_LANE_TRACKING_LOST) | BIT(PVRDMA_LANE_CHANGED)))
+		pvrdma_poll_changed(lane, flags & BIT(PVRDMA_LANE_TRACKING_LOST));
+	if (hints)
+		lane->last_hints = lane->now;
+
+	list_for_each_entry_safe(share, next, &lane->polled, polled) {
+		share->cold_turns = pvrdma_cold_turns(share);
+		if (hints)
+			pvrdma_hints_take(share);
+		pvrdma_scan_run(lane, &share->sqs, share->cold_turns);
+		pvrdma_share_check_idle(share);
 	}
-	list_for_each_entry(ctx, &dev->polled, polled)
-		pvrdma_scan_run(dev, &ctx->rqs, dev->sweep ? U32_MAX : ctx->cold_share);
-	dev->sweep = false;
+	list_for_each_entry(share, &lane->polled, polled)
+		pvrdma_scan_run(lane, &share->rqs, lane->sweep || sweep != lane->swept ?
+				U32_MAX : share->cold_turns);
+	lane->sweep = false;
+	return sweep;
 }

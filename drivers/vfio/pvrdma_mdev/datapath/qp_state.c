@@ -1,160 +1,153 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * QP states, and the ways in which a QP fails.
+ * The states of a QP. One table holds every change, and one function makes them.
  *
  * Our state follows the host QP's, late at times: Soft-RoCE can fail a QP and
  * raise no event. It then shows as a flush that no error preceded, and the
  * guest gets the fatal event that hardware would have raised.
  */
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
-static void pvrdma_wq_start(struct pvrdma_wq *wq, bool running, bool flushing)
-{
-	wq->running = running;
-	wq->flushing |= flushing;
-	pvrdma_wq_observe(wq);
-	pvrdma_wq_schedule(wq);
-}
+static_assert((int)PVRDMA_QPS_ERR == IB_QPS_ERR && (int)PVRDMA_QPS_SQE == IB_QPS_SQE, "states");
 
-/* Records a state other than RESET, in which the host QP already is. */
-void pvrdma_qp_enter(struct pvrdma_qp *qp, enum ib_qp_state state)
-{
-	if (qp->state == IB_QPS_SQE && state == IB_QPS_RTS)
-		qp->sq.flushing = false;
-	qp->state = state;
-	qp->sq.dev->retry = true;
-	if (!qp->srq)
-		pvrdma_wq_start(&qp->rq, true, state == IB_QPS_ERR);
-	/* A corrupt ring may just have failed the QP. */
-	pvrdma_wq_start(&qp->sq, qp->state >= IB_QPS_RTS, qp->state >= IB_QPS_SQE);
-}
+/* A cell of the table: the next state, what the host QP does, and whether the guest is told. */
+struct pvrdma_transition {
+	bool applies;
+	u8 next;
+	enum {
+		PVRDMA_HOST_STAYS,
+		PVRDMA_HOST_FAILS,
+		PVRDMA_HOST_FAILS_ITSELF,
+	} host;
+	bool fatal;
+};
 
-/* Moves a QP to ERR. The host then flushes what it has, and we flush the rest. */
-void pvrdma_qp_fail(struct pvrdma_qp *qp)
-{
-	if (qp->state == IB_QPS_RESET || qp->state == IB_QPS_ERR)
-		return;
-	if (qp->hqp.qp)
-		pvrdma_hqp_set_state(&qp->hqp, IB_QPS_ERR);
-	pvrdma_qp_enter(qp, IB_QPS_ERR);
-	if (!qp->hqp.qp)
-		pvrdma_wq_retire_all(&qp->rq);
-}
+#define GO(state, ...)	{ true, IB_QPS_##state, __VA_ARGS__ }
 
 /*
- * The host's responder has refused a packet, and fails the QP itself. Soft-RoCE
- * says so before it sends its NAK, which a move to ERR from here would suppress.
+ * The control path has moved the host QP before it applies a cause from TO_RESET to
+ * TO_SQD, and only a QP whose requests have all ended goes to RESET. When the host's
+ * responder refuses a packet, Soft-RoCE tells us before it sends its NAK, which a move
+ * to ERR from here would suppress. So that QP is left to fail by itself.
  */
-void pvrdma_qp_responder_failed(struct pvrdma_qp *qp)
-{
-	if (qp->state != IB_QPS_RESET && qp->state != IB_QPS_ERR)
-		pvrdma_qp_enter(qp, IB_QPS_ERR);
-}
+#define FAILURES								\
+	[PVRDMA_CAUSE_TO_ERR]		= GO(ERR, PVRDMA_HOST_FAILS),		\
+	[PVRDMA_CAUSE_REQUEST_FAILED]	= GO(ERR, PVRDMA_HOST_FAILS),		\
+	[PVRDMA_CAUSE_RESPONDER_FAILED]	= GO(ERR, PVRDMA_HOST_FAILS_ITSELF),	\
+	[PVRDMA_CAUSE_FATAL]		= GO(ERR, PVRDMA_HOST_FAILS, true)
+
+static const struct pvrdma_transition pvrdma_transitions[IB_QPS_ERR + 1][PVRDMA_NUM_CAUSES] = {
+	[IB_QPS_RESET] = {
+		[PVRDMA_CAUSE_TO_INIT]		= GO(INIT),
+	},
+	[IB_QPS_INIT] = {
+		[PVRDMA_CAUSE_TO_INIT]		= GO(INIT),
+		[PVRDMA_CAUSE_TO_RTR]		= GO(RTR),
+		FAILURES,
+	},
+	[IB_QPS_RTR] = {
+		[PVRDMA_CAUSE_TO_RTS]		= GO(RTS),
+		FAILURES,
+	},
+	[IB_QPS_RTS] = {
+		[PVRDMA_CAUSE_TO_RTS]		= GO(RTS),
+		[PVRDMA_CAUSE_TO_SQD]		= GO(SQD),
+		[PVRDMA_CAUSE_DATAGRAM_FAILED]	= GO(SQE),
+		FAILURES,
+	},
+	[IB_QPS_SQD] = {
+		[PVRDMA_CAUSE_TO_RTS]		= GO(RTS),
+		[PVRDMA_CAUSE_TO_SQD]		= GO(SQD),
+		[PVRDMA_CAUSE_DATAGRAM_FAILED]	= GO(SQE),
+		FAILURES,
+	},
+	[IB_QPS_SQE] = {
+		[PVRDMA_CAUSE_TO_RTS]		= GO(RTS),
+		FAILURES,
+	},
+	[IB_QPS_ERR] = {
+		[PVRDMA_CAUSE_TO_RESET]		= GO(RESET),
+	},
+};
 
 /* Raises an event that a QP has at most once between resets. */
-static bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
+bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
 {
 	if (qp->mute || (qp->raised & BIT(event)))
 		return false;
 	qp->raised |= BIT(event);
-	pvrdma_event_raise(qp->sq.dev, event, qp->obj.handle);
+	pvrdma_event_raise(qp->sq.dp, event, qp->obj.handle);
 	return true;
 }
 
-/* Fails a QP for a reason that no completion of its own will show. */
-void pvrdma_qp_fatal(struct pvrdma_qp *qp)
-{
-	if (qp->state == IB_QPS_RESET || qp->state == IB_QPS_ERR)
-		return;
-	pvrdma_qp_fail(qp);
-	pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_FATAL);
-}
-
-void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
-{
-	struct pvrdma_dev *dev = qp->sq.dev;
-
-	qp->failed_unseen = false;
-	if (event == PVRDMA_EVENT_QP_FATAL)
-		pvrdma_qp_fail(qp);
-	else
-		pvrdma_qp_responder_failed(qp);
-	if (pvrdma_qp_raise_once(qp, event))
-		trace_pvrdma_qp_error(dev->obs.id, qp->obj.handle,
-				      dev_name(&dev->host.port->ibdev->dev), event,
-				      pvrdma_qp_peer(qp));
-}
-
-/*
- * Ends every request now. A move to RESET is the one verb that returns only
- * when the host has stopped using a QP's buffers, so the host QP is left there.
+/**
+ * pvrdma_qp_owe() - raise events that must not be lost to a full ring
+ * @qp: their subject
+ * @events: a bit for each; one that it has had since its last reset is skipped
+ *
+ * Context: under its lane's lock.
  */
-void pvrdma_qp_abort(struct pvrdma_qp *qp)
+void pvrdma_qp_owe(struct pvrdma_qp *qp, u32 events)
 {
-	pvrdma_qp_enter(qp, IB_QPS_ERR);
-	if (qp->hqp.qp) {
-		/* A QP that is draining refuses RESET, but not ERR. */
-		if (pvrdma_hqp_set_state(&qp->hqp, IB_QPS_RESET)) {
-			pvrdma_hqp_set_state(&qp->hqp, IB_QPS_ERR);
-			pvrdma_hqp_set_state(&qp->hqp, IB_QPS_RESET);
-		}
-		/* Soft-RoCE would run the slots of dropped sends again, but for this. */
-		if (!list_empty(&qp->sq.active))
-			pvrdma_hqp_set_state(&qp->hqp, IB_QPS_RESET);
-		pvrdma_hcq_reap(&qp->hqp.hcq);
-	}
-	if (qp->srq)
-		pvrdma_hcq_reap(&qp->srq->hsrq.hcq);
-	else
-		pvrdma_wq_retire_all(&qp->rq);
-	pvrdma_wq_retire_all(&qp->sq);
+	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
+	qp->owed |= events & ~qp->raised;
+	qp->raised |= events;
+	if (qp->owed && list_empty(&qp->owing))
+		list_add_tail(&qp->owing, &pvrdma_obj_lane(&qp->obj)->owing);
 }
 
-/* On return nothing refers to the QP, and it gets no further CQE. */
-void pvrdma_qp_reset(struct pvrdma_qp *qp)
+/* Raises as many of the owed events as the ring has room for. */
+void pvrdma_qps_pay(struct pvrdma_lane *lane)
 {
-	qp->mute = true;
-	if (qp->state != IB_QPS_RESET)
-		pvrdma_qp_abort(qp);
-	pvrdma_cq_forget(qp);
-	pvrdma_wq_reset(&qp->sq);
+	struct pvrdma_qp *qp;
+
+	while ((qp = list_first_entry_or_null(&lane->owing, struct pvrdma_qp, owing)) &&
+	       pvrdma_event_try(lane->dp, __ffs(qp->owed), qp->obj.handle)) {
+		qp->owed &= qp->owed - 1;
+		if (!qp->owed)
+			list_del_init(&qp->owing);
+	}
+}
+
+/* A queue that has refused a request flushes until @afresh, whatever the state. */
+static void pvrdma_wq_enter(struct pvrdma_wq *wq, bool running, bool flushing, bool afresh)
+{
+	wq->running = running;
+	wq->flushing = flushing || (wq->flushing && !afresh);
+	pvrdma_wq_observe(wq);
+	pvrdma_wq_schedule(wq);
+}
+
+/**
+ * pvrdma_qp_apply() - change a QP's state as the table says
+ * @qp: the QP
+ * @cause: what has happened
+ *
+ * Context: under its lane's lock. A failure moves the host QP to ERR.
+ * Return: false if @cause means nothing in the present state.
+ */
+bool pvrdma_qp_apply(struct pvrdma_qp *qp, enum pvrdma_cause cause)
+{
+	const struct pvrdma_transition *cell = &pvrdma_transitions[qp->state][cause];
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
+	enum ib_qp_state from = qp->state, to = cell->next;
+
+	lockdep_assert_held(&lane->lock);
+	if (!cell->applies)
+		return false;
+	if (cell->host != PVRDMA_HOST_STAYS) {
+		qp->hq->ops->fail(qp->hq, cell->host == PVRDMA_HOST_FAILS_ITSELF);
+		qp->failed_at = jiffies;
+	}
+	qp->state = to;
+	trace_pvrdma_qp_state(lane->dp->obs.id, qp->obj.handle, cause, from, to);
+
+	lane->retry = true;
 	if (!qp->srq)
-		pvrdma_wq_reset(&qp->rq);
-
-	qp->state = IB_QPS_RESET;
-	qp->mute = false;
-	qp->failed_unseen = false;
-	qp->raised = 0;
-	qp->has_path = false;
-	qp->dest_qpn = 0;
-	memset(&qp->dest, 0, sizeof(qp->dest));
-}
-
-/* Passes on the events of a host QP whose CQ has just been reaped. */
-void pvrdma_qp_settle(struct pvrdma_hcq *hcq)
-{
-	struct pvrdma_qp *qp = container_of(hcq, struct pvrdma_qp, hqp.hcq);
-	unsigned long events = READ_ONCE(hcq->events) ? xchg(&hcq->events, 0) : 0;
-	bool last_wqe = qp->srq && (events & BIT(IB_EVENT_QP_LAST_WQE_REACHED));
-	struct pvrdma_dev *dev = qp->sq.dev;
-
-	if (qp->mute || qp->state == IB_QPS_RESET || (!events && !qp->failed_unseen))
-		return;
-	if (last_wqe) {
-		qp->failed_unseen |= qp->state != IB_QPS_ERR;
-		pvrdma_hcq_reap(&qp->srq->hsrq.hcq);
-	}
-
-	if (events & BIT(IB_EVENT_COMM_EST))
-		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_COMM_EST);
-	if (events & BIT(IB_EVENT_SQ_DRAINED))
-		pvrdma_event_raise(dev, PVRDMA_EVENT_SQ_DRAINED, qp->obj.handle);
-	if (events & BIT(IB_EVENT_QP_ACCESS_ERR))
-		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_ACCESS_ERR);
-	else if (events & BIT(IB_EVENT_QP_REQ_ERR))
-		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_REQ_ERR);
-	else if (qp->failed_unseen || (events & (BIT(IB_EVENT_QP_FATAL) | BIT(IB_EVENT_CQ_ERR))))
-		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
-	if (last_wqe)
-		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
+		pvrdma_wq_enter(&qp->rq, to != IB_QPS_RESET, to == IB_QPS_ERR, to == IB_QPS_RESET);
+	pvrdma_wq_enter(&qp->sq, to >= IB_QPS_RTS, to >= IB_QPS_SQE,
+			to == IB_QPS_RESET || from == IB_QPS_SQE);
+	if (cell->fatal)
+		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_FATAL);
+	return true;
 }

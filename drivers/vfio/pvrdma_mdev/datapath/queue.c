@@ -8,21 +8,25 @@
  * when it completes.
  */
 #include <linux/nospec.h>
+#include <linux/prefetch.h>
 
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
-static size_t pvrdma_req_size(const struct pvrdma_wq *wq)
+/**
+ * pvrdma_wq_create() - give a queue its ring and its requests
+ * @wq: with @wq->depth set, and the fields from @wq->dp on but for its share
+ * @pins: the pages of the ring
+ * @first_page: where its entries begin
+ * @entries: their number
+ *
+ * Context: may sleep.
+ * Return: 0 or -ENOMEM.
+ */
+int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_page, u32 entries)
 {
-	return offsetof(struct pvrdma_req, holds) +
-	       (pvrdma_wq_is_gsi(wq) ? wq->max_sge * sizeof(struct pvrdma_sge) :
-				       wq->host_max_sge * sizeof(union pvrdma_hold));
-}
-
-/* The caller has set @depth and the fields from @dev to @host_max_sge. */
-int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_page,
-		     u32 entries)
-{
-	size_t size = max(pvrdma_req_size(wq), sizeof(struct pvrdma_req));
+	size_t size = sizeof(struct pvrdma_req) +
+		      wq->host_max_sge * (sizeof(struct ib_sge) + sizeof(union pvrdma_hold)) +
+		      (wq->qp ? 0 : wq->max_sge * sizeof(struct pvrdma_sge));
 	u32 i;
 
 	wq->reqs = kvcalloc(wq->depth, size, GFP_KERNEL_ACCOUNT);
@@ -35,54 +39,80 @@ int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_p
 	INIT_LIST_HEAD(&wq->pending);
 	INIT_LIST_HEAD(&wq->inlines);
 	INIT_LIST_HEAD(&wq->active);
+	INIT_LIST_HEAD(&wq->restored);
 	INIT_LIST_HEAD(&wq->free);
 	for (i = 0; i < wq->depth; i++) {
 		struct pvrdma_req *req = wq->reqs + i * size;
 
 		req->wq = wq;
+		req->work.sges = (struct ib_sge *)(req + 1);
+		req->work.holds = (union pvrdma_hold *)(req->work.sges + wq->host_max_sge);
 		list_add_tail(&req->link, &wq->free);
 	}
 	wq->nr_free = wq->depth;
 	return 0;
 }
 
+static struct pvrdma_scan *pvrdma_wq_scan(struct pvrdma_wq *wq)
+{
+	return wq->kind == PVRDMA_OBJECT_SQ ? &wq->share->sqs : &wq->share->rqs;
+}
+
+/* Lists a queue in its share, as a cold one. */
+void pvrdma_scan_add(struct pvrdma_wq *wq)
+{
+	struct pvrdma_scan *scan = pvrdma_wq_scan(wq);
+
+	wq->hot = false;
+	list_add_tail(&wq->scan, &scan->cold);
+	scan->nr_cold++;
+}
+
+void pvrdma_scan_remove(struct pvrdma_wq *wq)
+{
+	list_del(&wq->scan);
+	pvrdma_wq_scan(wq)->nr_cold -= !wq->hot;
+}
+
+/* A queue was used, and so is likely to be again. */
+void pvrdma_wq_touch(struct pvrdma_wq *wq)
+{
+	wq->last_used = pvrdma_wq_lane(wq)->now;
+	wq->share->last_active = wq->last_used;
+	if (wq->hot)
+		return;
+	pvrdma_scan_remove(wq);
+	wq->hot = true;
+	list_add_tail(&wq->scan, &pvrdma_wq_scan(wq)->hot);
+}
+
 /* Forgets the ring's indexes, which the guest is about to zero. */
 void pvrdma_wq_reset(struct pvrdma_wq *wq)
 {
 	list_del_init(&wq->pending);
-	pvrdma_inlines_drop(wq);
 	wq->ring.index = 0;
 	wq->tail = 0;
 	wq->head = 0;
-	wq->running = false;
-	wq->flushing = false;
 	wq->broken = false;
+	wq->just_broken = false;
+	wq->held = false;
+	wq->stalled = false;
+	wq->short_since = 0;
 	if (wq->full)
-		trace_pvrdma_sq_retry(wq->dev->obs.id, wq->handle, wq->depth, wq->depth);
+		trace_pvrdma_sq_retry(wq->dp->obs.id, wq->handle, wq->depth, wq->depth);
 	wq->full = false;
 }
 
-/* Has the next pass look at a queue, if it has entries. */
+/* Has the next pass run a queue, if that has anything to do. */
 void pvrdma_wq_schedule(struct pvrdma_wq *wq)
 {
-	struct pvrdma_dev *dev = wq->dev;
+	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
 
-	if (wq->running && wq->ring.index != wq->tail && list_empty(&wq->pending))
+	if (wq->running && list_empty(&wq->pending) &&
+	    (wq->ring.index != wq->tail || wq->parked || wq->just_broken ||
+	     !list_empty(&wq->restored)))
 		list_add_tail(&wq->pending,
-			      wq->kind == PVRDMA_OBJECT_SQ ? &dev->sends : &dev->recvs);
-}
-
-static void pvrdma_wq_break(struct pvrdma_wq *wq, u32 tail)
-{
-	struct pvrdma_dev *dev = wq->dev;
-
-	wq->broken = true;
-	pvrdma_inc(&dev->obs, bad_ring);
-	trace_pvrdma_err_chunk(dev->obs.id, wq->kind, wq->handle, tail);
-	if (wq->qp)
-		pvrdma_qp_fatal(wq->qp);
-	else
-		pvrdma_event_raise(dev, PVRDMA_EVENT_SRQ_ERR, wq->handle);
+			      wq->kind == PVRDMA_OBJECT_SQ ? &lane->sends : &lane->recvs);
 }
 
 /* Reads and checks the guest's index. Returns whether there are new entries. */
@@ -91,7 +121,7 @@ bool pvrdma_wq_observe(struct pvrdma_wq *wq)
 	struct pvrdma_ring *ring = &wq->ring;
 	u32 tail, known, queued;
 
-	if (!wq->running || wq->broken)
+	if (!wq->running || wq->broken || wq->dp->stopped)
 		return false;
 	/* Pairs with the guest's write barrier between a WQE and the tail. */
 	tail = smp_load_acquire(&ring->state->tail);
@@ -101,21 +131,24 @@ bool pvrdma_wq_observe(struct pvrdma_wq *wq)
 	known = pvrdma_ring_wrap(ring, wq->tail - ring->index);
 	queued = pvrdma_ring_wrap(ring, tail - ring->index);
 	if (tail != pvrdma_ring_wrap(ring, tail) || queued > ring->size || queued < known) {
-		pvrdma_wq_break(wq, tail);
+		wq->broken = true;
+		wq->just_broken = true;
+		pvrdma_inc(&wq->dp->obs, bad_ring);
+		trace_pvrdma_err_chunk(wq->dp->obs.id, wq->kind, wq->handle, tail);
+		pvrdma_wq_schedule(wq);
 		return false;
 	}
-	/* These sends may begin a conversation, whose answer needs a buffer. */
-	if (wq->kind == PVRDMA_OBJECT_SQ && (!wq->hot || pvrdma_wq_is_gsi(wq)))
-		wq->dev->sweep = true;
+	/* The entry is about to be copied, and the guest's CPU has its cache line. */
+	prefetch(pvrdma_ring_entry_at(ring, wq->tail));
 	wq->tail = tail;
-	pvrdma_poll_touch(wq);
+	pvrdma_wq_touch(wq);
 	pvrdma_wq_schedule(wq);
 	return true;
 }
 
 static void pvrdma_sq_note_room(struct pvrdma_wq *wq)
 {
-	struct pvrdma_obs *obs = &wq->dev->obs;
+	struct pvrdma_obs *obs = &wq->dp->obs;
 
 	if (wq->full == !wq->nr_free)
 		return;
@@ -128,80 +161,133 @@ static void pvrdma_sq_note_room(struct pvrdma_wq *wq)
 	}
 }
 
-/* Copies a WQE to dev->batch, with at most @wq->max_sge SGEs whatever its header says. */
-void pvrdma_wq_copy(struct pvrdma_wq *wq, u32 index)
+/* Copies a WQE, with at most @wq->max_sge SGEs whatever its header says. */
+void pvrdma_wq_copy(struct pvrdma_wq *wq, u32 index, struct pvrdma_wqe *wqe)
 {
-	struct pvrdma_batch *batch = wq->dev->batch;
-	size_t header = wq->kind == PVRDMA_OBJECT_SQ ? sizeof(batch->wqe.send) :
-						       sizeof(batch->wqe.recv);
-	const void *wqe = pvrdma_ring_entry_at(&wq->ring, index);
-	u32 num_sge;
+	const void *entry = pvrdma_ring_entry_at(&wq->ring, index);
+	const struct pvrdma_sge *sges;
+	u32 i, num_sge;
 
-	/* Both kinds of header begin with the ID and the number of SGEs. */
-	memcpy(&batch->wqe, wqe, header);
+	if (wq->kind == PVRDMA_OBJECT_SQ) {
+		memcpy(&wqe->send, entry, sizeof(wqe->send));
+		sges = entry + sizeof(wqe->send);
+	} else {
+		memcpy(&wqe->recv, entry, sizeof(wqe->recv));
+		sges = entry + sizeof(wqe->recv);
+	}
 	barrier();	/* from here on, only the copy */
-	num_sge = array_index_nospec(min(batch->wqe.recv.num_sge, wq->max_sge),
-				     PVRDMA_MAX_SGE + 1);
-	memcpy(batch->sges, wqe + header, num_sge * sizeof(*batch->sges));
+	num_sge = array_index_nospec(min(wqe->recv.num_sge, wq->max_sge), PVRDMA_MAX_SGE + 1);
+	for (i = 0; i < num_sge; i++)
+		wqe->sges[i] = sges[i];
 	barrier();
 }
 
-/**
- * pvrdma_wq_fetch() - copy the next WQE to dev->batch, and find it a request
- * @wq: the queue
- *
- * Nothing changes for the queue until pvrdma_wq_consume().
- *
- * Return: the request, or NULL if there is no WQE or no room.
- */
-struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq)
+static struct pvrdma_req *pvrdma_req_clear(struct pvrdma_req *req)
 {
-	struct pvrdma_batch *batch = wq->dev->batch;
-	bool send = wq->kind == PVRDMA_OBJECT_SQ;
-	struct pvrdma_req *req;
-
-	if (wq->ring.index == wq->tail) {
-		if (wq->rung)
-			trace_pvrdma_ring_next_elem_read_no_data(wq->dev->obs.id, wq->kind,
-								 wq->handle);
-		wq->rung = false;
-		return NULL;
-	}
-	if (send)
-		pvrdma_sq_note_room(wq);
-	if (!wq->nr_free)
-		return NULL;
-
-	pvrdma_wq_copy(wq, wq->ring.index);
-	req = list_first_entry(&wq->free, struct pvrdma_req, link);
 	memset(&req->state, 0, sizeof(req->state));
-	req->qp = wq->qp;
-	req->wr_id = batch->wqe.recv.wr_id;
-	if (!send) {
+	memset(&req->work.state, 0, sizeof(req->work.state));
+	req->qp = req->wq->qp;
+	if (req->wq->kind != PVRDMA_OBJECT_SQ) {
 		req->opcode = PVRDMA_WR_RECV;
+		req->work.opcode = PVRDMA_WORK_RECV;
 		req->wc_opcode = PVRDMA_WC_RECV;
 		req->signaled = true;
 	}
 	return req;
 }
 
+static struct pvrdma_req *pvrdma_wq_fetch_restored(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe)
+{
+	struct pvrdma_req *req = list_first_entry(&wq->restored, struct pvrdma_req, link);
+
+	wqe->recv.num_sge = req->nr_sges;
+	memcpy(wqe->sges, pvrdma_req_guest_sges(req), req->nr_sges * sizeof(*wqe->sges));
+	pvrdma_req_clear(req)->nr_sges = wqe->recv.num_sge;
+	return req;
+}
+
+/*
+ * Copies the next WQE, and finds it a request. Returns NULL if there is no WQE or no
+ * room. Nothing changes for the queue until pvrdma_wq_consume().
+ */
+struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe)
+{
+	struct pvrdma_req *req;
+
+	if (!list_empty(&wq->restored))
+		return pvrdma_wq_fetch_restored(wq, wqe);
+	if (wq->ring.index == wq->tail) {
+		if (wq->rung)
+			trace_pvrdma_ring_next_elem_read_no_data(wq->dp->obs.id, wq->kind,
+								 wq->handle);
+		wq->rung = false;
+		return NULL;
+	}
+	if (wq->kind == PVRDMA_OBJECT_SQ)
+		pvrdma_sq_note_room(wq);
+	if (!wq->nr_free)
+		return NULL;
+
+	pvrdma_wq_copy(wq, wq->ring.index, wqe);
+	req = pvrdma_req_clear(list_first_entry(&wq->free, struct pvrdma_req, link));
+	req->wr_id = wqe->recv.wr_id;
+	return req;
+}
+
 void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 {
+	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
+	bool restored = !list_empty(&wq->restored);
 	struct pvrdma_ring *ring = &wq->ring;
 
-	req->cid = wq->dev->next_cid++;
+	/* Each lane has numbers of its own, so that they are unique in the device. */
+	req->work.cid = lane->next_cid;
+	lane->next_cid += wq->dp->nr_lanes;
 	list_move_tail(&req->link, &wq->active);
+	if (restored)
+		return;
 	wq->nr_free--;
-	pvrdma_inc(&wq->dev->obs, cqe_ctx_used);
-	if (wq->kind == PVRDMA_OBJECT_SQ) {
-		pvrdma_inline_consume(wq, req);
-		pvrdma_ctx_note_request(wq->pd->obj.ctx);
-	}
-
+	pvrdma_inc(&wq->dp->obs, cqe_ctx_used);
 	ring->index = pvrdma_ring_wrap(ring, ring->index + 1);
 	if (wq->kind == PVRDMA_OBJECT_SQ)
 		/* The guest may reuse the slot, so our copy comes first. */
 		smp_store_release(&ring->state->head, ring->index);
+}
+
+/**
+ * pvrdma_wq_take() - take a request for a saved receive or completion
+ * @wq: its queue
+ *
+ * Context: under its lane's lock.
+ * Return: a cleared request that is on no list, or NULL if all are in use.
+ */
+struct pvrdma_req *pvrdma_wq_take(struct pvrdma_wq *wq)
+{
+	struct pvrdma_req *req = list_first_entry_or_null(&wq->free, struct pvrdma_req, link);
+
+	lockdep_assert_held(&pvrdma_wq_lane(wq)->lock);
+	if (!req)
+		return NULL;
+	list_del(&req->link);
+	wq->nr_free--;
+	pvrdma_inc(&wq->dp->obs, cqe_ctx_used);
+	return pvrdma_req_clear(req);
+}
+
+/**
+ * pvrdma_wq_restore() - have a saved receive posted again, before any in the ring
+ * @req: from pvrdma_wq_take(), with its ID and the guest's SGEs
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_wq_restore(struct pvrdma_req *req)
+{
+	struct pvrdma_wq *wq = req->wq;
+
+	lockdep_assert_held(&pvrdma_wq_lane(wq)->lock);
+	list_add_tail(&req->link, &wq->restored);
+	wq->head = pvrdma_ring_wrap(&wq->ring, wq->head - 1);
+	pvrdma_wq_schedule(wq);
 }
 
 /* @req is on no list, and holds nothing. */
@@ -211,6 +297,6 @@ void pvrdma_req_free(struct pvrdma_req *req)
 
 	list_add(&req->link, &wq->free);
 	wq->nr_free++;
-	pvrdma_dec(&wq->dev->obs, cqe_ctx_used);
+	pvrdma_dec(&wq->dp->obs, cqe_ctx_used);
 	pvrdma_wq_schedule(wq);
 }

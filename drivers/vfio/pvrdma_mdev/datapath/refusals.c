@@ -1,13 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The debugfs file "refusals": the set-up and the addresses that the device has
- * refused, and that the guest has not since got. A guest does not try those again
+ * The debugfs file "refusals": the set-up, addresses and saved state that the device
+ * has refused, and that the guest has not since got. A guest does not try those again
  * by itself, and the log line scrolls away, so pvrdmactl doctor reads them here.
  */
 #include <linux/debugfs.h>
 #include <linux/seq_file.h>
+#include <net/ipv6.h>
 
-#include "datapath/internal.h"
+#include "datapath/private.h"
+
+/**
+ * pvrdma_gid_format() - spell an address as an administrator would
+ * @buf: of PVRDMA_GID_STRLEN bytes
+ * @gid: the address
+ *
+ * Context: any.
+ * Return: @buf.
+ */
+const char *pvrdma_gid_format(char *buf, const union ib_gid *gid)
+{
+	if (ipv6_addr_v4mapped((const struct in6_addr *)gid))
+		snprintf(buf, PVRDMA_GID_STRLEN, "%pI4", &gid->raw[12]);
+	else
+		snprintf(buf, PVRDMA_GID_STRLEN, "%pI6c", gid->raw);
+	return buf;
+}
 
 static void pvrdma_refusals_remove(struct pvrdma_refusals *list, enum pvrdma_refused what,
 				   const union ib_gid *gid)
@@ -21,20 +39,35 @@ static void pvrdma_refusals_remove(struct pvrdma_refusals *list, enum pvrdma_ref
 	list->count = kept;
 }
 
-/* Forgets the refusals of one kind: that of @gid, or with NULL all. */
-void pvrdma_refusals_forget(struct pvrdma_dev *dev, enum pvrdma_refused what,
+/**
+ * pvrdma_refusals_forget() - forget refusals of one kind
+ * @dp: the device
+ * @what: the kind
+ * @gid: the address, or NULL for all
+ *
+ * Context: does not sleep.
+ */
+void pvrdma_refusals_forget(struct pvrdma_datapath *dp, enum pvrdma_refused what,
 			    const union ib_gid *gid)
 {
-	spin_lock(&dev->refusals.lock);
-	pvrdma_refusals_remove(&dev->refusals, what, gid);
-	spin_unlock(&dev->refusals.lock);
+	spin_lock(&dp->refusals.lock);
+	pvrdma_refusals_remove(&dp->refusals, what, gid);
+	spin_unlock(&dp->refusals.lock);
 }
 
-/* @cause is a constant of one word. A full list loses its oldest entry. */
-void pvrdma_refusals_note(struct pvrdma_dev *dev, enum pvrdma_refused what,
+/**
+ * pvrdma_refusals_note() - list a refusal; a full list loses its oldest
+ * @dp: the device
+ * @what: its kind
+ * @gid: its address, or zeros
+ * @cause: a constant of one word
+ *
+ * Context: does not sleep.
+ */
+void pvrdma_refusals_note(struct pvrdma_datapath *dp, enum pvrdma_refused what,
 			  const union ib_gid *gid, const char *cause)
 {
-	struct pvrdma_refusals *list = &dev->refusals;
+	struct pvrdma_refusals *list = &dp->refusals;
 
 	spin_lock(&list->lock);
 	pvrdma_refusals_remove(list, what, gid);
@@ -50,6 +83,7 @@ static int pvrdma_refusals_show(struct seq_file *m, void *unused)
 		[PVRDMA_REFUSED_SETUP]	= "setup",
 		[PVRDMA_REFUSED_BIND]	= "bind",
 		[PVRDMA_REFUSED_SOURCE]	= "source",
+		[PVRDMA_REFUSED_LOAD]	= "load",
 	};
 	struct pvrdma_refusals *list = m->private;
 	const struct pvrdma_refusal *entry;
@@ -59,14 +93,21 @@ static int pvrdma_refusals_show(struct seq_file *m, void *unused)
 	spin_lock(&list->lock);
 	for (entry = list->entries; entry < list->entries + list->count; entry++)
 		seq_printf(m, "%s %s %s\n", kinds[entry->what],
-			   entry->what == PVRDMA_REFUSED_SETUP ? "-" :
+			   entry->what == PVRDMA_REFUSED_SETUP ||
+			   entry->what == PVRDMA_REFUSED_LOAD ? "-" :
 			   pvrdma_gid_format(buf, &entry->gid), entry->cause);
 	spin_unlock(&list->lock);
 	return 0;
 }
 DEFINE_SHOW_ATTRIBUTE(pvrdma_refusals);
 
-void pvrdma_refusals_create(struct pvrdma_dev *dev)
+/**
+ * pvrdma_refusals_create() - make the debugfs file
+ * @dp: a new device
+ *
+ * Context: may sleep.
+ */
+void pvrdma_refusals_create(struct pvrdma_datapath *dp)
 {
-	debugfs_create_file("refusals", 0400, dev->obs.dir, &dev->refusals, &pvrdma_refusals_fops);
+	debugfs_create_file("refusals", 0400, dp->obs.dir, &dp->refusals, &pvrdma_refusals_fops);
 }

@@ -4,8 +4,16 @@
  * index is private and is masked on every use, so no value that the guest
  * stores can move an access outside the ring.
  */
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
+/**
+ * pvrdma_wqe_stride() - give the bytes of a WQE, as the guest works them out
+ * @kind: its queue
+ * @max_sge: how many SGEs it can have
+ *
+ * Context: any.
+ * Return: a power of two.
+ */
 u32 pvrdma_wqe_stride(enum pvrdma_object kind, u32 max_sge)
 {
 	u32 header = kind == PVRDMA_OBJECT_SQ ? sizeof(struct pvrdma_sq_wqe_hdr) :
@@ -14,22 +22,30 @@ u32 pvrdma_wqe_stride(enum pvrdma_object kind, u32 max_sge)
 	return roundup_pow_of_two(header + max_sge * sizeof(struct pvrdma_sge));
 }
 
+/**
+ * pvrdma_ring_pages() - give the pages of a ring's entries
+ * @size: their number
+ * @stride: the bytes of each
+ *
+ * Context: any.
+ * Return: pages.
+ */
 u64 pvrdma_ring_pages(u32 size, u32 stride)
 {
 	return ((u64)size * stride + PAGE_SIZE - 1) >> PAGE_SHIFT;
 }
 
-/* Pins and maps the first @needed pages of the @offered ones. */
-struct pvrdma_pins *pvrdma_ring_pages_get(struct pvrdma_dev *dev, u64 pdir, u32 offered,
-					  u64 needed, enum pvrdma_object object)
-{
-	if (offered < needed || offered > PVRDMA_PDIR_MAX_PAGES) {
-		trace_pvrdma_err_chunk(dev->obs.id, object, 0, offered);
-		return pvrdma_refuse(&dev->obs, bad_pages, ERR_PTR(-EINVAL));
-	}
-	return pvrdma_pins_vmap(pvrdma_pins_from_pdir(&dev->mem, pdir, needed, object));
-}
-
+/**
+ * pvrdma_ring_init() - describe a ring in mapped pages
+ * @ring: the ring
+ * @pins: its pages, which hold all of it
+ * @state: where in the first its indexes are
+ * @first_page: where its entries begin
+ * @size: their number, a power of two
+ * @stride: the bytes of each
+ *
+ * Context: any.
+ */
 void pvrdma_ring_init(struct pvrdma_ring *ring, struct pvrdma_pins *pins, u32 state,
 		      u32 first_page, u32 size, u32 stride)
 {
@@ -40,7 +56,13 @@ void pvrdma_ring_init(struct pvrdma_ring *ring, struct pvrdma_pins *pins, u32 st
 	ring->index = 0;
 }
 
-/* How many entries we may write, or -EINVAL if the guest's index is impossible. */
+/**
+ * pvrdma_ring_room() - count the entries that we may write
+ * @ring: one that we produce into
+ *
+ * Context: under the lock that guards the ring.
+ * Return: their number, or -EINVAL if the guest's index is impossible.
+ */
 int pvrdma_ring_room(const struct pvrdma_ring *ring)
 {
 	/* The guest has read an entry before it moves the head past it. */

@@ -5,189 +5,221 @@
  * Every key is looked up in the queue's own PD. The host PD's DMA key reaches
  * all host memory, so it appears only in SGEs that we make from pinned pages,
  * for a guest's DMA key. Such an SGE is split at page boundaries. If the host
- * queue has too few SGEs for that, it gets a region of its own, which is slow.
+ * queue has too few SGEs for that, a chore makes it a region of its own.
  */
 #include <linux/sizes.h>
 
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
-/* Bounds the time for which one SGE can keep the data path pinning. */
+/* Bounds the time for which one SGE can keep the chores busy. */
 #define PVRDMA_MAX_DMA_SGE	SZ_16M
 /* Their regions are host MRs, which no limit of the guest's counts. */
 #define PVRDMA_MAX_SGE_REGIONS	1024
 
-/* The MR behind an SGE that is not empty, if it allows the access. */
-struct pvrdma_mr *pvrdma_sge_find(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
+/* Ends the use of an MR from pvrdma_sge_get(). */
+void pvrdma_sge_put(struct pvrdma_mr *mr)
+{
+	if (mr->kind == PVRDMA_MR_FAST_REG)
+		mutex_unlock(&mr->dp->keys_lock);
+}
+
+/* The MR behind an SGE that is not empty, if it allows the access. It cannot change until put. */
+struct pvrdma_mr *__pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
 {
 	struct pvrdma_mr *mr = pvrdma_mr_find(wq, sge->lkey);
 
-	if (!mr || !mr->valid || mr->key != sge->lkey ||
-	    (write && !(mr->access & IB_ACCESS_LOCAL_WRITE)) ||
-	    sge->addr < mr->start || sge->length > mr->length ||
-	    sge->addr - mr->start > mr->length - sge->length)
+	if (!mr)
 		return NULL;
-	return mr;
+	if (mr->kind == PVRDMA_MR_FAST_REG)
+		mutex_lock(&wq->dp->keys_lock);
+	if (mr->valid && mr->key == sge->lkey &&
+	    (!write || (mr->access & IB_ACCESS_LOCAL_WRITE)) &&
+	    sge->addr >= mr->start && sge->length <= mr->length &&
+	    sge->addr - mr->start <= mr->length - sge->length)
+		return mr;
+	pvrdma_sge_put(mr);
+	return NULL;
 }
 
 /* Likewise, and counts a refusal. */
-struct pvrdma_mr *pvrdma_sge_mr(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
+struct pvrdma_mr *pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
 {
-	return pvrdma_sge_find(wq, sge, write) ?: pvrdma_refuse(&wq->dev->obs, bad_key, NULL);
+	return __pvrdma_sge_get(wq, sge, write) ?: pvrdma_refuse(&wq->dp->obs, bad_key, NULL);
 }
 
-u64 pvrdma_sges_length(const struct pvrdma_batch *batch, u32 num_sge)
+/* The caller has checked their number. */
+u64 pvrdma_sges_length(const struct pvrdma_wqe *wqe)
 {
+	u32 count = wqe->recv.num_sge;
 	u64 length = 0;
 
-	while (num_sge)
-		length += batch->sges[--num_sge].length;
+	while (count)
+		length += wqe->sges[--count].length;
 	return length;
 }
 
-/* Checks the number and total length of the SGEs in dev->batch, and notes them. */
-u8 pvrdma_sges_measure(struct pvrdma_req *req, u32 num_sge)
+/* Checks the number and total length of a WQE's SGEs, and notes them. */
+int pvrdma_sges_measure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe)
 {
-	struct pvrdma_dev *dev = req->wq->dev;
+	struct pvrdma_obs *obs = &req->wq->dp->obs;
 	u64 length;
 
-	if (num_sge > req->wq->max_sge)
-		return pvrdma_refuse(&dev->obs, bad_sge, PVRDMA_WC_LOC_QP_OP_ERR);
-	length = pvrdma_sges_length(dev->batch, num_sge);
+	if (wqe->recv.num_sge > req->wq->max_sge)
+		return pvrdma_refuse(obs, bad_sge, PVRDMA_WC_LOC_QP_OP_ERR);
+	length = pvrdma_sges_length(wqe);
 	if (length > PVRDMA_MAX_MSG_SIZE)
-		return pvrdma_refuse(&dev->obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
-	req->nr_sges = num_sge;
-	req->length = length;
-	return PVRDMA_WC_SUCCESS;
+		return pvrdma_refuse(obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
+	req->nr_sges = wqe->recv.num_sge;
+	req->work.length = length;
+	return 0;
 }
 
-/* Whether an SGE is empty or names guest memory by a DMA key of the queue's PD. */
-bool pvrdma_sge_is_dma(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
+/* For QP1: checks that the SGEs name guest memory by a DMA key, and keeps them as they are. */
+int pvrdma_sges_keep(struct pvrdma_req *req, const struct pvrdma_wqe *wqe, bool write)
 {
+	int status = pvrdma_sges_measure(req, wqe);
+	const struct pvrdma_sge *sge;
 	struct pvrdma_mr *mr;
 
-	if (!sge->length)
-		return true;
-	mr = pvrdma_sge_mr(wq, sge, write);
-	if (mr && mr->kind != PVRDMA_MR_DMA)
-		return pvrdma_refuse(&wq->dev->obs, bad_key, false);
-	return mr;
-}
-
-/* Each of these returns how many host SGEs it wrote, or a negative errno. */
-
-static int pvrdma_sge_split(struct pvrdma_req *req, const struct pvrdma_sge *sge,
-			    struct ib_sge *out)
-{
-	struct pvrdma_wq *wq = req->wq;
-	u32 left = sge->length;
-	u64 addr = sge->addr;
-	int n;
-
-	for (n = 0; left; n++) {
-		struct pvrdma_page *page = pvrdma_page_get(&wq->dev->host, addr & PAGE_MASK);
-
-		if (IS_ERR(page))
-			return PTR_ERR(page);
-		req->holds[req->nr_holds++].page = page;
-		out[n].addr = page->dma + offset_in_page(addr);
-		out[n].length = min_t(u32, left, PAGE_SIZE - offset_in_page(addr));
-		out[n].lkey = wq->pd->hpd.pd->local_dma_lkey;
-		addr += out[n].length;
-		left -= out[n].length;
+	for (sge = wqe->sges; !status && sge < wqe->sges + req->nr_sges; sge++) {
+		if (!sge->length)
+			continue;
+		mr = pvrdma_sge_get(req->wq, sge, write);
+		if (!mr)
+			return PVRDMA_WC_LOC_PROT_ERR;
+		pvrdma_sge_put(mr);
+		if (mr->kind != PVRDMA_MR_DMA)
+			return pvrdma_refuse(&req->wq->dp->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
+		req->work.sges[req->work.nr_sges++] = (struct ib_sge){ sge->addr, sge->length };
 	}
-	return n;
+	return status;
 }
 
-static int pvrdma_sge_register(struct pvrdma_req *req, const struct pvrdma_sge *sge,
-			       struct ib_sge *out)
+static int pvrdma_sge_split(struct pvrdma_req *req, const struct pvrdma_sge *sge)
 {
-	struct pvrdma_dev *dev = req->wq->dev;
-	struct pvrdma_hmr *region;
-	struct pvrdma_pins *pins;
+	struct pvrdma_work *work = &req->work;
+	struct pvrdma_wq *wq = req->wq;
+	u32 length, left = sge->length;
+	struct pvrdma_page *page;
+	u64 addr;
 
-	if (sge->length > PVRDMA_MAX_DMA_SGE || dev->nr_sge_regions == PVRDMA_MAX_SGE_REGIONS ||
-	    pvrdma_span_pages(sge->addr, sge->length) > pvrdma_region_max_pages(dev->host.port))
-		return pvrdma_refuse(&dev->obs, over_limit, -E2BIG);
-
-	/* This waits for the host device, so it is the last request of the pass. */
-	dev->budget = 0;
-	pins = pvrdma_pins_from_range(&dev->mem, sge->addr, sge->length);
-	if (IS_ERR(pins))
-		return PTR_ERR(pins);
-	region = pvrdma_region_create(&req->wq->pd->hpd, pins, sge->addr, sge->length,
-				      IB_ACCESS_LOCAL_WRITE);
-	if (IS_ERR(region))
-		return PTR_ERR(region);
-
-	dev->nr_sge_regions++;
-	req->region_holds |= BIT(req->nr_holds);
-	req->holds[req->nr_holds++].region = region;
-	*out = (struct ib_sge){ sge->addr, sge->length, region->mr->lkey };
-	return 1;
+	for (addr = sge->addr; left; addr += length, left -= length) {
+		page = pvrdma_page_get(&wq->dp->host, addr & PAGE_MASK);
+		if (IS_ERR(page))
+			return pvrdma_pin_may_pass(PTR_ERR(page)) ? -ENOMEM :
+								    PVRDMA_WC_LOC_PROT_ERR;
+		length = min_t(u32, left, PAGE_SIZE - offset_in_page(addr));
+		work->page_holds |= BIT(work->nr_sges);
+		work->holds[work->nr_sges].page = page;
+		work->sges[work->nr_sges++] = (struct ib_sge){
+			page->dma + offset_in_page(addr), length, wq->pd->hpd->pd->local_dma_lkey,
+		};
+	}
+	return 0;
 }
 
-/**
- * pvrdma_sges_map() - check and translate the SGEs in dev->batch
- * @req: their request; on any result it may hold things to release
- * @num_sge: how many the WQE claims to have
- * @write: whether the host will write to them
- * @max_host: how many the host takes, at most @req->wq->host_max_sge
- * @out: the host's SGEs
- * @nr_out: and their number
- *
- * Return: a completion status.
+/* Leaves an SGE for pvrdma_sges_register(). */
+static int pvrdma_sge_defer(struct pvrdma_req *req, const struct pvrdma_sge *sge)
+{
+	struct pvrdma_datapath *dp = req->wq->dp;
+
+	if (sge->length > PVRDMA_MAX_DMA_SGE ||
+	    pvrdma_span_pages(sge->addr, sge->length) > dp->host.port->max_entries)
+		return pvrdma_refuse(&dp->obs, over_limit, PVRDMA_WC_LOC_PROT_ERR);
+	if (!atomic_add_unless(&dp->nr_sge_regions, 1, PVRDMA_MAX_SGE_REGIONS))
+		return pvrdma_refuse(&dp->obs, over_limit, -ENOMEM);
+	req->pending_holds |= BIT(req->work.nr_sges);
+	req->work.sges[req->work.nr_sges++] = (struct ib_sge){ sge->addr, sge->length };
+	return 0;
+}
+
+/*
+ * Checks a WQE's SGEs and translates them to at most @max_host, which the queue has room
+ * for. With @write they receive data. On any result @req may hold things to release.
  */
-u8 pvrdma_sges_map(struct pvrdma_req *req, u32 num_sge, bool write, u32 max_host,
-		   struct ib_sge *out, int *nr_out)
+int pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+		    const struct pvrdma_wqe *wqe, bool write, u32 max_host)
 {
-	struct pvrdma_dev *dev = req->wq->dev;
-	u8 status = pvrdma_sges_measure(req, num_sge);
-	u32 i, used = 0;
+	int status = pvrdma_sges_measure(req, wqe);
+	struct pvrdma_work *work = &req->work;
+	const struct pvrdma_sge *sge;
+	struct pvrdma_mr *mr;
+	u32 i, left = 0;
 
 	if (status)
 		return status;
-	if (num_sge > max_host)
-		return pvrdma_refuse(&dev->obs, bad_sge, PVRDMA_WC_LOC_QP_OP_ERR);
+	/* Empty SGEs are left out, since some NICs take a length of 0 for 2 GiB. */
+	for (i = 0; i < req->nr_sges; i++)
+		left += !!wqe->sges[i].length;
+	if (left > max_host)
+		return pvrdma_refuse(&req->wq->dp->obs, bad_sge,
+				     max_host == 1 ? PVRDMA_WC_LOC_LEN_ERR :
+						     PVRDMA_WC_LOC_QP_OP_ERR);
 
-	for (i = 0; i < num_sge; i++) {
-		const struct pvrdma_sge *sge = &dev->batch->sges[i];
-		u32 room = max_host - used - (num_sge - i - 1);
-		struct pvrdma_mr *mr;
-		int n = 1;
-
-		/* Some NICs take a length of 0 for 2 GiB. */
+	for (sge = wqe->sges; !status && left; sge++) {
 		if (!sge->length)
 			continue;
-		mr = pvrdma_sge_mr(req->wq, sge, write);
+		left--;
+		mr = pvrdma_sge_get(req->wq, sge, write);
 		if (!mr)
 			return PVRDMA_WC_LOC_PROT_ERR;
-
 		if (mr->kind != PVRDMA_MR_DMA)
-			out[used] = (struct ib_sge){ sge->addr, sge->length, sge->lkey };
-		else if (pvrdma_span_pages(sge->addr, sge->length) <= room)
-			n = pvrdma_sge_split(req, sge, &out[used]);
+			work->sges[work->nr_sges++] =
+				(struct ib_sge){ sge->addr, sge->length, mr->hmr->key };
+		else if (pvrdma_span_pages(sge->addr, sge->length) + work->nr_sges + left <=
+			 max_host)
+			status = pvrdma_sge_split(req, sge);
 		else
-			n = pvrdma_sge_register(req, sge, &out[used]);
-		if (n < 0)
-			return PVRDMA_WC_LOC_PROT_ERR;
-		used += n;
+			status = pvrdma_sge_defer(req, sge);
+		pvrdma_sge_put(mr);
 	}
-	dev->budget -= req->nr_holds / 4;
-	*nr_out = used;
-	return PVRDMA_WC_SUCCESS;
+	pass->budget -= work->nr_sges / 4;
+	return status;
+}
+
+/* Makes the regions that a request still needs. It runs in a chore, under no lock. */
+int pvrdma_sges_register(struct pvrdma_req *req)
+{
+	struct pvrdma_datapath *dp = req->wq->dp;
+	struct pvrdma_hmr *region;
+	struct pvrdma_pins *pins;
+	struct ib_sge *sge;
+	u32 i;
+
+	while (req->pending_holds) {
+		i = __ffs(req->pending_holds);
+		sge = &req->work.sges[i];
+		pvrdma_pages_make_room(&dp->host, pvrdma_span_pages(sge->addr, sge->length), 0);
+		pins = pvrdma_pins_from_range(&dp->mem, sge->addr, sge->length);
+		region = IS_ERR(pins) ? ERR_CAST(pins) :
+			 pvrdma_region_create(req->wq->pd->hpd, pins, sge->addr, sge->length,
+					      IB_ACCESS_LOCAL_WRITE, NULL);
+		if (IS_ERR(region))
+			return pvrdma_pin_may_pass(PTR_ERR(region)) ? -ENOMEM :
+								      PVRDMA_WC_LOC_PROT_ERR;
+		sge->lkey = region->key;
+		req->work.holds[i].region = region;
+		req->region_holds |= BIT(i);
+		req->pending_holds &= ~BIT(i);
+	}
+	return 0;
 }
 
 void pvrdma_sges_unmap(struct pvrdma_req *req)
 {
+	struct pvrdma_datapath *dp = req->wq->dp;
+	struct pvrdma_work *work = &req->work;
 	u32 i;
 
-	for (i = 0; i < req->nr_holds; i++) {
+	for (i = 0; i < work->nr_sges; i++) {
+		if (work->page_holds & BIT(i))
+			pvrdma_page_put(&dp->host, work->holds[i].page);
 		if (req->region_holds & BIT(i))
-			pvrdma_hmr_destroy(req->holds[i].region);
-		else
-			pvrdma_page_put(&req->wq->dev->host, req->holds[i].page);
+			pvrdma_hmr_destroy_later(work->holds[i].region);
+		if ((req->region_holds | req->pending_holds) & BIT(i))
+			atomic_dec(&dp->nr_sge_regions);
 	}
-	req->wq->dev->nr_sge_regions -= hweight32(req->region_holds);
-	req->nr_holds = 0;
+	work->page_holds = 0;
 	req->region_holds = 0;
+	req->pending_holds = 0;
 }

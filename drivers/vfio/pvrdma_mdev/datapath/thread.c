@@ -22,14 +22,26 @@ enum {
 	PVRDMA_THREAD_STOPPING,
 };
 
-/* Has the thread begin another round, soon. Any context. */
+/**
+ * pvrdma_thread_kick() - have a thread begin another round, soon
+ * @thread: the thread
+ *
+ * Context: any.
+ */
 void pvrdma_thread_kick(struct pvrdma_thread *thread)
 {
 	if (!test_and_set_bit(PVRDMA_THREAD_KICKED, &thread->flags))
 		wake_up(&thread->wait);
 }
 
-/* Sleeps until a kick or a signal, or with @until that time. Returns whether the time came. */
+/**
+ * pvrdma_thread_sleep() - sleep until a kick or a signal
+ * @thread: the current one
+ * @until: if set, at most until then
+ *
+ * Context: the end of a round, with no lock held.
+ * Return: whether that time came.
+ */
 bool pvrdma_thread_sleep(struct pvrdma_thread *thread, ktime_t *until)
 {
 	bool ran_out = false;
@@ -132,7 +144,16 @@ static void pvrdma_thread_join(void *handle)
 
 #endif
 
-/* Starts a thread named pvrdma-@role/@id, from a thread of the VMM. */
+/**
+ * pvrdma_thread_start() - start a thread named pvrdma-ROLE/ID
+ * @thread: the thread
+ * @round: what it calls over and over
+ * @role: part of its name
+ * @id: the rest
+ *
+ * Context: a thread of the VMM.
+ * Return: 0 or a negative errno.
+ */
 int pvrdma_thread_start(struct pvrdma_thread *thread, void (*round)(struct pvrdma_thread *thread),
 			const char *role, u32 id)
 {
@@ -151,7 +172,12 @@ int pvrdma_thread_start(struct pvrdma_thread *thread, void (*round)(struct pvrdm
 	return PTR_ERR_OR_ZERO(thread->handle);
 }
 
-/* Waits for the current round to end. A later kick does nothing. */
+/**
+ * pvrdma_thread_stop() - end a thread; a later kick does nothing
+ * @thread: the thread
+ *
+ * Context: waits for its current round.
+ */
 void pvrdma_thread_stop(struct pvrdma_thread *thread)
 {
 	set_bit(PVRDMA_THREAD_STOPPING, &thread->flags);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The thread that runs a pass when no doorbell does, and when it does so.
+ * A lane's worker: the thread that runs a pass when no doorbell does, and when it does so.
  *
  * With no context polled it sleeps until the host device wakes it. Otherwise it
  * spins if nothing else wants its CPU. If something does, it naps, for several
@@ -12,14 +12,14 @@
 #include <linux/sched/stat.h>
 #include <uapi/linux/sched/types.h>
 
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
 #define PVRDMA_SLICE_NS		(100 * NSEC_PER_USEC)
 #define PVRDMA_WAKES_PER_NAP	12
 #define PVRDMA_NAP_MAX_NS	NSEC_PER_MSEC
-#define PVRDMA_WATCH_NS		(10 * NSEC_PER_MSEC)
-#define PVRDMA_TIDY_NS		NSEC_PER_SEC
-#define PVRDMA_FOREVER		U64_MAX
+/* What the worker may copy on the direct path in one pass. */
+#define PVRDMA_WORKER_BYTES	SZ_256K
+#define PVRDMA_PAGE_LIFETIME	(2 * HZ)
 
 static unsigned int poll_spin_us = 200;
 module_param(poll_spin_us, uint, 0644);
@@ -34,6 +34,7 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
  * struct pvrdma_pace - the worker's own state
  * @wake_cost: by how many nanoseconds its shortest recent naps overran
  * @last_reap: when it last wrote CQEs that no post has followed, or 0
+ * @last_tidy: when it last trimmed the caches
  * @begun: whether it has asked for its time slice
  * @avoid: the CPU to keep off, or -1
  * @avoiding: the one that it does keep off
@@ -43,85 +44,76 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
 struct pvrdma_pace {
 	u64 wake_cost;
 	u64 last_reap;
+	u64 last_tidy;
 	bool begun;
 	int avoid, avoiding;
 	cpumask_t allowed, narrowed;
 };
 
-/* Any context. */
-void pvrdma_worker_kick(struct pvrdma_dev *dev)
-{
-	pvrdma_thread_kick(&dev->worker);
-}
-
 /* Gives back what the caches hold for work that has ended. */
-static void pvrdma_tidy(struct pvrdma_dev *dev)
+static void pvrdma_tidy(struct pvrdma_lane *lane)
 {
-	if (dev->now < dev->last_tidy + PVRDMA_TIDY_NS)
+	if (lane->now < lane->pace->last_tidy + PVRDMA_TIDY_NS)
 		return;
-	dev->last_tidy = dev->now;
-	pvrdma_pages_expire(&dev->host);
-	pvrdma_ahs_expire(&dev->host, false);
-	dev->retry = true;
+	lane->pace->last_tidy = lane->now;
+	pvrdma_pages_trim(&lane->dp->host, PVRDMA_PAGE_LIFETIME);
+	pvrdma_ahs_expire(&lane->dp->host, false);
 }
 
 /*
  * A connection message that was in flight at a teardown has kept its address handle.
  * That holds a host GID, and would keep its network interface from being deleted.
  */
-static u64 pvrdma_worker_idle(struct pvrdma_dev *dev)
+static u64 pvrdma_worker_idle(struct pvrdma_host *host)
 {
-	if (!READ_ONCE(dev->open))
-		return PVRDMA_FOREVER;
-	pvrdma_ahs_expire(&dev->host, true);
-	return pvrdma_has_cache(dev) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;
+	pvrdma_ahs_expire(host, true);
+	return READ_ONCE(host->nr_ahs) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;
 }
 
-static bool pvrdma_worker_spins(struct pvrdma_dev *dev, struct pvrdma_pace *pace, u64 idle)
+static bool pvrdma_worker_spins(struct pvrdma_lane *lane, u64 idle)
 {
 	u64 spin = (u64)READ_ONCE(poll_spin_us) * NSEC_PER_USEC;
 
 	if (idle < spin && single_task_running())
 		return true;
-	return dev->now < pace->last_reap + min(pace->wake_cost, spin) &&
-	       (!dev->ringer || task_cpu(dev->ringer) != raw_smp_processor_id());
+	return lane->now < lane->pace->last_reap + min(lane->pace->wake_cost, spin) &&
+	       (!lane->ringer || task_cpu(lane->ringer) != raw_smp_processor_id());
 }
 
 /* Runs a pass, and returns for how many nanoseconds there need be no other. */
-static u64 pvrdma_worker_round(struct pvrdma_dev *dev, struct pvrdma_pace *pace)
+static u64 pvrdma_worker_round(struct pvrdma_lane *lane)
 {
 	u64 idle = 0, nap = (u64)READ_ONCE(poll_nap_us) * NSEC_PER_USEC;
-	u32 sends = dev->sends_run;
+	struct pvrdma_pace *pace = lane->pace;
+	struct pvrdma_datapath *dp = lane->dp;
+	u32 sends = lane->sends_run;
 	bool polling;
 
 	pace->avoid = -1;
-	if (dev->state != PVRDMA_STATE_ACTIVE)
-		return pvrdma_worker_idle(dev);
-	pvrdma_tidy(dev);
-	if (pvrdma_pass(dev)) {
-		pvrdma_inc(&dev->obs, poll_cq_from_bk);
+	if (!pvrdma_is_running(dp))
+		return pvrdma_worker_idle(&dp->host);
+	pvrdma_tidy(lane);
+	if (pvrdma_pass_run(lane, PVRDMA_WORKER_BYTES)) {
+		pvrdma_inc(&dp->obs, poll_cq_from_bk);
 		pace->last_reap = pvrdma_clock();
-	}
-	if (dev->sends_run != sends)
+	} else if (lane->sends_run != sends) {
 		pace->last_reap = 0;
-	pvrdma_interrupts_flush(dev);
+	}
+	pvrdma_interrupts_flush(dp);
 
-	polling = !list_empty(&dev->polled);
-	if (polling && dev->ringer)
-		pace->avoid = task_cpu(dev->ringer);
-	if (dev->now > dev->last_work)
-		idle = dev->now - dev->last_work;
-	if (pvrdma_has_work(dev) || (polling && pvrdma_worker_spins(dev, pace, idle)) ||
-	    !pvrdma_host_arm(&dev->host))
+	polling = !list_empty(&lane->polled);
+	if (polling && lane->ringer)
+		pace->avoid = task_cpu(lane->ringer);
+	if (lane->now > lane->last_work)
+		idle = lane->now - lane->last_work;
+	if (pvrdma_lane_has_work(lane) || (polling && pvrdma_worker_spins(lane, idle)) ||
+	    !pvrdma_channel_arm(&lane->channel))
 		return 0;
 
 	if (!single_task_running())
 		nap = max(nap, PVRDMA_WAKES_PER_NAP * pace->wake_cost);
-	if (polling)
-		return min_t(u64, max(nap, idle / 8), PVRDMA_NAP_MAX_NS);
-	if (!list_empty(&dev->watched))
-		return PVRDMA_WATCH_NS;
-	return pvrdma_has_cache(dev) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;
+	return polling ? min_t(u64, max(nap, idle / 8), PVRDMA_NAP_MAX_NS) :
+			 pvrdma_lane_patience(lane);
 }
 
 /* An affinity that somebody else has set meanwhile becomes the one to narrow. */
@@ -140,15 +132,16 @@ static void pvrdma_worker_place(struct pvrdma_pace *pace)
 	set_cpus_allowed_ptr(current, &pace->narrowed);
 }
 
-static void pvrdma_worker_sleep(struct pvrdma_dev *dev, struct pvrdma_pace *pace, u64 ns)
+static void pvrdma_worker_sleep(struct pvrdma_lane *lane, u64 ns)
 {
+	struct pvrdma_pace *pace = lane->pace;
 	ktime_t until = ktime_get() + ns;
 
 	/*
 	 * Track the lowest recent wake-up delay. Cap its rise, so that one wait
 	 * for the CPU barely moves it.
 	 */
-	if (pvrdma_thread_sleep(&dev->worker, ns == PVRDMA_FOREVER ? NULL : &until))
+	if (pvrdma_thread_sleep(&lane->worker, ns == PVRDMA_FOREVER ? NULL : &until))
 		pace->wake_cost = min_t(u64, ktime_get() - until,
 					pace->wake_cost + pace->wake_cost / 8 + NSEC_PER_USEC);
 }
@@ -167,37 +160,145 @@ static void pvrdma_worker_begin(struct pvrdma_pace *pace)
 
 static void pvrdma_worker_run(struct pvrdma_thread *thread)
 {
-	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, worker);
-	struct pvrdma_pace *pace = dev->pace;
+	struct pvrdma_lane *lane = container_of(thread, struct pvrdma_lane, worker);
 	u64 ns;
 
-	if (!pace->begun)
-		pvrdma_worker_begin(pace);
-	pvrdma_lock(dev);
-	ns = pvrdma_worker_round(dev, pace);
-	dev->no_timer = ns == PVRDMA_FOREVER;
-	mutex_unlock(&dev->lock);
-	pvrdma_worker_place(pace);
+	if (!lane->pace->begun)
+		pvrdma_worker_begin(lane->pace);
+	pvrdma_lane_lock(lane);
+	ns = pvrdma_worker_round(lane);
+	lane->sleep_ns = ns;
+	mutex_unlock(&lane->lock);
+	pvrdma_worker_place(lane->pace);
 	if (ns)
-		pvrdma_worker_sleep(dev, pace, ns);
+		pvrdma_worker_sleep(lane, ns);
 }
 
-int pvrdma_worker_start(struct pvrdma_dev *dev)
+static void pvrdma_worker_wake(struct pvrdma_channel *channel)
 {
-	int err;
+	pvrdma_thread_kick(&container_of(channel, struct pvrdma_lane, channel)->worker);
+}
 
-	dev->pace = kzalloc(sizeof(*dev->pace), GFP_KERNEL_ACCOUNT);
-	if (!dev->pace)
-		return -ENOMEM;
-	dev->pace->avoiding = -1;
-	err = pvrdma_thread_start(&dev->worker, pvrdma_worker_run, "io", dev->obs.id);
-	if (err)
-		kfree(dev->pace);
+/* Every lane may be waiting for a retry. The first passes on what the port says. */
+static void pvrdma_workers_tell(struct pvrdma_host *host, enum pvrdma_news news)
+{
+	struct pvrdma_datapath *dp = container_of(host, struct pvrdma_datapath, host);
+	u32 i;
+
+	/* With both pending, the guest is told "down, then up". */
+	if (news == PVRDMA_NEWS_PORT_DOWN)
+		clear_bit(PVRDMA_NEWS_PORT_UP, &dp->lanes[0].flags);
+	for (i = 0; i < (news == PVRDMA_NEWS_RETRY ? dp->nr_lanes : 1); i++)
+		pvrdma_lane_tell(&dp->lanes[i], news);
+}
+
+static void pvrdma_mem_wake(struct pvrdma_mem *mem)
+{
+	struct pvrdma_datapath *dp = container_of(mem, struct pvrdma_datapath, mem);
+
+	dp->call_control(dp);
+}
+
+/**
+ * pvrdma_datapath_init() - prepare a new mdev's data path
+ * @dp: zeroed, but for its callbacks, its command lock, its port and its VFIO device
+ *
+ * Context: any.
+ */
+void pvrdma_datapath_init(struct pvrdma_datapath *dp)
+{
+	int i;
+
+	for (i = 0; i < PVRDMA_NUM_TYPES; i++)
+		xa_init_flags(&dp->tables[i].objects, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
+	xa_init_flags(&dp->keys, XA_FLAGS_ACCOUNT);
+	mutex_init(&dp->track_lock);
+	mutex_init(&dp->keys_lock);
+	spin_lock_init(&dp->events.lock);
+	spin_lock_init(&dp->refusals.lock);
+	dp->traffic_class = PVRDMA_GUESTS_CHOICE;
+	dp->service_level = PVRDMA_GUESTS_CHOICE;
+	dp->mem.obs = &dp->obs;
+	dp->mem.wake = pvrdma_mem_wake;
+	dp->host.obs = &dp->obs;
+	dp->host.mem = &dp->mem;
+	dp->host.tell = pvrdma_workers_tell;
+	pvrdma_host_init(&dp->host);
+	pvrdma_hq_init_dead(&dp->dead, &dp->host);
+}
+
+static int pvrdma_lane_start(struct pvrdma_datapath *dp, struct pvrdma_lane *lane)
+{
+	char role[8] = "io";
+	int err = -ENOMEM;
+
+	lane->dp = dp;
+	lane->index = lane - dp->lanes;
+	lane->next_cid = PVRDMA_MAX_LANES + lane->index;
+	mutex_init(&lane->lock);
+	INIT_LIST_HEAD(&lane->polled);
+	INIT_LIST_HEAD(&lane->recvs);
+	INIT_LIST_HEAD(&lane->sends);
+	INIT_LIST_HEAD(&lane->waiting);
+	INIT_LIST_HEAD(&lane->watched);
+	INIT_LIST_HEAD(&lane->owing);
+	if (lane->index)
+		snprintf(role, sizeof(role), "io%u", (u8)lane->index);
+
+	lane->pace = kzalloc(sizeof(*lane->pace), GFP_KERNEL_ACCOUNT);
+	if (lane->pace && !pvrdma_channel_create(&lane->channel, pvrdma_worker_wake)) {
+		lane->pace->avoiding = -1;
+		err = pvrdma_thread_start(&lane->worker, pvrdma_worker_run, role, dp->obs.id);
+	}
+	if (err) {
+		pvrdma_channel_destroy(&lane->channel);
+		kfree(lane->pace);
+	}
 	return err;
 }
 
-void pvrdma_worker_stop(struct pvrdma_dev *dev)
+/**
+ * pvrdma_lanes_stop() - end the workers and free the lanes
+ * @dp: an idle device that nobody can ring or tell any more
+ *
+ * Context: under the command lock. It waits for one round of each worker.
+ */
+void pvrdma_lanes_stop(struct pvrdma_datapath *dp)
 {
-	pvrdma_thread_stop(&dev->worker);
-	kfree(dev->pace);
+	struct pvrdma_lane *lane;
+
+	lockdep_assert_held(dp->cmd_lock);
+	while (dp->nr_lanes) {
+		lane = &dp->lanes[--dp->nr_lanes];
+		pvrdma_thread_stop(&lane->worker);
+		pvrdma_channel_destroy(&lane->channel);
+		kfree(lane->pace);
+	}
+	kfree(dp->lanes);
+	dp->lanes = NULL;
+}
+
+/**
+ * pvrdma_lanes_start() - make the lanes and start their workers
+ * @dp: an idle device
+ * @count: how many
+ *
+ * Context: under the command lock, in a thread of the VMM.
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_lanes_start(struct pvrdma_datapath *dp, u32 count)
+{
+	int err = 0;
+
+	lockdep_assert_held(dp->cmd_lock);
+	dp->lanes = kcalloc(count, sizeof(*dp->lanes), GFP_KERNEL_ACCOUNT);
+	if (!dp->lanes)
+		return -ENOMEM;
+	while (!err && dp->nr_lanes < count) {
+		err = pvrdma_lane_start(dp, &dp->lanes[dp->nr_lanes]);
+		dp->nr_lanes += !err;
+	}
+	if (err)
+		pvrdma_lanes_stop(dp);
+	return err;
 }

@@ -3,8 +3,8 @@
  * Guest memory: page directories, pins and unmap notices. Every function
  * sleeps, and may be called from any thread while the VFIO device is open.
  */
-#ifndef PVRDMA_GUESTMEM_H
-#define PVRDMA_GUESTMEM_H
+#ifndef PVRDMA_MEM_H
+#define PVRDMA_MEM_H
 
 #include <linux/list.h>
 #include <linux/mm.h>
@@ -15,20 +15,35 @@
 
 struct vfio_device;
 
+/* More pages than this take too long to pin or unpin under the VMM's global lock. */
+#define PVRDMA_FEW_PAGES	512
+
+/* The pins are for a user program, and must leave the reserve to the guest's kernel. */
+#define PVRDMA_PIN_USER		BIT(0)
+/* Fail with -EAGAIN rather than wait for an unmap, or for released pages. */
+#define PVRDMA_PIN_NOWAIT	BIT(1)
+
 struct pvrdma_mem {
 	struct vfio_device *vdev;
 	struct pvrdma_obs *obs;
+	/* There are released pages to unpin. Called with any mutex held. */
+	void (*wake)(struct pvrdma_mem *mem);
 	unsigned long max_pins;
+	bool abandoned;			/* a device may still use any page */
 
-	struct mutex reap_lock;		/* held while a released set is unpinned */
+	/* The VMM, whose RLIMIT_MEMLOCK applies. @task is NULL if it is exempt. */
+	struct task_struct *task;
+	struct mm_struct *mm;
+	struct user_struct *user;
+
+	struct mutex reap_lock;		/* held while released pages are unpinned */
 
 	spinlock_t lock;		/* guards all below */
 	struct list_head sets;		/* every struct pvrdma_pins in use */
 	struct list_head released;	/* large ones that are still to be unpinned */
 	unsigned long pins;
 
-	/* How many pins fitted when RLIMIT_MEMLOCK last refused, and when. */
-	unsigned long memlock_pins;
+	/* How often VFIO has refused for RLIMIT_MEMLOCK of late, and when it last did. */
 	unsigned long memlock_time;
 	unsigned int memlock_refusals;
 
@@ -36,6 +51,22 @@ struct pvrdma_mem {
 	u64 leaving_first, leaving_last;
 	unsigned long leaving_time;
 	unsigned int leaving_repeats;
+};
+
+/**
+ * struct pvrdma_page_list - where the addresses of an object's pages are
+ * @pdir: a page directory in guest memory, unchecked
+ * @runs: or, if set, the runs of a saved state
+ * @nr_runs: and their number
+ * @flags: PVRDMA_PIN_*
+ * @cancel: if set, pinning ends once it is true
+ */
+struct pvrdma_page_list {
+	u64 pdir;
+	const struct pvrdma_run *runs;
+	u32 nr_runs;
+	unsigned int flags;
+	const bool *cancel;
 };
 
 /* Pinned pages in the guest's order. @vaddr is set for rings and slots. */
@@ -54,27 +85,33 @@ static inline u64 pvrdma_span_pages(u64 start, u64 length)
 	return DIV_ROUND_UP(offset_in_page(start) + length, PAGE_SIZE);
 }
 
+/* Whether a failure to pin can pass once other pins have gone. */
+static inline bool pvrdma_pin_may_pass(int err)
+{
+	return err == -EAGAIN || err == -EDQUOT || err == -ENOMEM;
+}
+
 /* pin.c */
-void pvrdma_mem_init(struct pvrdma_mem *mem, struct vfio_device *vdev,
-		     struct pvrdma_obs *obs);
-int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages);
+void pvrdma_mem_open(struct pvrdma_mem *mem);
+void pvrdma_mem_close(struct pvrdma_mem *mem);
+bool pvrdma_mem_is_tight(struct pvrdma_mem *mem, u32 npages, unsigned int flags);
+int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages, unsigned int flags);
 void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages);
-int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages,
-		   struct page **pages);
-void pvrdma_mem_unpin(struct pvrdma_mem *mem, u64 iova, u32 npages);
+int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **pages,
+		   unsigned int flags);
+void pvrdma_mem_unpin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **pages);
 bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last);
 
 /* pinset.c */
-struct pvrdma_pins *pvrdma_pins_from_pdir(struct pvrdma_mem *mem, u64 pdir,
-					  u32 npages, enum pvrdma_object object);
-struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova,
-					   u32 length);
+struct pvrdma_pins *pvrdma_pins_from_list(struct pvrdma_mem *mem,
+					  const struct pvrdma_page_list *list, u32 npages,
+					  enum pvrdma_object object);
+struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova, u32 length);
 struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins);
 u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end);
 void pvrdma_pins_release(struct pvrdma_pins *pins);
-bool pvrdma_pins_to_reap(struct pvrdma_mem *mem);
+bool pvrdma_pins_reap_some(struct pvrdma_mem *mem);
 void pvrdma_pins_reap(struct pvrdma_mem *mem);
-void pvrdma_pins_reap_oldest(struct pvrdma_mem *mem);
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last);
 
-#endif /* PVRDMA_GUESTMEM_H */
+#endif /* PVRDMA_MEM_H */

@@ -5,13 +5,20 @@
  * A caller reserves pins before it allocates anything that grows with their
  * number. The pin is also the bounds check: VFIO knows only the addresses that
  * the VMM mapped as guest RAM.
+ *
+ * Two limits apply: ours, and the VMM's RLIMIT_MEMLOCK. User programs may not take
+ * the last part of either, the reserve, so that the guest's storage goes on.
  */
-#include <linux/delay.h>
+#include <linux/cred.h>
 #include <linux/iommu.h>
-#include <linux/vfio.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
 
+#include "compat/vfio.h"
 #include "mem/mem.h"
 
+/* The reserve is a sixteenth of a limit, and at most this many pages. */
+#define PVRDMA_MAX_RESERVE	4096UL
 #define PVRDMA_MEMLOCK_BACKOFF	(5 * HZ)
 #define PVRDMA_MEMLOCK_BURST	5
 #define PVRDMA_LEAVING_WINDOW	(5 * HZ)
@@ -19,64 +26,106 @@
 
 static_assert(PAGE_SIZE == PVRDMA_PAGE_SIZE, "the host must use 4 KiB pages");
 
-void pvrdma_mem_init(struct pvrdma_mem *mem, struct vfio_device *vdev,
-		     struct pvrdma_obs *obs)
+/**
+ * pvrdma_mem_open() - begin to pin for a VMM
+ * @mem: with its first three fields set
+ *
+ * Context: a thread of that VMM.
+ */
+void pvrdma_mem_open(struct pvrdma_mem *mem)
 {
-	memset(mem, 0, sizeof(*mem));
-	mem->vdev = vdev;
-	mem->obs = obs;
-	mem->memlock_pins = ULONG_MAX;
+	memset_after(mem, 0, abandoned);
+	if (!ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK)) {
+		mem->task = get_task_struct(current->group_leader);
+		mem->user = get_uid(current_user());
+		mem->mm = current->mm;
+		mmgrab(mem->mm);
+	}
 	spin_lock_init(&mem->lock);
 	mutex_init(&mem->reap_lock);
 	INIT_LIST_HEAD(&mem->sets);
 	INIT_LIST_HEAD(&mem->released);
 }
 
-/*
- * VFIO logs each refusal by RLIMIT_MEMLOCK, with no rate limit. For a while
- * after one we refuse what cannot fit ourselves, and after a burst, every pin.
+/**
+ * pvrdma_mem_close() - let go of the VMM
+ * @mem: with nothing pinned
+ *
+ * Context: may sleep.
  */
-static bool pvrdma_mem_backs_off(const struct pvrdma_mem *mem)
+void pvrdma_mem_close(struct pvrdma_mem *mem)
 {
-	return time_in_range(jiffies, mem->memlock_time,
-			     mem->memlock_time + PVRDMA_MEMLOCK_BACKOFF);
+	if (!mem->task)
+		return;
+	mmdrop(mem->mm);
+	free_uid(mem->user);
+	put_task_struct(mem->task);
 }
 
-/* Whether @npages more would exceed our limit, or the memlock limit as last seen. */
-static bool pvrdma_mem_is_tight(struct pvrdma_mem *mem, u32 npages)
+static unsigned long pvrdma_share_of(unsigned long limit, unsigned int flags)
 {
-	bool tight;
-
-	spin_lock(&mem->lock);
-	tight = mem->pins + npages > min(READ_ONCE(mem->max_pins), mem->memlock_pins);
-	spin_unlock(&mem->lock);
-	return tight;
+	return flags & PVRDMA_PIN_USER ? limit - min(limit / 16, PVRDMA_MAX_RESERVE) : limit;
 }
 
-int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages)
+static unsigned long pvrdma_mem_locked(struct pvrdma_mem *mem)
 {
-	unsigned long limit = READ_ONCE(mem->max_pins);
+	return mem->task ? pvrdma_vfio_locked(mem->vdev, mem->mm, mem->user) : 0;
+}
+
+static bool pvrdma_memlock_allows(struct pvrdma_mem *mem, u32 npages, unsigned int flags)
+{
+	return !mem->task || pvrdma_mem_locked(mem) + npages <=
+	       pvrdma_share_of(task_rlimit(mem->task, RLIMIT_MEMLOCK) >> PAGE_SHIFT, flags);
+}
+
+/**
+ * pvrdma_mem_is_tight() - tell whether more pins might exceed either limit
+ * @mem: the guest's memory
+ * @npages: how many
+ * @flags: PVRDMA_PIN_*
+ *
+ * Context: any. The answer can be stale.
+ * Return: true if the caller should first drop the pins that it can spare.
+ */
+bool pvrdma_mem_is_tight(struct pvrdma_mem *mem, u32 npages, unsigned int flags)
+{
+	return READ_ONCE(mem->pins) + npages > pvrdma_share_of(READ_ONCE(mem->max_pins), flags) ||
+	       !pvrdma_memlock_allows(mem, npages, flags);
+}
+
+/**
+ * pvrdma_mem_reserve() - count pages against the mdev's limit
+ * @mem: the guest's memory
+ * @npages: how many
+ * @flags: PVRDMA_PIN_*
+ *
+ * Context: does not sleep.
+ * Return: 0 or -EDQUOT.
+ */
+int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages, unsigned int flags)
+{
 	bool fits;
 
-	/* What the guest has released must not count against it. */
-	if (pvrdma_mem_is_tight(mem, npages))
-		pvrdma_pins_reap(mem);
-
 	spin_lock(&mem->lock);
-	if (pvrdma_mem_backs_off(mem))
-		limit = min(limit, mem->memlock_pins);
-	fits = mem->pins + npages <= limit;
+	fits = mem->pins + npages <= pvrdma_share_of(READ_ONCE(mem->max_pins), flags);
 	if (fits)
-		mem->pins += npages;
+		WRITE_ONCE(mem->pins, mem->pins + npages);
 	spin_unlock(&mem->lock);
 
 	return fits ? 0 : pvrdma_refuse(mem->obs, over_limit, -EDQUOT);
 }
 
+/**
+ * pvrdma_mem_unreserve() - undo pvrdma_mem_reserve()
+ * @mem: the guest's memory
+ * @npages: how many
+ *
+ * Context: does not sleep.
+ */
 void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages)
 {
 	spin_lock(&mem->lock);
-	mem->pins -= npages;
+	WRITE_ONCE(mem->pins, mem->pins - npages);
 	spin_unlock(&mem->lock);
 }
 
@@ -91,6 +140,7 @@ void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages)
  * at once could drive it there. Each repeat therefore doubles the time for
  * which new pins in the range wait, up to a second.
  *
+ * Context: does not sleep.
  * Return: false if even that has not helped, and the device must stop.
  */
 bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last)
@@ -111,7 +161,7 @@ bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last)
 	return patient;
 }
 
-static void pvrdma_mem_await_unmap(struct pvrdma_mem *mem, u64 first, u64 last)
+static int pvrdma_mem_await_unmap(struct pvrdma_mem *mem, u64 first, u64 last, unsigned int flags)
 {
 	unsigned long now = jiffies, until;
 	bool wait;
@@ -122,12 +172,34 @@ static void pvrdma_mem_await_unmap(struct pvrdma_mem *mem, u64 first, u64 last)
 	       time_in_range(now, mem->leaving_time, until);
 	spin_unlock(&mem->lock);
 
+	if (wait && (flags & PVRDMA_PIN_NOWAIT))
+		return -EAGAIN;
 	if (wait)
 		schedule_timeout_uninterruptible(until - now);
+	return 0;
 }
 
-static int pvrdma_mem_pin_failed(struct pvrdma_mem *mem, u64 iova, u32 npages,
-				 int err)
+/*
+ * VFIO logs each refusal by RLIMIT_MEMLOCK, with no rate limit. We mostly refuse
+ * first. If it does refuse several times in a row, we stop asking for a while.
+ */
+static bool pvrdma_mem_backs_off(struct pvrdma_mem *mem, bool refused)
+{
+	bool burst;
+
+	spin_lock(&mem->lock);
+	if (!time_in_range(jiffies, mem->memlock_time, mem->memlock_time + PVRDMA_MEMLOCK_BACKOFF))
+		mem->memlock_refusals = 0;
+	if (refused) {
+		mem->memlock_refusals++;
+		mem->memlock_time = jiffies;
+	}
+	burst = mem->memlock_refusals >= PVRDMA_MEMLOCK_BURST;
+	spin_unlock(&mem->lock);
+	return burst;
+}
+
+static int pvrdma_mem_pin_failed(struct pvrdma_mem *mem, u64 iova, u32 npages, int err)
 {
 	trace_pvrdma_dma_map_err(mem->obs->id, iova, (u64)npages << PAGE_SHIFT, err);
 	/* The VMM has mapped the page, but the kernel will not pin it for long. */
@@ -137,11 +209,6 @@ static int pvrdma_mem_pin_failed(struct pvrdma_mem *mem, u64 iova, u32 npages,
 	if (err != -ENOMEM)
 		return pvrdma_refuse(mem->obs, bad_address, -EFAULT);
 
-	spin_lock(&mem->lock);
-	mem->memlock_refusals = pvrdma_mem_backs_off(mem) ? mem->memlock_refusals + 1 : 1;
-	mem->memlock_pins = mem->pins - 1;
-	mem->memlock_time = jiffies;
-	spin_unlock(&mem->lock);
 	pvrdma_log(mem->obs, "cannot pin guest memory; raise the VMM's memlock limit\n");
 	return pvrdma_refuse(mem->obs, over_limit, err);
 }
@@ -152,41 +219,68 @@ static int pvrdma_mem_pin_failed(struct pvrdma_mem *mem, u64 iova, u32 npages,
  * @iova: any value from the guest
  * @npages: at most VFIO_PIN_PAGES_MAX_ENTRIES
  * @pages: receives them
+ * @flags: PVRDMA_PIN_*
  *
- * Return: 0, -EFAULT if that is not writable guest RAM, or -ENOMEM.
+ * Context: takes VFIO's container mutex and the VMM's mmap_lock. Without
+ * PVRDMA_PIN_NOWAIT it sleeps for up to a second while the VMM unmaps the range.
+ * Return: 0, -EFAULT if that is not writable guest RAM, -ENOMEM or -EAGAIN.
  */
-int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages,
-		   struct page **pages)
+int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **pages,
+		   unsigned int flags)
 {
 	u64 last = iova + ((u64)npages << PAGE_SHIFT) - 1;
-	int ret;
+	unsigned long locked;
+	int err;
 	u32 i;
 
 	if (!PAGE_ALIGNED(iova) || last < iova || last == U64_MAX)
 		return pvrdma_mem_pin_failed(mem, iova, npages, -EINVAL);
+	if (!pvrdma_memlock_allows(mem, npages, 0) || pvrdma_mem_backs_off(mem, false))
+		return pvrdma_mem_pin_failed(mem, iova, npages, -ENOMEM);
+	err = pvrdma_mem_await_unmap(mem, iova, last, flags);
+	if (err)
+		return err;
 
-	/* A stale answer costs one pin or one log line. */
-	if (data_race(mem->memlock_refusals >= PVRDMA_MEMLOCK_BURST && pvrdma_mem_backs_off(mem)))
-		return pvrdma_refuse(mem->obs, over_limit, -ENOMEM);
+	locked = pvrdma_mem_locked(mem);
+	err = vfio_pin_pages(mem->vdev, iova, npages, IOMMU_READ | IOMMU_WRITE, pages);
+	if (err == -ENOMEM && mem->task)
+		pvrdma_mem_backs_off(mem, true);
+	if (err < 0)
+		return pvrdma_mem_pin_failed(mem, iova, npages, err);
 
-	pvrdma_mem_await_unmap(mem, iova, last);
-	ret = vfio_pin_pages(mem->vdev, iova, npages, IOMMU_READ | IOMMU_WRITE, pages);
-	if (ret < 0)
-		return pvrdma_mem_pin_failed(mem, iova, npages, ret);
-
+	/* Pages that were pinned already cost nothing, so only now is the price known. */
+	err = pvrdma_mem_locked(mem) > locked && !pvrdma_memlock_allows(mem, 0, flags) ?
+	      -ENOMEM : 0;
 	/* The VMM also maps the BARs of other devices, which are not RAM. */
-	for (i = 0; i < npages; i++) {
-		if (PageReserved(pages[i])) {
-			vfio_unpin_pages(mem->vdev, iova, npages);
-			return pvrdma_mem_pin_failed(mem, iova, npages, -EPERM);
-		}
+	for (i = 0; i < npages; i++)
+		if (PageReserved(pages[i]))
+			err = -EPERM;
+	if (err) {
+		vfio_unpin_pages(mem->vdev, iova, npages);
+		return pvrdma_mem_pin_failed(mem, iova, npages, err);
 	}
 	pvrdma_add(mem->obs, pinned_pages, npages);
 	return 0;
 }
 
-void pvrdma_mem_unpin(struct pvrdma_mem *mem, u64 iova, u32 npages)
+/**
+ * pvrdma_mem_unpin() - undo pvrdma_mem_pin()
+ * @mem: the guest's memory
+ * @iova: the first page's address
+ * @npages: how many
+ * @pages: the pages, if a device was given them
+ *
+ * VFIO must always get its pins back. If the host device could not be stopped, the
+ * pages get a reference of ours first, which keeps them from every other use.
+ *
+ * Context: takes VFIO's container mutex.
+ */
+void pvrdma_mem_unpin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **pages)
 {
+	u32 i;
+
+	for (i = 0; pages && READ_ONCE(mem->abandoned) && i < npages; i++)
+		get_page(pages[i]);
 	vfio_unpin_pages(mem->vdev, iova, npages);
 	pvrdma_sub(mem->obs, pinned_pages, npages);
 }

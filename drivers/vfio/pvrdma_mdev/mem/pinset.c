@@ -12,10 +12,15 @@
 
 #include "mem/mem.h"
 
-/* Unpinning more takes too long for a thread that holds the VMM's global lock. */
-#define PVRDMA_UNPIN_AT_ONCE	512
-
-/* How many pages from @first on, and before @end, are consecutive in the guest. */
+/**
+ * pvrdma_pins_run() - count the pages of a set that are consecutive in the guest
+ * @pins: the set
+ * @first: where to begin
+ * @end: where to end at the latest
+ *
+ * Context: any.
+ * Return: from 1 to as many as VFIO pins at once.
+ */
 u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end)
 {
 	u32 n = 1;
@@ -26,28 +31,92 @@ u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end)
 	return n;
 }
 
-/* Frees a set whose first @pinned pages are pinned. */
-static void pvrdma_pins_free(struct pvrdma_pins *pins, u32 pinned)
+/* Unpins the last pages of a set. Returns whether none is left. */
+static bool pvrdma_pins_shrink(struct pvrdma_pins *pins)
 {
-	u32 i, n;
+	u32 i, n, keep = pins->npages - min_t(u32, pins->npages, PVRDMA_FEW_PAGES);
 
-	for (i = 0; i < pinned; i += n) {
-		n = pvrdma_pins_run(pins, i, pinned);
-		pvrdma_mem_unpin(pins->mem, pins->iovas[i], n);
-		cond_resched();
+	for (i = keep; i < pins->npages; i += n) {
+		n = pvrdma_pins_run(pins, i, pins->npages);
+		pvrdma_mem_unpin(pins->mem, pins->iovas[i], n, &pins->pages[i]);
 	}
-	pvrdma_mem_unreserve(pins->mem, pins->npages);
+	pvrdma_mem_unreserve(pins->mem, pins->npages - keep);
+	pins->npages = keep;
+	return !keep;
+}
+
+static void pvrdma_pins_free(struct pvrdma_pins *pins)
+{
 	kvfree(pins->pages);
 	kvfree(pins->iovas);
 	kfree(pins);
 }
 
-static struct pvrdma_pins *pvrdma_pins_alloc(struct pvrdma_mem *mem, u32 npages)
+/* Ends a set that is on no list, and whose first @pinned pages are pinned. */
+static void pvrdma_pins_drop(struct pvrdma_pins *pins, u32 pinned)
+{
+	struct pvrdma_mem *mem = pins->mem;
+
+	pvrdma_mem_unreserve(mem, pins->npages - pinned);
+	pins->npages = pinned;
+	if (pinned <= PVRDMA_FEW_PAGES) {
+		pvrdma_pins_shrink(pins);
+		pvrdma_pins_free(pins);
+		return;
+	}
+	spin_lock(&mem->lock);
+	list_add_tail(&pins->link, &mem->released);
+	spin_unlock(&mem->lock);
+	mem->wake(mem);
+}
+
+/**
+ * pvrdma_pins_reap_some() - unpin a few pages of the large sets that were released
+ * @mem: the guest's memory
+ *
+ * Context: may sleep.
+ * Return: false if there were none.
+ */
+bool pvrdma_pins_reap_some(struct pvrdma_mem *mem)
+{
+	struct pvrdma_pins *pins;
+
+	mutex_lock(&mem->reap_lock);
+	spin_lock(&mem->lock);
+	pins = list_first_entry_or_null(&mem->released, struct pvrdma_pins, link);
+	spin_unlock(&mem->lock);
+	if (pins && pvrdma_pins_shrink(pins)) {
+		spin_lock(&mem->lock);
+		list_del(&pins->link);
+		spin_unlock(&mem->lock);
+		pvrdma_pins_free(pins);
+	}
+	mutex_unlock(&mem->reap_lock);
+	return pins;
+}
+
+/**
+ * pvrdma_pins_reap() - unpin every set that has been released
+ * @mem: the guest's memory
+ *
+ * Context: may sleep for seconds.
+ */
+void pvrdma_pins_reap(struct pvrdma_mem *mem)
+{
+	while (pvrdma_pins_reap_some(mem))
+		cond_resched();
+}
+
+static struct pvrdma_pins *pvrdma_pins_alloc(struct pvrdma_mem *mem, u32 npages,
+					     unsigned int flags)
 {
 	struct pvrdma_pins *pins;
 	int err;
 
-	err = pvrdma_mem_reserve(mem, npages);
+	/* What the guest has released must not count against it. */
+	while (pvrdma_mem_is_tight(mem, npages, flags) && pvrdma_pins_reap_some(mem))
+		cond_resched();
+	err = pvrdma_mem_reserve(mem, npages, flags);
 	if (err)
 		return ERR_PTR(err);
 
@@ -61,14 +130,15 @@ static struct pvrdma_pins *pvrdma_pins_alloc(struct pvrdma_mem *mem, u32 npages)
 	pins->iovas = kvmalloc_array(npages, sizeof(*pins->iovas), GFP_KERNEL_ACCOUNT);
 	pins->pages = kvmalloc_array(npages, sizeof(*pins->pages), GFP_KERNEL_ACCOUNT);
 	if (!pins->iovas || !pins->pages) {
-		pvrdma_pins_free(pins, 0);
+		pvrdma_pins_drop(pins, 0);
 		return ERR_PTR(-ENOMEM);
 	}
 	return pins;
 }
 
 /* Pins and lists a set whose addresses are filled in, or frees it. */
-static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins)
+static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins, unsigned int flags,
+					      const bool *cancel)
 {
 	struct pvrdma_mem *mem = pins->mem;
 	u32 i, n;
@@ -76,9 +146,10 @@ static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins)
 
 	for (i = 0; i < pins->npages; i += n) {
 		n = pvrdma_pins_run(pins, i, pins->npages);
-		err = pvrdma_mem_pin(mem, pins->iovas[i], n, &pins->pages[i]);
+		err = cancel && READ_ONCE(*cancel) ? -ECANCELED :
+		      pvrdma_mem_pin(mem, pins->iovas[i], n, &pins->pages[i], flags);
 		if (err) {
-			pvrdma_pins_free(pins, i);
+			pvrdma_pins_drop(pins, i);
 			return ERR_PTR(err);
 		}
 		cond_resched();
@@ -95,11 +166,11 @@ static int pvrdma_table_read(struct pvrdma_mem *mem, u64 table, u64 *entries,
 	struct page *page;
 	int err;
 
-	err = pvrdma_mem_pin(mem, table, 1, &page);
+	err = pvrdma_mem_pin(mem, table, 1, &page, 0);
 	if (err)
 		return err;
 	memcpy_from_page((char *)entries, page, 0, count * sizeof(*entries));
-	pvrdma_mem_unpin(mem, table, 1);
+	pvrdma_mem_unpin(mem, table, 1, NULL);
 	return 0;
 }
 
@@ -126,17 +197,33 @@ static int pvrdma_pdir_read(struct pvrdma_pins *pins, u64 pdir)
 	return err;
 }
 
+/* The runs must list exactly the pages of the set. */
+static int pvrdma_runs_read(struct pvrdma_pins *pins, const struct pvrdma_run *run, u32 count)
+{
+	u32 i, done = 0;
+
+	for (; count; count--, run++) {
+		if (!run->npages || run->npages > pins->npages - done || run->reserved)
+			return -EINVAL;
+		for (i = 0; i < run->npages; i++)
+			pins->iovas[done++] = run->iova + (u64)i * PAGE_SIZE;
+	}
+	return done == pins->npages ? 0 : -EINVAL;
+}
+
 /**
- * pvrdma_pins_from_pdir() - pin the first pages of a page directory
+ * pvrdma_pins_from_list() - pin the first pages of a page directory, or saved runs
  * @mem: the guest's memory
- * @pdir: the directory's address, unchecked
- * @npages: unchecked too
- * @object: what the pages are for
+ * @list: the pages
+ * @npages: how many, unchecked
+ * @object: what they are for
  *
+ * Context: may sleep for seconds.
  * Return: the set, or an error pointer.
  */
-struct pvrdma_pins *pvrdma_pins_from_pdir(struct pvrdma_mem *mem, u64 pdir,
-					  u32 npages, enum pvrdma_object object)
+struct pvrdma_pins *pvrdma_pins_from_list(struct pvrdma_mem *mem,
+					  const struct pvrdma_page_list *list, u32 npages,
+					  enum pvrdma_object object)
 {
 	struct pvrdma_pins *pins;
 	u32 i, id = mem->obs->id;
@@ -146,29 +233,37 @@ struct pvrdma_pins *pvrdma_pins_from_pdir(struct pvrdma_mem *mem, u64 pdir,
 		trace_pvrdma_err_chunk(id, object, 0, npages);
 		return pvrdma_refuse(mem->obs, bad_pages, ERR_PTR(-EINVAL));
 	}
-	pins = pvrdma_pins_alloc(mem, npages);
+	pins = pvrdma_pins_alloc(mem, npages, list->flags);
 	if (IS_ERR(pins))
 		return pins;
 
-	trace_pvrdma_map_to_pdir(id, pdir, npages, object == PVRDMA_OBJECT_MR ?
+	trace_pvrdma_map_to_pdir(id, list->pdir, npages, object == PVRDMA_OBJECT_MR ?
 				 PVRDMA_USE_MR : PVRDMA_USE_RING);
-	err = pvrdma_pdir_read(pins, pdir);
+	err = list->runs ? pvrdma_runs_read(pins, list->runs, list->nr_runs) :
+			   pvrdma_pdir_read(pins, list->pdir);
 	if (err) {
-		pvrdma_pins_free(pins, 0);
+		pvrdma_pins_drop(pins, 0);
 		pins = ERR_PTR(err);
 	} else {
 		for (i = 0; trace_pvrdma_map_to_pdir_next_page_enabled() && i < npages; i++)
-			trace_pvrdma_map_to_pdir_next_page(id, pdir, i, pins->iovas[i]);
-		pins = pvrdma_pins_commit(pins);
+			trace_pvrdma_map_to_pdir_next_page(id, list->pdir, i, pins->iovas[i]);
+		pins = pvrdma_pins_commit(pins, list->flags, list->cancel);
 	}
 	if (pins == ERR_PTR(-EFAULT))
-		trace_pvrdma_err_chunk(id, object, 0, pdir);
+		trace_pvrdma_err_chunk(id, object, 0, list->pdir);
 	return pins;
 }
 
-/* Pins the pages under a range of guest addresses; @length is not 0. */
-struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova,
-					   u32 length)
+/**
+ * pvrdma_pins_from_range() - pin the pages under a range of guest addresses
+ * @mem: the guest's memory
+ * @iova: unchecked
+ * @length: not 0
+ *
+ * Context: may sleep for seconds.
+ * Return: the set, or an error pointer.
+ */
+struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova, u32 length)
 {
 	struct pvrdma_pins *pins;
 	u32 i;
@@ -176,15 +271,42 @@ struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova,
 	if (iova + length < iova)
 		return pvrdma_refuse(mem->obs, bad_address, ERR_PTR(-EFAULT));
 
-	pins = pvrdma_pins_alloc(mem, pvrdma_span_pages(iova, length));
+	pins = pvrdma_pins_alloc(mem, pvrdma_span_pages(iova, length), 0);
 	if (IS_ERR(pins))
 		return pins;
 	for (i = 0; i < pins->npages; i++)
 		pins->iovas[i] = (iova & PAGE_MASK) + i * PAGE_SIZE;
-	return pvrdma_pins_commit(pins);
+	return pvrdma_pins_commit(pins, 0, NULL);
 }
 
-/* Maps a new set for the CPU, or releases it. An error pointer passes through. */
+/**
+ * pvrdma_pins_release() - give up a set
+ * @pins: the set, NULL or an error pointer
+ *
+ * A small set is unpinned now. A large one waits for pvrdma_pins_reap_some().
+ *
+ * Context: may sleep.
+ */
+void pvrdma_pins_release(struct pvrdma_pins *pins)
+{
+	if (IS_ERR_OR_NULL(pins))
+		return;
+	if (pins->vaddr)
+		vunmap(pins->vaddr);
+
+	spin_lock(&pins->mem->lock);
+	list_del(&pins->link);
+	spin_unlock(&pins->mem->lock);
+	pvrdma_pins_drop(pins, pins->npages);
+}
+
+/**
+ * pvrdma_pins_vmap() - map a new set for the CPU, or release it
+ * @pins: the set; an error pointer passes through
+ *
+ * Context: may sleep.
+ * Return: @pins, or an error pointer.
+ */
 struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins)
 {
 	if (IS_ERR(pins))
@@ -197,64 +319,15 @@ struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins)
 	return ERR_PTR(-ENOMEM);
 }
 
-/* Unpins a small set now. A large one waits for pvrdma_pins_reap(). */
-void pvrdma_pins_release(struct pvrdma_pins *pins)
-{
-	bool later;
-
-	if (IS_ERR_OR_NULL(pins))
-		return;
-	if (pins->vaddr)
-		vunmap(pins->vaddr);
-
-	later = pins->npages > PVRDMA_UNPIN_AT_ONCE;
-	spin_lock(&pins->mem->lock);
-	list_del(&pins->link);
-	if (later)
-		list_add_tail(&pins->link, &pins->mem->released);
-	spin_unlock(&pins->mem->lock);
-	if (!later)
-		pvrdma_pins_free(pins, pins->npages);
-}
-
-/* Whether released sets wait. The answer can be stale. */
-bool pvrdma_pins_to_reap(struct pvrdma_mem *mem)
-{
-	return !list_empty(&mem->released);
-}
-
-/* Unpins every set that has been released, and waits for a thread that is doing so. */
-void pvrdma_pins_reap(struct pvrdma_mem *mem)
-{
-	struct pvrdma_pins *pins, *next;
-	LIST_HEAD(released);
-
-	mutex_lock(&mem->reap_lock);
-	spin_lock(&mem->lock);
-	list_splice_init(&mem->released, &released);
-	spin_unlock(&mem->lock);
-	list_for_each_entry_safe(pins, next, &released, link)
-		pvrdma_pins_free(pins, pins->npages);
-	mutex_unlock(&mem->reap_lock);
-}
-
-/* Unpins one released set, for a thread that has more urgent work between two. */
-void pvrdma_pins_reap_oldest(struct pvrdma_mem *mem)
-{
-	struct pvrdma_pins *pins;
-
-	mutex_lock(&mem->reap_lock);
-	spin_lock(&mem->lock);
-	pins = list_first_entry_or_null(&mem->released, struct pvrdma_pins, link);
-	if (pins)
-		list_del(&pins->link);
-	spin_unlock(&mem->lock);
-	if (pins)
-		pvrdma_pins_free(pins, pins->npages);
-	mutex_unlock(&mem->reap_lock);
-}
-
-/* Whether any set has a page in a range. The caller keeps sets from changing. */
+/**
+ * pvrdma_pins_within() - tell whether any set has a page in a range
+ * @mem: the guest's memory
+ * @first: the range's first address
+ * @last: and its last
+ *
+ * Context: may sleep. The caller keeps sets from coming and going.
+ * Return: true if one has.
+ */
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last)
 {
 	struct pvrdma_pins *pins;

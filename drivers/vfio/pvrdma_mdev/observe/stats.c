@@ -34,6 +34,13 @@ static int pvrdma_stats_show(struct seq_file *m, void *unused)
 }
 DEFINE_SHOW_ATTRIBUTE(pvrdma_stats);
 
+/**
+ * pvrdma_log() - log a warning under the mdev's name and rate limit
+ * @obs: the mdev
+ * @fmt: as for printk()
+ *
+ * Context: any.
+ */
 void pvrdma_log(struct pvrdma_obs *obs, const char *fmt, ...)
 {
 	struct va_format vaf = { .fmt = fmt };
@@ -47,6 +54,14 @@ void pvrdma_log(struct pvrdma_obs *obs, const char *fmt, ...)
 	va_end(args);
 }
 
+/**
+ * pvrdma_obs_create() - give an mdev its id, counters and debugfs directory
+ * @obs: zeroed
+ * @name: its UUID, which outlives @obs
+ *
+ * Context: may sleep.
+ * Return: 0 or a negative errno.
+ */
 int pvrdma_obs_create(struct pvrdma_obs *obs, const char *name)
 {
 	int err;
@@ -72,7 +87,12 @@ int pvrdma_obs_create(struct pvrdma_obs *obs, const char *name)
 	return 0;
 }
 
-/* Waits for the readers of every file in the directory. */
+/**
+ * pvrdma_obs_destroy() - undo pvrdma_obs_create()
+ * @obs: the mdev
+ *
+ * Context: waits for the readers of every file in the directory.
+ */
 void pvrdma_obs_destroy(struct pvrdma_obs *obs)
 {
 	debugfs_remove_recursive(obs->dir);
@@ -80,11 +100,21 @@ void pvrdma_obs_destroy(struct pvrdma_obs *obs)
 	free_percpu(obs->counters);
 }
 
+/**
+ * pvrdma_observe_init() - make the module's debugfs directory
+ *
+ * Context: module load.
+ */
 void pvrdma_observe_init(void)
 {
 	pvrdma_debugfs = debugfs_create_dir(KBUILD_MODNAME, NULL);
 }
 
+/**
+ * pvrdma_observe_exit() - remove the module's debugfs directory
+ *
+ * Context: module unload.
+ */
 void pvrdma_observe_exit(void)
 {
 	debugfs_remove_recursive(pvrdma_debugfs);

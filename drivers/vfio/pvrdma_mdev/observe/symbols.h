@@ -88,6 +88,57 @@ enum pvrdma_life {
 	PVRDMA_LIFE_REMOVED,
 };
 
+/* The values of enum ib_qp_state. */
+enum {
+	PVRDMA_QPS_RESET,
+	PVRDMA_QPS_INIT,
+	PVRDMA_QPS_RTR,
+	PVRDMA_QPS_RTS,
+	PVRDMA_QPS_SQD,
+	PVRDMA_QPS_SQE,
+	PVRDMA_QPS_ERR,
+};
+
+/* What can change the state of a QP; see qp_state.c. */
+enum pvrdma_cause {
+	PVRDMA_CAUSE_TO_RESET,
+	PVRDMA_CAUSE_TO_INIT,
+	PVRDMA_CAUSE_TO_RTR,
+	PVRDMA_CAUSE_TO_RTS,
+	PVRDMA_CAUSE_TO_SQD,
+	PVRDMA_CAUSE_TO_ERR,
+	PVRDMA_CAUSE_REQUEST_FAILED,
+	PVRDMA_CAUSE_DATAGRAM_FAILED,
+	PVRDMA_CAUSE_RESPONDER_FAILED,
+	PVRDMA_CAUSE_FATAL,
+	PVRDMA_NUM_CAUSES,
+};
+
+/* Why a direct link came or went, or a request of a linked QP went to the host device. */
+enum pvrdma_reason {
+	PVRDMA_REASON_CONNECTED,
+	PVRDMA_REASON_STATE,
+	PVRDMA_REASON_SETTING,
+	PVRDMA_REASON_PORT,
+	PVRDMA_REASON_MISMATCH,
+	PVRDMA_REASON_OPCODE,
+	PVRDMA_REASON_ORDER,
+	PVRDMA_REASON_SRQ,
+	PVRDMA_REASON_ACCESS,
+	PVRDMA_REASON_KEY,
+	PVRDMA_REASON_RECEIVE,
+};
+
+/* The values of enum vfio_device_mig_state. */
+enum {
+	PVRDMA_MIG_ERROR,
+	PVRDMA_MIG_STOP,
+	PVRDMA_MIG_RUNNING,
+	PVRDMA_MIG_STOP_COPY,
+	PVRDMA_MIG_RESUMING,
+	PVRDMA_MIG_RUNNING_P2P,
+};
+
 /* What joins a request's post, completion and CQE. */
 struct pvrdma_trace_id {
 	u32 qp;

@@ -4,7 +4,7 @@
  */
 #include <kunit/test.h>
 
-#include "datapath/internal.h"
+#include "datapath/private.h"
 
 #define SIZE	4
 

@@ -73,11 +73,8 @@ void pvrdma_config_read(struct pvrdma_pci *pci, u32 offset, u8 *data, u32 count)
 	mutex_unlock(&pci->config_lock);
 }
 
-/*
- * The guest's driver has no shutdown method, so before a kexec only the fall of Bus
- * Master Enable says that its memory is about to be reused.
- */
-void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count)
+/* Changes the writable bits. Returns those of the command register that have fallen. */
+static u8 pvrdma_config_merge(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count)
 {
 	u8 fallen;
 
@@ -91,6 +88,21 @@ void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32
 	pvrdma_uar_moved(pci, get_unaligned_le64(pci->config + PVRDMA_UAR_BAR));
 	fallen &= ~pci->config[PCI_COMMAND];
 	mutex_unlock(&pci->config_lock);
-	if (fallen & PCI_COMMAND_MASTER)
-		pvrdma_dev_stop(&pci->dev);
+	return fallen;
+}
+
+/*
+ * The guest's driver has no shutdown method, so before a kexec only the fall of Bus
+ * Master Enable says that its memory is about to be reused.
+ */
+void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count)
+{
+	if (pvrdma_config_merge(pci, offset, data, count) & PCI_COMMAND_MASTER)
+		pvrdma_dev_forbid_dma(&pci->dev);
+}
+
+/* QEMU restores only the command register, and the UAR cannot be tracked without its BAR. */
+void pvrdma_config_load(struct pvrdma_pci *pci, const u8 *saved)
+{
+	pvrdma_config_merge(pci, 0, saved, PVRDMA_CONFIG_SIZE);
 }

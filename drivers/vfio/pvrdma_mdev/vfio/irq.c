@@ -33,9 +33,9 @@ static int pvrdma_eventfd_replace(struct pvrdma_pci *pci, struct eventfd_ctx **s
 	return 0;
 }
 
-bool pvrdma_irq_signal(struct pvrdma_dev *dev, enum pvrdma_vector vector)
+bool pvrdma_irq_signal(struct pvrdma_datapath *dp, enum pvrdma_vector vector)
 {
-	struct pvrdma_pci *pci = container_of(dev, struct pvrdma_pci, dev);
+	struct pvrdma_pci *pci = container_of(dp, struct pvrdma_pci, dev.dp);
 
 	return pvrdma_eventfd_raise(pci, &pci->vectors[vector]);
 }

@@ -6,14 +6,14 @@
 
 #define PVRDMA_MAX_MDEVS	256
 
-static const struct pvrdma_dev_ops pvrdma_pci_ops = {
+static const struct pvrdma_datapath_ops pvrdma_pci_ops = {
 	.interrupt	= pvrdma_irq_signal,
 	.track		= pvrdma_uar_track,
 };
 
 static struct pvrdma_parent *to_pvrdma_parent(struct mdev_type *type)
 {
-	return container_of(type, struct pvrdma_parent, type);
+	return container_of(type->parent, struct pvrdma_parent, mdev);
 }
 
 static int pvrdma_parent_adopt(struct pvrdma_parent *parent, struct pvrdma_pci *pci)
@@ -41,10 +41,13 @@ static void pvrdma_parent_disown(struct pvrdma_parent *parent, struct pvrdma_pci
 	mutex_unlock(&parent->lock);
 }
 
-/*
- * Refuses new mdevs and stops all others at once; removing them then waits for
- * each VMM in turn. Returns false, and does nothing, if there are some and
- * @even_in_use is not set.
+/**
+ * pvrdma_parent_close() - refuse new mdevs, and take the host device from all others
+ * @parent: the parent
+ * @even_in_use: if false, a parent that has mdevs is left alone
+ *
+ * Context: waits for no VMM.
+ * Return: false if it was left alone.
  */
 bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use)
 {
@@ -62,6 +65,13 @@ bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use)
 	return closing;
 }
 
+/* A udev rule now moves the guest's addresses to this host, or off it. */
+static void pvrdma_mdev_announce(struct pvrdma_dev *dev)
+{
+	kobject_uevent_env(&container_of(dev, struct pvrdma_pci, dev)->vdev.dev->kobj, KOBJ_CHANGE,
+			   (char *[]){ "PVRDMA_EVENT=running", NULL });
+}
+
 static int pvrdma_mdev_probe(struct mdev_device *mdev)
 {
 	struct pvrdma_parent *parent = to_pvrdma_parent(mdev->type);
@@ -75,8 +85,19 @@ static int pvrdma_mdev_probe(struct mdev_device *mdev)
 	mutex_init(&pci->config_lock);
 	mutex_init(&pci->uar.lock);
 	spin_lock_init(&pci->irq_lock);
+	mutex_init(&pci->migration.lock);
+	pci->migration.state = VFIO_DEVICE_STATE_RUNNING;
+	/*
+	 * QEMU stops such a device at every pause of its VM, and a stop ends connections.
+	 * Dirty pages are the container's to report: we write only pages that are pinned.
+	 */
+	if (mdev->type == &parent->migratable) {
+		pci->vdev.mig_ops = &pvrdma_migration_ops;
+		pci->vdev.migration_flags = VFIO_MIGRATION_STOP_COPY | VFIO_MIGRATION_P2P;
+		pci->dev.announce = pvrdma_mdev_announce;
+	}
 
-	err = pvrdma_dev_create(&pci->dev, dev_name(&mdev->dev), &pci->vdev, &parent->cm_port,
+	err = pvrdma_dev_create(&pci->dev, dev_name(&mdev->dev), &pci->vdev, &parent->port,
 				&pvrdma_pci_ops);
 	if (err)
 		goto put;
@@ -117,7 +138,9 @@ static unsigned int pvrdma_mdev_available(struct mdev_type *type)
 
 static ssize_t pvrdma_mdev_describe(struct mdev_type *type, char *buf)
 {
-	return sysfs_emit(buf, "PVRDMA device, version %d, RoCE v2\n", PVRDMA_VERSION);
+	return sysfs_emit(buf, "PVRDMA device, version %d, RoCE v2%s\n", PVRDMA_VERSION,
+			  type == &to_pvrdma_parent(type)->migratable ?
+			  "; migrates, and a pause of the VM ends its connections" : "");
 }
 
 struct mdev_driver pvrdma_mdev_driver = {

@@ -32,6 +32,7 @@ static void pvrdma_vfio_close(struct vfio_device *vdev)
 {
 	struct pvrdma_pci *pci = to_pvrdma_pci(vdev);
 
+	pvrdma_migration_close(pci);
 	pvrdma_uar_stop(pci);
 	pvrdma_dev_close(&pci->dev);
 	pvrdma_uar_close(pci);
@@ -73,7 +74,7 @@ static ssize_t pvrdma_vfio_read(struct vfio_device *vdev, char __user *buf, size
 	if (index == PVRDMA_BAR_REGS)
 		val = pvrdma_dev_reg_read(&pci->dev, offset);
 	else if (index == PVRDMA_BAR_UAR)
-		pvrdma_inc(&pci->dev.obs, bad_access);
+		pvrdma_inc(&pci->dev.dp.obs, bad_access);
 	if (offset & PVRDMA_REG_INVALID)
 		return clear_user(buf, count) ? -EFAULT : count;
 	return put_user(cpu_to_le32(val), (__le32 __user *)buf) ?: count;
@@ -101,7 +102,7 @@ static ssize_t pvrdma_vfio_write(struct vfio_device *vdev, const char __user *bu
 	if (index == PVRDMA_BAR_REGS)
 		pvrdma_dev_reg_write(&pci->dev, offset, le32_to_cpu(val));
 	else if (index == PVRDMA_BAR_UAR)
-		pvrdma_dev_doorbell(&pci->dev, offset, le32_to_cpu(val), PVRDMA_ROUTE_TRAP);
+		pvrdma_doorbell(&pci->dev.dp, offset, le32_to_cpu(val), PVRDMA_ROUTE_TRAP);
 	return count;
 }
 
@@ -157,7 +158,7 @@ static long pvrdma_vfio_ioctl(struct vfio_device *vdev, unsigned int cmd, unsign
 	case VFIO_DEVICE_SET_IRQS:
 		return pvrdma_irq_set(pci, data);
 	case VFIO_DEVICE_RESET:
-		pvrdma_dev_reset(&pci->dev);
+		pvrdma_migration_reset(pci);
 		return 0;
 	default:
 		return -ENOTTY;
@@ -169,7 +170,7 @@ static void pvrdma_vfio_request(struct vfio_device *vdev, unsigned int count)
 	struct pvrdma_pci *pci = to_pvrdma_pci(vdev);
 
 	if (!pvrdma_irq_request_unplug(pci) && !count)
-		pvrdma_log(&pci->dev.obs, "removal waits for the VMM to close the device\n");
+		pvrdma_log(&pci->dev.dp.obs, "removal waits for the VMM to close the device\n");
 }
 
 struct pvrdma_unmap {

@@ -14,7 +14,7 @@
 /* How much of a bad value the log repeats. */
 #define PVRDMA_QUOTE_LEN	64
 
-static struct pvrdma_dev *to_pvrdma_dev(struct device *device)
+static struct pvrdma_dev *pvrdma_dev_of(struct device *device)
 {
 	return &((struct pvrdma_pci *)dev_get_drvdata(device))->dev;
 }
@@ -76,7 +76,7 @@ static ssize_t addresses_store(struct device *device, struct device_attribute *a
 			gids[nr++] = gid;
 	}
 	if (!why)
-		pvrdma_dev_set_grants(to_pvrdma_dev(device), gids, nr);
+		pvrdma_dev_set_grants(pvrdma_dev_of(device), gids, nr);
 	kfree(gids);
 	return why ? pvrdma_bad_value(device, attr, buf, len, why) : count;
 }
@@ -90,7 +90,7 @@ static ssize_t addresses_show(struct device *device, struct device_attribute *at
 
 	if (!gids)
 		return -ENOMEM;
-	nr = pvrdma_dev_get_grants(to_pvrdma_dev(device), gids);
+	nr = pvrdma_dev_get_grants(pvrdma_dev_of(device), gids);
 	for (i = 0; i < nr; i++)
 		len += sysfs_emit_at(buf, len, "%s\n", pvrdma_gid_format(text, &gids[i]));
 	kfree(gids);
@@ -125,7 +125,7 @@ static ssize_t mac_store(struct device *device, struct device_attribute *attr,
 	if (!pvrdma_mac_parse(buf, mac))
 		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
 					"is not a unicast MAC address");
-	pvrdma_dev_set_mac(to_pvrdma_dev(device), mac);
+	pvrdma_dev_set_mac(pvrdma_dev_of(device), mac);
 	return count;
 }
 
@@ -133,10 +133,45 @@ static ssize_t mac_show(struct device *device, struct device_attribute *attr, ch
 {
 	u8 mac[ETH_ALEN] __aligned(2);
 
-	pvrdma_dev_get_mac(to_pvrdma_dev(device), mac);
+	pvrdma_dev_get_mac(pvrdma_dev_of(device), mac);
 	return is_zero_ether_addr(mac) ? 0 : sysfs_emit(buf, "%pM\n", mac);
 }
 static DEVICE_ATTR_RW(mac);
+
+/* The index of a word among @names, in any case and with any space around it, or -1. */
+static int pvrdma_word_parse(const char *buf, const char * const *names, int count)
+{
+	const char *word = skip_spaces(buf);
+	size_t len = strcspn(word, " \t\r\n");
+
+	while (count-- && !*skip_spaces(word + len))
+		if (len == strlen(names[count]) && !strncasecmp(word, names[count], len))
+			return count;
+	return -1;
+}
+
+static const char * const pvrdma_direct_names[] = {
+	[PVRDMA_DIRECT_OFF] = "off", [PVRDMA_DIRECT_SELF] = "self", [PVRDMA_DIRECT_ALL] = "all",
+};
+
+static ssize_t direct_store(struct device *device, struct device_attribute *attr,
+			    const char *buf, size_t count)
+{
+	int direct = pvrdma_word_parse(buf, pvrdma_direct_names, ARRAY_SIZE(pvrdma_direct_names));
+
+	if (direct < 0)
+		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
+					"is not one of off, self and all");
+	pvrdma_dev_set_direct(pvrdma_dev_of(device), direct);
+	return count;
+}
+
+static ssize_t direct_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%s\n",
+			  pvrdma_direct_names[READ_ONCE(pvrdma_dev_of(device)->dp.host.direct)]);
+}
+static DEVICE_ATTR_RW(direct);
 
 /* The route or a limit. With @later, it is the file of that name in next/. */
 struct pvrdma_setting_attr {
@@ -153,7 +188,7 @@ static struct pvrdma_setting_attr *to_setting_attr(struct device_attribute *attr
 static const struct pvrdma_settings *pvrdma_settings_of(struct device *device,
 							struct device_attribute *attr)
 {
-	struct pvrdma_dev *dev = to_pvrdma_dev(device);
+	struct pvrdma_dev *dev = pvrdma_dev_of(device);
 
 	return to_setting_attr(attr)->later ? &dev->next_settings : &dev->settings;
 }
@@ -161,7 +196,8 @@ static const struct pvrdma_settings *pvrdma_settings_of(struct device *device,
 static ssize_t pvrdma_route_store(struct device *device, struct device_attribute *attr,
 				  const char *buf, size_t count)
 {
-	int route = sysfs_match_string(pvrdma_route_names, buf), err;
+	int route = pvrdma_word_parse(buf, pvrdma_route_names, ARRAY_SIZE(pvrdma_route_names));
+	int err;
 
 	if (route < 0)
 		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
@@ -170,7 +206,7 @@ static ssize_t pvrdma_route_store(struct device *device, struct device_attribute
 	if (route == PVRDMA_ROUTE_POLL && !IS_ENABLED(CONFIG_X86) && !IS_ENABLED(CONFIG_UML_X86))
 		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
 					"is safe only on x86");
-	err = pvrdma_dev_set_route(to_pvrdma_dev(device), route, to_setting_attr(attr)->later);
+	err = pvrdma_dev_set_route(pvrdma_dev_of(device), route, to_setting_attr(attr)->later);
 	return pvrdma_stored(device, attr, err, count);
 }
 
@@ -183,14 +219,14 @@ static ssize_t pvrdma_route_show(struct device *device, struct device_attribute 
 static ssize_t doorbell_active_show(struct device *device, struct device_attribute *attr,
 				    char *buf)
 {
-	struct pvrdma_dev *dev = to_pvrdma_dev(device);
+	struct pvrdma_dev *dev = pvrdma_dev_of(device);
 
 	return sysfs_emit(buf, "%s\n", READ_ONCE(dev->open) ?
-			  pvrdma_route_names[READ_ONCE(dev->route)] : "none");
+			  pvrdma_route_names[READ_ONCE(dev->dp.route)] : "none");
 }
 static DEVICE_ATTR_RO(doorbell_active);
 
-/* A decimal number; with @bytes it may end in K, M, G or T. */
+/* A decimal number, or a hexadecimal one after 0x. With @bytes it may end in K, M, G or T. */
 static int pvrdma_number_parse(const char *buf, bool bytes, u64 *value)
 {
 	static const char units[] = "KMGT";
@@ -205,7 +241,7 @@ static int pvrdma_number_parse(const char *buf, bool bytes, u64 *value)
 	unit = bytes && len ? strchr(units, toupper(number[len - 1])) : NULL;
 	if (unit)
 		number[len - 1] = '\0';
-	if (kstrtou64(number, 10, value) ||
+	if (kstrtou64(number, strncasecmp(number, "0x", 2) ? 10 : 16, value) ||
 	    (unit && check_shl_overflow(*value, 10 * (unit - units + 1), value)))
 		return -EINVAL;
 	return 0;
@@ -215,8 +251,8 @@ static ssize_t pvrdma_limit_store(struct device *device, struct device_attribute
 				  const char *buf, size_t count)
 {
 	enum pvrdma_limit limit = to_setting_attr(attr)->limit;
-	struct pvrdma_dev *dev = to_pvrdma_dev(device);
-	struct pvrdma_limit_range range = pvrdma_limit_range(dev->cm_port->port, limit);
+	struct pvrdma_dev *dev = pvrdma_dev_of(device);
+	struct pvrdma_limit_range range = pvrdma_limit_range(dev->dp.host.port, limit);
 	char why[80];
 	u64 value;
 	int err;
@@ -238,6 +274,83 @@ static ssize_t pvrdma_limit_show(struct device *device, struct device_attribute 
 	return sysfs_emit(buf, "%llu\n", READ_ONCE(limits[to_setting_attr(attr)->limit]));
 }
 
+static ssize_t pvrdma_class_store(struct device *device, struct device_attribute *attr,
+				  const char *buf, size_t count, int *setting, u64 most)
+{
+	static const char * const guest[] = { "guest" };
+	bool forced = pvrdma_word_parse(buf, guest, 1) < 0;
+	char why[64];
+	u64 value;
+
+	if (forced && (pvrdma_number_parse(buf, false, &value) || value > most)) {
+		snprintf(why, sizeof(why), "is neither guest nor a number from 0 to %llu", most);
+		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"), why);
+	}
+	pvrdma_dev_set_class(pvrdma_dev_of(device), setting, forced ? value : PVRDMA_GUESTS_CHOICE);
+	return count;
+}
+
+static ssize_t pvrdma_class_show(char *buf, int value)
+{
+	return value < 0 ? sysfs_emit(buf, "guest\n") : sysfs_emit(buf, "%d\n", value);
+}
+
+static ssize_t traffic_class_store(struct device *device, struct device_attribute *attr,
+				   const char *buf, size_t count)
+{
+	return pvrdma_class_store(device, attr, buf, count,
+				  &pvrdma_dev_of(device)->dp.traffic_class, U8_MAX);
+}
+
+static ssize_t traffic_class_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	return pvrdma_class_show(buf, READ_ONCE(pvrdma_dev_of(device)->dp.traffic_class));
+}
+static DEVICE_ATTR_RW(traffic_class);
+
+static ssize_t service_level_store(struct device *device, struct device_attribute *attr,
+				   const char *buf, size_t count)
+{
+	return pvrdma_class_store(device, attr, buf, count,
+				  &pvrdma_dev_of(device)->dp.service_level, 7);
+}
+
+static ssize_t service_level_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	return pvrdma_class_show(buf, READ_ONCE(pvrdma_dev_of(device)->dp.service_level));
+}
+static DEVICE_ATTR_RW(service_level);
+
+static ssize_t running_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%d\n", READ_ONCE(pvrdma_dev_of(device)->running));
+}
+static DEVICE_ATTR_RO(running);
+
+static ssize_t migration_state_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	static const char * const names[] = {
+		[PVRDMA_MIG_ERROR] = "error", [PVRDMA_MIG_STOP] = "stop",
+		[PVRDMA_MIG_RUNNING] = "running", [PVRDMA_MIG_STOP_COPY] = "stop_copy",
+		[PVRDMA_MIG_RESUMING] = "resuming", [PVRDMA_MIG_RUNNING_P2P] = "running_p2p",
+	};
+	struct pvrdma_pci *pci = dev_get_drvdata(device);
+
+	return sysfs_emit(buf, "%s\n", names[READ_ONCE(pci->migration.state)]);
+}
+static DEVICE_ATTR_RO(migration_state);
+
+static struct attribute *pvrdma_migration_attrs[] = {
+	&dev_attr_running.attr,
+	&dev_attr_migration_state.attr,
+	NULL,
+};
+
+static umode_t pvrdma_migration_visible(struct kobject *kobj, struct attribute *attr, int index)
+{
+	return pvrdma_dev_of(kobj_to_dev(kobj))->announce ? attr->mode : 0;
+}
+
 #define PVRDMA_SETTING_ATTR(name, kind, ...)						\
 	(&(&(struct pvrdma_setting_attr){						\
 		__ATTR(name, 0644, pvrdma_##kind##_show, pvrdma_##kind##_store), __VA_ARGS__	\
@@ -247,6 +360,9 @@ static struct attribute *pvrdma_mdev_attrs[] = {
 	&dev_attr_addresses.attr,
 	&dev_attr_mac.attr,
 	&dev_attr_doorbell_active.attr,
+	&dev_attr_direct.attr,
+	&dev_attr_traffic_class.attr,
+	&dev_attr_service_level.attr,
 	NULL,
 };
 
@@ -254,6 +370,7 @@ static struct attribute *pvrdma_mdev_attrs[] = {
 
 #define PVRDMA_SETTING_ATTRS(...) {							\
 	PVRDMA_SETTING_ATTR(doorbell, route, __VA_ARGS__),				\
+	PVRDMA_LIMIT_ATTR(workers, __VA_ARGS__, PVRDMA_LIMIT_WORKERS),			\
 	PVRDMA_LIMIT_ATTR(max_pd, __VA_ARGS__, PVRDMA_LIMIT_PD),			\
 	PVRDMA_LIMIT_ATTR(max_cq, __VA_ARGS__, PVRDMA_LIMIT_CQ),			\
 	PVRDMA_LIMIT_ATTR(max_qp, __VA_ARGS__, PVRDMA_LIMIT_QP),			\
@@ -272,6 +389,8 @@ const struct attribute_group *pvrdma_mdev_groups[] = {
 	&(const struct attribute_group){ .attrs = pvrdma_mdev_attrs },
 	&(const struct attribute_group){ .attrs = pvrdma_present_attrs },
 	&(const struct attribute_group){ .attrs = pvrdma_next_attrs, .name = "next" },
+	&(const struct attribute_group){ .attrs = pvrdma_migration_attrs,
+					 .is_visible = pvrdma_migration_visible },
 	NULL,
 };
 

@@ -23,9 +23,9 @@ static void pvrdma_uar_tracked_write(struct kvm_page_track_notifier_node *node, 
 	if (offset >= PVRDMA_UAR_SIZE || !READ_ONCE(pci->uar.gfn))
 		return;
 	if (bytes == sizeof(u32) && IS_ALIGNED(offset, sizeof(u32)))
-		pvrdma_dev_doorbell(&pci->dev, offset, get_unaligned_le32(data), PVRDMA_ROUTE_KVM);
+		pvrdma_doorbell(&pci->dev.dp, offset, get_unaligned_le32(data), PVRDMA_ROUTE_KVM);
 	else
-		pvrdma_dev_doorbell(&pci->dev, offset | PVRDMA_REG_INVALID, 0, PVRDMA_ROUTE_KVM);
+		pvrdma_doorbell(&pci->dev.dp, offset | PVRDMA_REG_INVALID, 0, PVRDMA_ROUTE_KVM);
 }
 
 static void pvrdma_uar_slot_removed(struct kvm_page_track_notifier_node *node, u64 gfn,
@@ -41,7 +41,7 @@ static void pvrdma_uar_slot_removed(struct kvm_page_track_notifier_node *node, u
 			/* If this was the slot for SMM, the one that counts is still there. */
 			pvrdma_kvm_track(uar->kvm, uar->gfn + page, false);
 			__clear_bit(page, uar->tracked);
-			pvrdma_dev_tracking_lost(&pci->dev);
+			pvrdma_tracking_lost(&pci->dev.dp);
 		}
 	}
 	mutex_unlock(&uar->lock);
@@ -66,19 +66,19 @@ void pvrdma_uar_moved(struct pvrdma_pci *pci, u64 address)
 	mutex_lock(&uar->lock);
 	if (uar->gfn != address >> PAGE_SHIFT) {
 		if (!bitmap_empty(uar->tracked, PVRDMA_MAX_UAR))
-			pvrdma_dev_tracking_lost(&pci->dev);
+			pvrdma_tracking_lost(&pci->dev.dp);
 		pvrdma_uar_untrack_all(uar);
 		WRITE_ONCE(uar->gfn, address >> PAGE_SHIFT);
 	}
 	mutex_unlock(&uar->lock);
 }
 
-bool pvrdma_uar_track(struct pvrdma_dev *dev, u32 page, bool on)
+bool pvrdma_uar_track(struct pvrdma_datapath *dp, u32 page, bool on)
 {
-	struct pvrdma_uar *uar = &container_of(dev, struct pvrdma_pci, dev)->uar;
+	struct pvrdma_uar *uar = &container_of(dp, struct pvrdma_pci, dev.dp)->uar;
 	bool seen;
 
-	if (dev->route == PVRDMA_ROUTE_TRAP)
+	if (dp->route == PVRDMA_ROUTE_TRAP)
 		return on;
 
 	mutex_lock(&uar->lock);
@@ -97,10 +97,10 @@ int pvrdma_uar_describe(struct pvrdma_pci *pci, struct vfio_region_info *info,
 	size_t size = struct_size(sparse, areas, 1);
 	int err;
 
-	if (pci->dev.route == PVRDMA_ROUTE_TRAP)
+	if (pci->dev.dp.route == PVRDMA_ROUTE_TRAP)
 		return 0;
 	info->flags |= VFIO_REGION_INFO_FLAG_MMAP;
-	if (pci->dev.can_track)
+	if (pci->dev.dp.can_track)
 		return 0;
 
 	sparse = kzalloc(size, GFP_KERNEL);
@@ -122,7 +122,7 @@ int pvrdma_uar_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offs
 	struct pvrdma_uar *uar = &pci->uar;
 	int err = 0;
 
-	if (pci->dev.route == PVRDMA_ROUTE_TRAP || !(vma->vm_flags & VM_SHARED) ||
+	if (pci->dev.dp.route == PVRDMA_ROUTE_TRAP || !(vma->vm_flags & VM_SHARED) ||
 	    offset > PVRDMA_UAR_SIZE || size > PVRDMA_UAR_SIZE - offset)
 		return -EINVAL;
 
@@ -130,11 +130,11 @@ int pvrdma_uar_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offs
 	for (done = 0; !err && done < size; done += PAGE_SIZE)
 		err = vm_insert_page(vma, vma->vm_start + done,
 				     vmalloc_to_page(uar->memory + offset + done));
-	if (!err && !offset && !pci->dev.can_track) {
+	if (!err && !offset && !pci->dev.dp.can_track) {
 		mutex_lock(&uar->lock);
 		uar->first_mapped = true;
 		mutex_unlock(&uar->lock);
-		pvrdma_dev_tracking_lost(&pci->dev);
+		pvrdma_tracking_lost(&pci->dev.dp);
 	}
 	return err;
 }

@@ -2,15 +2,16 @@
 /*
  * What the VMM sees: an mdev that is a VFIO PCI function.
  */
-#ifndef PVRDMA_PCI_H
-#define PVRDMA_PCI_H
+#ifndef PVRDMA_VFIO_H
+#define PVRDMA_VFIO_H
 
 #include <linux/mdev.h>
 #include <linux/pci.h>
 #include <linux/vfio.h>
 
-#include "compat/kernel.h"
-#include "datapath/device.h"
+#include "compat/kvm.h"
+#include "compat/vfio.h"
+#include "control/control.h"
 
 #define PVRDMA_UAR_SIZE		(PVRDMA_MAX_UAR * PAGE_SIZE)
 
@@ -18,10 +19,15 @@
 struct pvrdma_parent {
 	struct device device;
 	struct mdev_parent mdev;
-	struct mdev_type type;
-	struct mdev_type *types[1];
+	struct mdev_type standard, migratable;
+	struct mdev_type *types[2];
 	struct pvrdma_port port;
-	struct pvrdma_cm_port cm_port;
+
+	/* Under the lock of all parents, in main.c. */
+	struct list_head link;
+	bool published;
+	struct work_struct withdrawal;
+	struct completion withdrawn;
 
 	struct mutex lock;		/* guards all below */
 	struct list_head children;
@@ -41,11 +47,19 @@ struct pvrdma_uar {
 	DECLARE_BITMAP(tracked, PVRDMA_MAX_UAR);
 };
 
+/* VFIO's view of a migration; see migration.c. */
+struct pvrdma_migration {
+	struct mutex lock;		/* guards the rest */
+	enum vfio_device_mig_state state;
+	struct file *file;		/* of the state that is being read or written */
+};
+
 struct pvrdma_pci {
 	struct vfio_device vdev;
 	struct pvrdma_parent *parent;
 	struct list_head link;
 	struct pvrdma_uar uar;
+	struct pvrdma_migration migration;
 
 	struct mutex config_lock;	/* guards @config */
 	u8 config[PCI_CFG_SPACE_SIZE];
@@ -66,7 +80,15 @@ static inline struct pvrdma_pci *to_pvrdma_pci(struct vfio_device *vdev)
 extern struct mdev_driver pvrdma_mdev_driver;
 bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use);
 
-/* vfio.c, sysfs.c */
+/* migration.c, stream.c */
+extern const struct vfio_migration_ops pvrdma_migration_ops;
+void pvrdma_migration_reset(struct pvrdma_pci *pci);
+void pvrdma_migration_close(struct pvrdma_pci *pci);
+struct file *pvrdma_stream_save(struct pvrdma_pci *pci);
+struct file *pvrdma_stream_load(struct pvrdma_pci *pci);
+int pvrdma_stream_end(struct file *file, bool judge);
+
+/* ops.c, sysfs.c */
 extern const struct vfio_device_ops pvrdma_vfio_ops;
 extern const struct attribute_group *pvrdma_mdev_groups[];
 extern const struct attribute_group *pvrdma_parent_groups[];
@@ -76,9 +98,10 @@ u64 pvrdma_region_size(u32 index);
 void pvrdma_config_init(struct pvrdma_pci *pci);
 void pvrdma_config_read(struct pvrdma_pci *pci, u32 offset, u8 *data, u32 count);
 void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count);
+void pvrdma_config_load(struct pvrdma_pci *pci, const u8 *saved);
 
 /* irq.c */
-bool pvrdma_irq_signal(struct pvrdma_dev *dev, enum pvrdma_vector vector);
+bool pvrdma_irq_signal(struct pvrdma_datapath *dp, enum pvrdma_vector vector);
 bool pvrdma_irq_request_unplug(struct pvrdma_pci *pci);
 int pvrdma_irq_get_info(void __user *arg);
 int pvrdma_irq_set(struct pvrdma_pci *pci, void __user *arg);
@@ -89,9 +112,9 @@ int pvrdma_uar_open(struct pvrdma_pci *pci);
 void pvrdma_uar_stop(struct pvrdma_pci *pci);
 void pvrdma_uar_close(struct pvrdma_pci *pci);
 void pvrdma_uar_moved(struct pvrdma_pci *pci, u64 address);
-bool pvrdma_uar_track(struct pvrdma_dev *dev, u32 page, bool on);
+bool pvrdma_uar_track(struct pvrdma_datapath *dp, u32 page, bool on);
 int pvrdma_uar_describe(struct pvrdma_pci *pci, struct vfio_region_info *info,
 			struct vfio_info_cap *caps);
 int pvrdma_uar_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offset);
 
-#endif /* PVRDMA_PCI_H */
+#endif /* PVRDMA_VFIO_H */

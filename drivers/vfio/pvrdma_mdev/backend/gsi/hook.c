@@ -5,7 +5,7 @@
  * A port has one receiver for the CM class, and that is the host's ib_cm. To
  * share the port with it, we put a function of ours in the host driver's
  * process_mad operation, which ib_core offers every message to first. This is
- * the module's one unsupported use of the kernel. It is all in this file, and
+ * an unsupported use of the kernel. It is all in this file, and
  * in place only while an mdev of the port is open.
  *
  * With cm_hook=0 we register for the class like any MAD agent instead. That
@@ -15,7 +15,7 @@
 #include <linux/rculist.h>
 #include <linux/srcu.h>
 
-#include "backend/gsi/cm.h"
+#include "backend/private.h"
 
 static bool cm_hook = true;
 module_param(cm_hook, bool, 0444);
@@ -23,8 +23,8 @@ MODULE_PARM_DESC(cm_hook,
 		 "Share QP1 with the host's rdma_cm by hooking process_mad (default: Y)");
 
 /* The hook gets no context, so it finds its port here. */
-static LIST_HEAD(pvrdma_cm_ports);
-static DEFINE_MUTEX(pvrdma_cm_ports_lock);
+static LIST_HEAD(pvrdma_hooks);
+static DEFINE_MUTEX(pvrdma_hooks_lock);
 DEFINE_STATIC_SRCU(pvrdma_cm_srcu);
 
 static int pvrdma_process_mad(struct ib_device *ibdev, int flags, u32 port_num,
@@ -34,37 +34,37 @@ static int pvrdma_process_mad(struct ib_device *ibdev, int flags, u32 port_num,
 {
 	int idx = srcu_read_lock(&pvrdma_cm_srcu);
 	int ret = IB_MAD_RESULT_SUCCESS;
-	struct pvrdma_cm_port *cm_port;
+	struct pvrdma_port *port;
 
-	list_for_each_entry_srcu(cm_port, &pvrdma_cm_ports, link,
+	list_for_each_entry_srcu(port, &pvrdma_hooks, hook.link,
 				 srcu_read_lock_held(&pvrdma_cm_srcu)) {
-		if (cm_port->port->ibdev != ibdev)
+		if (port->ibdev != ibdev)
 			continue;
 		/* A read of a sysfs counter comes with no packet. */
-		if (wc && grh && port_num == cm_port->port->num &&
-		    pvrdma_cm_deliver(cm_port, wc, grh, in))
+		if (wc && grh && port_num == port->num &&
+		    pvrdma_relay_deliver(port, wc, grh, in))
 			ret |= IB_MAD_RESULT_CONSUMED;
-		else if (cm_port->driver_op)
-			ret = cm_port->driver_op(ibdev, flags, port_num, wc, grh, in,
-						 out, out_size, out_pkey_index);
+		else if (port->hook.driver_op)
+			ret = port->hook.driver_op(ibdev, flags, port_num, wc, grh, in,
+						   out, out_size, out_pkey_index);
 		break;
 	}
 	srcu_read_unlock(&pvrdma_cm_srcu, idx);
 	return ret;
 }
 
-static void pvrdma_restore_op(struct pvrdma_cm_port *cm_port)
+static void pvrdma_restore_op(struct pvrdma_port *port)
 {
-	WRITE_ONCE(cm_port->port->ibdev->ops.process_mad, cm_port->driver_op);
+	WRITE_ONCE(port->ibdev->ops.process_mad, port->hook.driver_op);
 }
 
 static void pvrdma_unhook_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc *wc)
 {
-	struct pvrdma_cm_port *cm_port = agent->context;
+	struct pvrdma_port *port = agent->context;
 
-	pvrdma_restore_op(cm_port);
+	pvrdma_restore_op(port);
 	ib_free_send_mad(wc->send_buf);
-	complete(&cm_port->unhooked);
+	complete(&port->hook.unhooked);
 }
 
 /*
@@ -73,7 +73,7 @@ static void pvrdma_unhook_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc
  * as receives. We therefore send the port a message that no agent takes, and
  * restore the pointer in its completion handler.
  */
-static struct ib_ah *pvrdma_unhook_in_order(struct pvrdma_cm_port *cm_port)
+static struct ib_ah *pvrdma_unhook_in_order(struct pvrdma_port *port)
 {
 	struct ib_mad mad = {
 		.mad_hdr.base_version = IB_MGMT_BASE_VERSION,
@@ -82,83 +82,82 @@ static struct ib_ah *pvrdma_unhook_in_order(struct pvrdma_cm_port *cm_port)
 	};
 	struct rdma_ah_attr attr = {};
 	struct ib_ah *ah;
+	u32 cursor = 0;
 
-	if (pvrdma_self_path_get(cm_port->port, &attr))
+	if (pvrdma_self_path_get(port, &cursor, &attr))
 		return NULL;
-	ah = rdma_create_ah(cm_port->agent->qp->pd, &attr, RDMA_CREATE_AH_SLEEPABLE);
+	ah = rdma_create_ah(port->hook.agent->qp->pd, &attr, RDMA_CREATE_AH_SLEEPABLE);
 	rdma_destroy_ah_attr(&attr);
 	if (IS_ERR(ah))
 		return NULL;
 
-	reinit_completion(&cm_port->unhooked);
-	if (!pvrdma_cm_post(cm_port->agent, ah, &mad, NULL))
-		wait_for_completion_timeout(&cm_port->unhooked, HZ);
+	reinit_completion(&port->hook.unhooked);
+	if (!pvrdma_cm_post(port->hook.agent, ah, &mad, NULL))
+		wait_for_completion_timeout(&port->hook.unhooked, HZ);
 	return ah;
 }
 
-static void pvrdma_unhook(struct pvrdma_cm_port *cm_port)
+static void pvrdma_unhook(struct pvrdma_port *port)
 {
-	struct work_struct *receiver = &cm_port->agent->qp->recv_cq->work;
+	struct work_struct *receiver = &port->hook.agent->qp->recv_cq->work;
 	struct ib_ah *ah = NULL;
 
 	/* A port that cannot even send to itself is not receiving either. */
-	if (!cm_port->driver_op && pvrdma_port_is_active(cm_port->port))
-		ah = pvrdma_unhook_in_order(cm_port);
-	pvrdma_restore_op(cm_port);
+	if (!port->hook.driver_op && pvrdma_port_is_active(port))
+		ah = pvrdma_unhook_in_order(port);
+	pvrdma_restore_op(port);
 	flush_work(receiver);
-	ib_unregister_mad_agent(cm_port->agent);
-	cm_port->agent = NULL;
+	ib_unregister_mad_agent(port->hook.agent);
+	port->hook.agent = NULL;
 	if (ah)
 		rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
 }
 
-static int pvrdma_hook(struct pvrdma_cm_port *cm_port)
+static int pvrdma_hook(struct pvrdma_port *port)
 {
-	struct ib_device *ibdev = cm_port->port->ibdev;
+	struct ib_device *ibdev = port->ibdev;
 	struct ib_mad_agent *agent;
 
-	agent = ib_register_mad_agent(ibdev, cm_port->port->num, IB_QPT_GSI, NULL, 0,
-				      pvrdma_unhook_sent, NULL, cm_port, 0);
+	agent = ib_register_mad_agent(ibdev, port->num, IB_QPT_GSI, NULL, 0,
+				      pvrdma_unhook_sent, NULL, port, 0);
 	if (IS_ERR(agent))
 		return PTR_ERR(agent);
-	cm_port->agent = agent;
+	port->hook.agent = agent;
 	WRITE_ONCE(ibdev->ops.process_mad, pvrdma_process_mad);
 	return 0;
 }
 
-int pvrdma_cm_port_get(struct pvrdma_cm_port *cm_port)
+int pvrdma_hook_get(struct pvrdma_port *port)
 {
 	int err = 0;
 
-	mutex_lock(&cm_port->lock);
-	if (cm_hook && !cm_port->users)
-		err = pvrdma_hook(cm_port);
+	mutex_lock(&port->hook.lock);
+	if (cm_hook && !port->hook.users)
+		err = pvrdma_hook(port);
 	if (!err)
-		cm_port->users++;
-	mutex_unlock(&cm_port->lock);
+		port->hook.users++;
+	mutex_unlock(&port->hook.lock);
 	return err;
 }
 
-void pvrdma_cm_port_put(struct pvrdma_cm_port *cm_port)
+void pvrdma_hook_put(struct pvrdma_port *port)
 {
-	mutex_lock(&cm_port->lock);
-	if (!--cm_port->users && cm_hook)
-		pvrdma_unhook(cm_port);
-	mutex_unlock(&cm_port->lock);
+	mutex_lock(&port->hook.lock);
+	if (!--port->hook.users && cm_hook)
+		pvrdma_unhook(port);
+	mutex_unlock(&port->hook.lock);
 }
 
 static void pvrdma_class_received(struct ib_mad_agent *agent,
 				  struct ib_mad_send_buf *request,
 				  struct ib_mad_recv_wc *recv)
 {
-	pvrdma_cm_deliver(agent->context, recv->wc, recv->recv_buf.grh,
-			  recv->recv_buf.mad);
+	pvrdma_relay_deliver(agent->context, recv->wc, recv->recv_buf.grh, recv->recv_buf.mad);
 	ib_free_recv_mad(recv);
 }
 
-static void pvrdma_take_class(struct pvrdma_cm_port *cm_port)
+static void pvrdma_take_class(struct pvrdma_port *port)
 {
-	struct pvrdma_port *port = cm_port->port;
 	struct ib_mad_reg_req req = {
 		.mgmt_class = IB_MGMT_CLASS_CM,
 		.mgmt_class_version = PVRDMA_CM_CLASS_VERSION,
@@ -167,45 +166,42 @@ static void pvrdma_take_class(struct pvrdma_cm_port *cm_port)
 
 	__set_bit(IB_MGMT_METHOD_SEND, req.method_mask);
 	agent = ib_register_mad_agent(port->ibdev, port->num, IB_QPT_GSI, &req, 0,
-				      NULL, pvrdma_class_received, cm_port, 0);
+				      NULL, pvrdma_class_received, port, 0);
 	if (IS_ERR(agent))
 		dev_warn(&port->ibdev->dev,
 			 "pvrdma_mdev: guests get no rdma_cm; with cm_hook=0, load this module before ib_cm\n");
 	else
-		cm_port->agent = agent;
+		port->hook.agent = agent;
 }
 
-void pvrdma_cm_port_init(struct pvrdma_cm_port *cm_port, struct pvrdma_port *port)
+void pvrdma_hook_init(struct pvrdma_port *port)
 {
-	cm_port->port = port;
-	cm_port->driver_op = port->ibdev->ops.process_mad;
-	spin_lock_init(&cm_port->claim_lock);
-	INIT_LIST_HEAD(&cm_port->claims);
-	mutex_init(&cm_port->lock);
-	init_completion(&cm_port->unhooked);
+	port->hook.driver_op = port->ibdev->ops.process_mad;
+	mutex_init(&port->hook.lock);
+	init_completion(&port->hook.unhooked);
 
-	mutex_lock(&pvrdma_cm_ports_lock);
-	list_add_rcu(&cm_port->link, &pvrdma_cm_ports);
-	mutex_unlock(&pvrdma_cm_ports_lock);
+	mutex_lock(&pvrdma_hooks_lock);
+	list_add_rcu(&port->hook.link, &pvrdma_hooks);
+	mutex_unlock(&pvrdma_hooks_lock);
 	if (!cm_hook)
-		pvrdma_take_class(cm_port);
+		pvrdma_take_class(port);
 }
 
-void pvrdma_cm_port_exit(struct pvrdma_cm_port *cm_port)
+void pvrdma_hook_exit(struct pvrdma_port *port)
 {
-	if (cm_port->agent)
-		ib_unregister_mad_agent(cm_port->agent);
-	mutex_lock(&pvrdma_cm_ports_lock);
-	list_del_rcu(&cm_port->link);
-	mutex_unlock(&pvrdma_cm_ports_lock);
+	if (port->hook.agent)
+		ib_unregister_mad_agent(port->hook.agent);
+	mutex_lock(&pvrdma_hooks_lock);
+	list_del_rcu(&port->hook.link);
+	mutex_unlock(&pvrdma_hooks_lock);
 
 	/*
 	 * Before the module can go, wait for callers that are about to enter the
 	 * hook, then for those inside it, then for those about to leave it.
 	 */
-	if (cm_port->driver_op)
+	if (port->hook.driver_op)
 		synchronize_rcu_tasks();
 	synchronize_srcu(&pvrdma_cm_srcu);
-	if (cm_port->driver_op)
+	if (port->hook.driver_op)
 		synchronize_rcu_tasks();
 }

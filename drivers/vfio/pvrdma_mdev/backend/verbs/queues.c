@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Host PDs, QPs and SRQs, and posting to them.
+ * The host's PDs, QPs and SRQs.
  *
  * Each QP and each SRQ has a host CQ of its own that is as deep as its queues.
  * So a host CQ cannot overflow whatever CQ sizes the guest picks, and the
  * completions of a destroyed queue go with it.
  */
-#include "backend/backend.h"
+#include "backend/private.h"
 
-/* No verb reports a queue's memory. These cover Soft-RoCE's entries. */
-#define PVRDMA_SEND_WQE_BYTES	224
+/* No verb reports a queue's memory. These cover the entries of every listed driver. */
 #define PVRDMA_RECV_WQE_BYTES	48
 #define PVRDMA_CQE_BYTES	128
 
@@ -20,182 +19,236 @@ static u64 pvrdma_queue_bytes(u32 depth, u32 header, u32 max_sge)
 	return PAGE_SIZE + roundup_pow_of_two(depth + 1) * entry;
 }
 
-int pvrdma_hpd_create(struct pvrdma_hpd *hpd, struct pvrdma_host *host)
+/* The memory of a QP and its CQ. */
+u64 pvrdma_verbs_qp_bytes(const struct pvrdma_port *port, const struct ib_qp_cap *cap)
 {
-	hpd->host = host;
-	mutex_init(&hpd->registrar.lock);
-	init_completion(&hpd->registrar.done);
-	hpd->pd = ib_alloc_pd(host->port->ibdev, 0);
-	return PTR_ERR_OR_ZERO(hpd->pd);
+	return pvrdma_queue_bytes(cap->max_send_wr + port->quirks.extra_sends,
+				  port->quirks.send_bytes, cap->max_send_sge) +
+	       pvrdma_queue_bytes(cap->max_recv_wr, PVRDMA_RECV_WQE_BYTES, cap->max_recv_sge) +
+	       pvrdma_queue_bytes(cap->max_send_wr + cap->max_recv_wr, PVRDMA_CQE_BYTES, 0);
 }
 
-void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd)
+/* The handlers run in atomic context, and only make the queue ready. */
+static void pvrdma_hq_notified(struct ib_cq *cq, void *context)
 {
-	pvrdma_registrar_stop(&hpd->registrar);
-	ib_dealloc_pd(hpd->pd);
+	struct pvrdma_hq *hq = context;
+
+	rcu_read_lock();
+	if (!READ_ONCE(hq->orphaned)) {
+		pvrdma_inc(hq->host->obs, poll_cq_from_bk);
+		pvrdma_hq_ready(hq);
+	}
+	rcu_read_unlock();
 }
 
-int pvrdma_hsrq_create(struct pvrdma_hsrq *hsrq, struct pvrdma_hpd *hpd,
-		       u32 depth, u32 max_sge)
+static void pvrdma_hq_event(struct ib_event *event, void *context)
+{
+	struct pvrdma_hq *hq = context;
+
+	rcu_read_lock();
+	if ((int)event->event < PVRDMA_HQ_STUCK && !READ_ONCE(hq->orphaned)) {
+		set_bit(event->event, &hq->events);
+		pvrdma_hq_ready(hq);
+	}
+	rcu_read_unlock();
+}
+
+/* Reserves the queue's memory and makes its CQ. pvrdma_verbs_destroy() undoes a failure. */
+static int pvrdma_verbs_begin(struct pvrdma_hq *hq, u64 bytes, u32 depth)
+{
+	struct ib_device *ibdev = hq->host->port->ibdev;
+	struct ib_cq_init_attr attr = {
+		.cqe = depth,
+		.comp_vector = hq->host->obs->id % ibdev->num_comp_vectors,
+	};
+	int err = pvrdma_host_reserve(hq->host, bytes);
+	struct ib_cq *cq;
+
+	if (err)
+		return err;
+	hq->bytes = bytes;
+	cq = ib_create_cq(ibdev, pvrdma_hq_notified, pvrdma_hq_event, hq, &attr);
+	if (IS_ERR(cq))
+		return PTR_ERR(cq);
+	hq->cq = cq;
+	hq->cq_id = cq->res.id;
+	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP);
+}
+
+int pvrdma_verbs_create_srq(struct pvrdma_hq *hq, u32 depth, u32 max_sge)
 {
 	struct ib_srq_init_attr init = {
-		.event_handler = pvrdma_hcq_event,
-		.srq_context = &hsrq->hcq,
+		.event_handler = pvrdma_hq_event,
+		.srq_context = hq,
 		.attr = { .max_wr = depth, .max_sge = max_sge },
 		.srq_type = IB_SRQT_BASIC,
 	};
+	struct ib_srq *srq;
 	int err;
 
-	hsrq->bytes = pvrdma_queue_bytes(depth, PVRDMA_RECV_WQE_BYTES, max_sge) +
-		      pvrdma_queue_bytes(depth, PVRDMA_CQE_BYTES, 0);
-	err = pvrdma_host_reserve(hpd->host, hsrq->bytes);
+	err = pvrdma_verbs_begin(hq, pvrdma_queue_bytes(depth, PVRDMA_RECV_WQE_BYTES, max_sge) +
+				 pvrdma_queue_bytes(depth, PVRDMA_CQE_BYTES, 0), depth);
 	if (err)
 		return err;
-	err = pvrdma_hcq_create(&hsrq->hcq, hpd->host, depth);
-	if (err)
-		goto unreserve;
-	hsrq->srq = ib_create_srq(hpd->pd, &init);
-	err = PTR_ERR_OR_ZERO(hsrq->srq);
-	if (err)
-		goto destroy_cq;
-	return 0;
-
-destroy_cq:
-	pvrdma_host_cq_destroy(hsrq->hcq.cq);
-unreserve:
-	pvrdma_host_unreserve(hpd->host, hsrq->bytes);
-	return err;
+	srq = ib_create_srq(hq->hpd->pd, &init);
+	if (!IS_ERR(srq))
+		hq->srq = srq;
+	return PTR_ERR_OR_ZERO(srq);
 }
 
-int pvrdma_hsrq_set_limit(struct pvrdma_hsrq *hsrq, u32 limit)
+static struct ib_qp *pvrdma_verbs_qp(struct pvrdma_hq *hq, const struct pvrdma_hq_init *init)
 {
-	struct ib_srq_attr attr = { .srq_limit = limit };
-
-	return ib_modify_srq(hsrq->srq, &attr, IB_SRQ_LIMIT);
-}
-
-int pvrdma_hsrq_get_limit(struct pvrdma_hsrq *hsrq, u32 *limit)
-{
-	struct ib_srq_attr attr = {};
-	int err = ib_query_srq(hsrq->srq, &attr);
-
-	*limit = attr.srq_limit;
-	return err;
-}
-
-void pvrdma_hsrq_destroy(struct pvrdma_hsrq *hsrq)
-{
-	ib_destroy_srq(hsrq->srq);
-	pvrdma_host_cq_destroy(hsrq->hcq.cq);
-	pvrdma_host_unreserve(hsrq->hcq.host, hsrq->bytes);
-}
-
-int pvrdma_hqp_create(struct pvrdma_hqp *hqp, struct pvrdma_hpd *hpd,
-		      enum ib_qp_type type, const struct ib_qp_cap *cap,
-		      struct pvrdma_hsrq *hsrq)
-{
-	u32 depth = cap->max_send_wr + cap->max_recv_wr;
-	struct pvrdma_host *host = hpd->host;
-	struct ib_qp_init_attr init = {
-		.event_handler = pvrdma_hcq_event,
-		.qp_context = &hqp->hcq,
-		.srq = hsrq ? hsrq->srq : NULL,
-		.cap = *cap,
+	struct ib_qp_init_attr attr = {
+		.event_handler = pvrdma_hq_event,
+		.qp_context = hq,
+		.send_cq = hq->cq,
+		.recv_cq = init->srq ? init->srq->cq : hq->cq,
+		.srq = init->srq ? init->srq->srq : NULL,
+		.cap = init->cap,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
-		.qp_type = type,
-		.port_num = host->port->num,
+		.qp_type = init->type,
+		.port_num = hq->host->port->num,
 	};
+
+	attr.cap.max_send_wr = hq->send_depth;
+	return ib_create_qp(hq->hpd->pd, &attr);
+}
+
+static int pvrdma_verbs_lacks(struct pvrdma_hq *hq, const char *what)
+{
+	pvrdma_log(hq->host->obs, "the host's driver, %s, cannot %s\n",
+		   hq->host->port->quirks.name, what);
+	return -EOPNOTSUPP;
+}
+
+int pvrdma_verbs_create_qp(struct pvrdma_hq *hq, const struct pvrdma_hq_init *init)
+{
+	struct pvrdma_port *port = hq->host->port;
+	struct ib_qp *qp;
 	int err;
 
-	hqp->bytes = pvrdma_queue_bytes(cap->max_send_wr, PVRDMA_SEND_WQE_BYTES,
-					cap->max_send_sge) +
-		     pvrdma_queue_bytes(cap->max_recv_wr, PVRDMA_RECV_WQE_BYTES,
-					cap->max_recv_sge) +
-		     pvrdma_queue_bytes(depth, PVRDMA_CQE_BYTES, 0);
-	err = pvrdma_host_reserve(host, hqp->bytes);
+	if (init->type == IB_QPT_UD && port->quirks.no_ud)
+		return pvrdma_verbs_lacks(hq, "make a UD QP");
+	err = pvrdma_verbs_begin(hq, pvrdma_verbs_qp_bytes(port, &init->cap),
+				 init->cap.max_send_wr + init->cap.max_recv_wr);
 	if (err)
 		return err;
-	err = pvrdma_hcq_create(&hqp->hcq, host, depth);
-	if (err)
-		goto unreserve;
 
-	init.send_cq = hqp->hcq.cq;
-	init.recv_cq = hsrq ? hsrq->hcq.cq : hqp->hcq.cq;
-	hqp->qp = ib_create_qp(hpd->pd, &init);
-	err = PTR_ERR_OR_ZERO(hqp->qp);
-	if (err)
-		goto destroy_cq;
-	err = xa_insert(&host->port->qp_owner, hqp->qp->qp_num, hpd, GFP_KERNEL);
-	if (err)
-		goto destroy_qp;
-	return 0;
+	/* Sends that do not fit a shallower queue wait in the guest's ring. */
+	while ((qp = pvrdma_verbs_qp(hq, init)) == ERR_PTR(-ENOMEM) &&
+	       port->quirks.limits_sq_bytes && hq->send_depth > PVRDMA_CHAIN)
+		hq->send_depth /= 2;
+	if (IS_ERR(qp))
+		return PTR_ERR(qp);
+	hq->qp = qp;
+	hq->qpn = qp->qp_num;
+	hq->drains = !port->quirks.resets_cleanly;
+	return xa_insert(&port->qp_owner, hq->qpn, hq->hpd, GFP_KERNEL);
+}
 
-destroy_qp:
-	ib_destroy_qp(hqp->qp);
-destroy_cq:
-	pvrdma_host_cq_destroy(hqp->hcq.cq);
-unreserve:
-	pvrdma_host_unreserve(host, hqp->bytes);
+void pvrdma_verbs_destroy(struct pvrdma_hq *hq)
+{
+	struct pvrdma_host *host = hq->host;
+
+	if (hq->qp) {
+		xa_erase(&host->port->qp_owner, hq->qpn);
+		pvrdma_discard(host, PVRDMA_REMAINS_QP, hq->qp);
+	}
+	if (hq->srq)
+		pvrdma_discard(host, PVRDMA_REMAINS_SRQ, hq->srq);
+	if (hq->cq)
+		pvrdma_discard(host, PVRDMA_REMAINS_CQ, hq->cq);
+	pvrdma_host_unreserve(host, hq->bytes);
+	if (pvrdma_host_is_wedged(host)) {
+		WRITE_ONCE(hq->orphaned, true);
+		synchronize_rcu_expedited();
+	}
+	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, hq);
+}
+
+int pvrdma_verbs_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+			const struct pvrdma_dest *dest)
+{
+	const struct pvrdma_quirks *quirks = &hq->host->port->quirks;
+	int err;
+
+	if (attr->qp_state == IB_QPS_SQD && quirks->no_sqd)
+		return pvrdma_verbs_lacks(hq, "drain a send queue");
+	if (attr->qp_state == IB_QPS_INIT && hq->used && quirks->no_reuse)
+		return pvrdma_verbs_lacks(hq, "use a QP again after a reset");
+	attr->port_num = hq->host->port->num;
+	err = ib_modify_qp(hq->qp, attr, mask);
+	hq->used |= !err && attr->qp_state != IB_QPS_INIT;
 	return err;
 }
 
-int pvrdma_hqp_modify(struct pvrdma_hqp *hqp, struct ib_qp_attr *attr, int mask)
-{
-	attr->port_num = hqp->hcq.host->port->num;
-	return ib_modify_qp(hqp->qp, attr, mask);
-}
-
-int pvrdma_hqp_set_state(struct pvrdma_hqp *hqp, enum ib_qp_state state)
-{
-	struct ib_qp_attr attr = { .qp_state = state };
-
-	return pvrdma_hqp_modify(hqp, &attr, IB_QP_STATE);
-}
-
-int pvrdma_hqp_query(struct pvrdma_hqp *hqp, struct ib_qp_attr *attr)
+int pvrdma_verbs_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
 {
 	struct ib_qp_init_attr init = {};
 
-	return ib_query_qp(hqp->qp, attr, IB_QP_ATTR_STANDARD_BITS, &init);
+	return ib_query_qp(hq->qp, attr, IB_QP_ATTR_STANDARD_BITS, &init);
 }
 
-void pvrdma_hqp_destroy(struct pvrdma_hqp *hqp)
+static int pvrdma_verbs_set_state(struct pvrdma_hq *hq, enum ib_qp_state state)
 {
-	struct pvrdma_host *host = hqp->hcq.host;
+	struct ib_qp_attr attr = { .qp_state = state };
 
-	xa_erase(&host->port->qp_owner, hqp->qp->qp_num);
-	ib_destroy_qp(hqp->qp);
-	pvrdma_host_cq_destroy(hqp->hcq.cq);
-	pvrdma_host_unreserve(host, hqp->bytes);
+	return ib_modify_qp(hq->qp, &attr, IB_QP_STATE);
 }
 
-/* Each of these posts a chain and returns how many at its end were refused. */
-
-u32 pvrdma_hqp_post_send(struct pvrdma_hqp *hqp, const struct ib_send_wr *wr)
+void pvrdma_verbs_fail(struct pvrdma_hq *hq, bool by_itself)
 {
-	u32 refused = 0;
-
-	if (ib_post_send(hqp->qp, wr, &wr))
-		for (; wr; wr = wr->next)
-			refused++;
-	return refused;
+	hq->has_failed = true;
+	hq->stopped = true;
+	if (!by_itself)
+		pvrdma_verbs_set_state(hq, IB_QPS_ERR);
+	if (!list_empty(&hq->parked))
+		pvrdma_hq_ready(hq);
 }
 
-static u32 pvrdma_recv_chain_length(const struct ib_recv_wr *wr)
+int pvrdma_verbs_halt(struct pvrdma_hq *hq)
 {
-	u32 length = 0;
+	int err = pvrdma_verbs_set_state(hq, IB_QPS_RESET);
 
-	for (; wr; wr = wr->next)
-		length++;
-	return length;
+	/* A QP that is draining its sends refuses RESET, but not ERR. */
+	if (err) {
+		pvrdma_verbs_set_state(hq, IB_QPS_ERR);
+		err = pvrdma_verbs_set_state(hq, IB_QPS_RESET);
+	}
+	/* Reset twice: after one reset, Soft-RoCE would run the dropped sends again. */
+	if (!err && hq->host->port->quirks.resets_twice)
+		err = pvrdma_verbs_set_state(hq, IB_QPS_RESET);
+	return err;
 }
 
-u32 pvrdma_hqp_post_recv(struct pvrdma_hqp *hqp, const struct ib_recv_wr *wr)
+/**
+ * pvrdma_hq_set_limit() - arm an SRQ's limit event
+ * @hq: the SRQ
+ * @limit: at most its depth
+ *
+ * Context: may sleep.
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_hq_set_limit(struct pvrdma_hq *hq, u32 limit)
 {
-	return ib_post_recv(hqp->qp, wr, &wr) ? pvrdma_recv_chain_length(wr) : 0;
+	struct ib_srq_attr attr = { .srq_limit = limit };
+
+	return hq->srq ? ib_modify_srq(hq->srq, &attr, IB_SRQ_LIMIT) : -ENODEV;
 }
 
-u32 pvrdma_hsrq_post_recv(struct pvrdma_hsrq *hsrq, const struct ib_recv_wr *wr)
+/**
+ * pvrdma_hq_get_limit() - read an SRQ's limit
+ * @hq: the SRQ
+ * @limit: receives it; 0 once its event has been raised
+ *
+ * Context: may sleep.
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_hq_get_limit(struct pvrdma_hq *hq, u32 *limit)
 {
-	return ib_post_srq_recv(hsrq->srq, wr, &wr) ? pvrdma_recv_chain_length(wr) : 0;
+	struct ib_srq_attr attr = {};
+	int err = hq->srq ? ib_query_srq(hq->srq, &attr) : 0;
+
+	*limit = attr.srq_limit;
+	return err;
 }

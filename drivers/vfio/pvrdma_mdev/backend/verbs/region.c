@@ -1,111 +1,113 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Host MRs over guest pages.
+ * Regions: host MRs that are registered once, over pins of their own.
  *
- * All are fast-registration MRs, the only kind that a kernel user can give an
- * address of its choosing: the guest's. A region is registered once, here, and
- * owns its pins. A guest's own fast-registration MR is remapped for each of its
- * requests, over pages of the cache.
+ * One that is too long for the page list needs larger pages; see layout.c. Huge pages
+ * in both guest and host allow those. So does a translating IOMMU, which maps the whole
+ * list to one aligned range, if padding first moves the guest's offset into place.
+ */
+#include "backend/private.h"
+
+/**
+ * pvrdma_region_sure_bytes() - give the span of pages that can always be registered
+ * @port: the port
  *
- * The host driver trusts that an MR's length fits its page list. Callers size
- * the list from the same start and length that they pass here.
+ * Context: any.
+ * Return: bytes.
  */
-#include "backend/backend.h"
-
-/* Soft-RoCE keeps this much for each page, in one allocation. */
-#define PVRDMA_MR_ENTRY_BYTES	16
-
-u32 pvrdma_region_max_pages(const struct pvrdma_port *port)
+u64 pvrdma_region_sure_bytes(const struct pvrdma_port *port)
 {
-	/* Soft-RoCE reports 512 but takes any size. */
-	if (port->ibdev->ops.driver_id == RDMA_DRIVER_RXE)
-		return PVRDMA_PDIR_MAX_PAGES;
-	return min_t(u32, port->ibdev->attrs.max_fast_reg_page_list_len,
-		     PVRDMA_PDIR_MAX_PAGES);
+	return min(port->attrs.max_mr_size, (u64)port->max_entries << PAGE_SHIFT);
 }
 
-static u64 pvrdma_hmr_bytes(u32 npages)
-{
-	return roundup_pow_of_two(npages) * PVRDMA_MR_ENTRY_BYTES;
-}
-
-/*
- * Soft-RoCE's page array is physically contiguous and up to 4 MiB long. If it
- * cannot be had, the driver gives up early and logs a stack trace. Ask first,
- * quietly and with more patience; success also leaves the block free for it.
+/**
+ * pvrdma_region_most_bytes() - give the length that can be registered at best
+ * @port: the port
+ *
+ * Context: any.
+ * Return: bytes.
  */
-static bool pvrdma_hmr_fits(struct pvrdma_port *port, u32 npages)
+u64 pvrdma_region_most_bytes(const struct pvrdma_port *port)
 {
-	unsigned int order = get_order(pvrdma_hmr_bytes(npages));
-	struct page *block;
-
-	if (port->ibdev->ops.driver_id != RDMA_DRIVER_RXE ||
-	    order <= PAGE_ALLOC_COSTLY_ORDER)
-		return true;
-	block = alloc_pages(GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, order);
-	if (!block)
-		return false;
-	__free_pages(block, order);
-	return true;
+	return min3(port->attrs.max_mr_size, (u64)port->max_entries << __fls(port->page_sizes),
+		    (u64)PVRDMA_PDIR_MAX_PAGES << PAGE_SHIFT);
 }
 
-/* An MR for up to @npages, whose key gives access to nothing yet. */
-struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages)
+/* Lists the pages after @pad bytes of padding, which are whole pages, and maps them. */
+static int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 pad)
 {
-	struct pvrdma_host *host = hpd->host;
-	struct pvrdma_hmr *hmr;
+	struct ib_device *ibdev = hmr->hpd->host->port->ibdev;
+	u32 i, extra = pad >> PAGE_SHIFT;
+	struct page **pages = pins->pages;
 	int err;
 
-	err = pvrdma_host_reserve(host, pvrdma_hmr_bytes(npages));
-	if (err)
-		return ERR_PTR(err);
-
-	err = -ENOMEM;
-	hmr = kzalloc(sizeof(*hmr), GFP_KERNEL_ACCOUNT);
-	if (!hmr || !pvrdma_hmr_fits(host->port, npages))
-		goto free;
-	hmr->hpd = hpd;
-	hmr->npages = npages;
-	hmr->mr = ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, npages);
-	err = PTR_ERR_OR_ZERO(hmr->mr);
-	if (err)
-		goto free;
-	err = xa_insert(&host->port->key_owner, hmr->mr->rkey >> 8, hpd, GFP_KERNEL);
-	if (err)
-		goto deregister;
-	return hmr;
-
-deregister:
-	ib_dereg_mr(hmr->mr);
-free:
-	kfree(hmr);
-	pvrdma_host_unreserve(host, pvrdma_hmr_bytes(npages));
-	return ERR_PTR(err);
+	if (extra) {
+		pages = kvmalloc_array(extra + pins->npages, sizeof(*pages), GFP_KERNEL_ACCOUNT);
+		if (!pages)
+			return -ENOMEM;
+		for (i = 0; i < extra; i++)
+			pages[i] = hmr->hpd->host->port->padding;
+		memcpy(pages + extra, pins->pages, pins->npages * sizeof(*pages));
+	}
+	err = sg_alloc_table_from_pages_segment(&hmr->sgt, pages, extra + pins->npages,
+						offset_in_page(hmr->start), pad + hmr->length,
+						ib_dma_max_seg_size(ibdev), GFP_KERNEL_ACCOUNT);
+	if (extra)
+		kvfree(pages);
+	err = err ?: ib_dma_map_sgtable_attrs(ibdev, &hmr->sgt, DMA_BIDIRECTIONAL, 0);
+	if (err) {
+		sg_free_table(&hmr->sgt);
+		memset(&hmr->sgt, 0, sizeof(hmr->sgt));
+	}
+	return err;
 }
 
-static int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg,
-			  int nents, u64 start, u64 length)
+/* Gives the driver the mapped pages behind the padding. Returns -E2BIG if they do not suit. */
+static int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size)
 {
-	int mapped = ib_map_mr_sg(hmr->mr, sg, nents, NULL, PAGE_SIZE);
+	struct scatterlist *sg;
+	int i, nents, err = -E2BIG;
 
-	if (mapped != nents || hmr->mr->length != length)
-		return mapped < 0 ? mapped : -EINVAL;
-	hmr->mr->iova = start;
-	return 0;
+	for_each_sgtable_dma_sg(&hmr->sgt, sg, i)
+		if (!pvrdma_dma_is_shared(hmr->hpd->host, sg_dma_address(sg)))
+			return -EIO;
+
+	/* Some drivers ignore an offset into the list, so its first entry is cut for a moment. */
+	for (sg = hmr->sgt.sgl, nents = hmr->sgt.nents; pad >= sg_dma_len(sg); nents--) {
+		pad -= sg_dma_len(sg);
+		sg = sg_next(sg);
+	}
+	sg_dma_address(sg) += pad;
+	sg_dma_len(sg) -= pad;
+	if (pvrdma_layout_choose(sg, nents, hmr->start, hmr->length, page_size, hmr->entries))
+		err = pvrdma_hmr_map(hmr, sg, nents, page_size);
+	sg_dma_address(sg) -= pad;
+	sg_dma_len(sg) += pad;
+	return err;
 }
 
-static void pvrdma_region_trace(const struct pvrdma_pins *pins, bool mapped)
+static int pvrdma_region_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 page_size)
 {
-	u32 i, n, id = pins->mem->obs->id;
+	struct ib_device *ibdev = hmr->hpd->host->port->ibdev;
+	u64 pad = hmr->start & (page_size - 1) & PAGE_MASK;
+	int err;
 
-	if (!trace_pvrdma_dma_map_page_enabled() && !trace_pvrdma_dma_unmap_page_enabled())
-		return;
-	for (i = 0; i < pins->npages; i += n) {
+	err = pvrdma_region_dma_map(hmr, pins, 0) ?: pvrdma_region_describe(hmr, 0, page_size);
+	if (err != -E2BIG || !pad || ib_uses_virt_dma(ibdev) ||
+	    !device_iommu_mapped(ibdev->dma_device))
+		return err;
+	ib_dma_unmap_sgtable_attrs(ibdev, &hmr->sgt, DMA_BIDIRECTIONAL, 0);
+	sg_free_table(&hmr->sgt);
+	return pvrdma_region_dma_map(hmr, pins, pad) ?: pvrdma_region_describe(hmr, pad, page_size);
+}
+
+static void pvrdma_region_trace(const struct pvrdma_pins *pins)
+{
+	u32 i, n;
+
+	for (i = 0; trace_pvrdma_dma_map_page_enabled() && i < pins->npages; i += n) {
 		n = pvrdma_pins_run(pins, i, pins->npages);
-		if (mapped)
-			trace_pvrdma_dma_map_page(id, pins->iovas[i], n * PAGE_SIZE);
-		else
-			trace_pvrdma_dma_unmap_page(id, pins->iovas[i], n * PAGE_SIZE);
+		trace_pvrdma_dma_map_page(pins->mem->obs->id, pins->iovas[i], n * PAGE_SIZE);
 	}
 }
 
@@ -116,85 +118,42 @@ static void pvrdma_region_trace(const struct pvrdma_pins *pins, bool mapped)
  * @start: the address that requests will use
  * @length: not 0, and not wrapping
  * @access: IB_ACCESS_* flags
+ * @taken: key indexes that it must not have, or NULL
  *
- * Context: waits for the host device, for a bounded time.
+ * Context: waits for the host device, for up to four seconds.
  * Return: a valid MR, or an error pointer.
  */
-struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd,
-					struct pvrdma_pins *pins, u64 start,
-					u64 length, int access)
+struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pins *pins,
+					u64 start, u64 length, int access, struct xarray *taken)
 {
-	struct ib_device *ibdev = hpd->host->port->ibdev;
-	struct pvrdma_hmr *hmr;
+	struct pvrdma_port *port = hpd->host->port;
+	u64 size = pvrdma_layout_least(start, length, port->page_sizes, port->max_entries);
+	struct pvrdma_hmr *hmr = ERR_PTR(-E2BIG);
 	int err;
 
-	hmr = pvrdma_hmr_create(hpd, pins->npages);
+	if (size)
+		hmr = pvrdma_hmr_alloc(hpd, pvrdma_layout_entries(start, length, size), 0, taken);
 	err = PTR_ERR_OR_ZERO(hmr);
 	if (err)
 		goto release;
-	err = sg_alloc_table_from_pages_segment(&hmr->sgt, pins->pages, pins->npages,
-						offset_in_page(start), length,
-						ib_dma_max_seg_size(ibdev),
-						GFP_KERNEL_ACCOUNT);
-	if (!err)
-		err = ib_dma_map_sgtable_attrs(ibdev, &hmr->sgt, DMA_BIDIRECTIONAL, 0);
-	if (err) {
-		sg_free_table(&hmr->sgt);
-		memset(&hmr->sgt, 0, sizeof(hmr->sgt));
-		goto destroy;
+	hmr->start = start;
+	hmr->length = length;
+	hmr->access = access;
+	err = pvrdma_region_map(hmr, pins, size) ?: pvrdma_registrar_register(hpd, hmr->mr, access);
+	if (!err) {
+		hmr->pins = pins;
+		pvrdma_region_trace(pins);
+		pvrdma_hmr_set_open(hmr, true);
+		return hmr;
 	}
-	err = pvrdma_hmr_map(hmr, hmr->sgt.sgl, hmr->sgt.nents, start, length);
-	if (!err)
-		err = pvrdma_registrar_register(hpd, hmr->mr, access);
-	if (err)
-		goto destroy;
 
-	hmr->pins = pins;
-	pvrdma_region_trace(pins, true);
-	return hmr;
-
-destroy:
 	pvrdma_hmr_destroy(hmr);
 release:
+	if (err == -E2BIG)
+		pvrdma_log(hpd->host->obs,
+			   "cannot register %llu bytes: above %llu, %s needs huge pages in both guest and host, or a translating IOMMU\n",
+			   length, pvrdma_region_sure_bytes(port), dev_name(&port->ibdev->dev));
 	trace_pvrdma_dma_map_err(hpd->host->obs->id, pins->iovas[0], length, err);
 	pvrdma_pins_release(pins);
 	return ERR_PTR(err);
-}
-
-/* Prepares an invalid MR for IB_WR_REG_MR. This acts at once, not in queue order. */
-int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_page **pages,
-		     u64 start, u32 length, u32 key)
-{
-	struct scatterlist *sg = hmr->hpd->host->fast_reg_sg;
-	u32 i, npages = pvrdma_span_pages(start, length);
-	u32 offset = offset_in_page(start), left = length;
-
-	sg_init_table(sg, npages);
-	for (i = 0; i < npages; i++, offset = 0) {
-		sg_dma_address(&sg[i]) = pages[i]->dma + offset;
-		sg_dma_len(&sg[i]) = min_t(u32, left, PAGE_SIZE - offset);
-		left -= sg_dma_len(&sg[i]);
-	}
-	ib_update_fast_reg_key(hmr->mr, key);
-	return pvrdma_hmr_map(hmr, sg, npages, start, length);
-}
-
-/* Deregistration waits for copies in progress, so the pages can go after it. */
-void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr)
-{
-	struct pvrdma_host *host = hmr->hpd->host;
-
-	xa_erase(&host->port->key_owner, hmr->mr->rkey >> 8);
-	ib_dereg_mr(hmr->mr);
-	if (hmr->sgt.sgl) {
-		ib_dma_unmap_sgtable_attrs(host->port->ibdev, &hmr->sgt,
-					   DMA_BIDIRECTIONAL, 0);
-		sg_free_table(&hmr->sgt);
-	}
-	if (hmr->pins) {
-		pvrdma_region_trace(hmr->pins, false);
-		pvrdma_pins_release(hmr->pins);
-	}
-	pvrdma_host_unreserve(host, pvrdma_hmr_bytes(hmr->npages));
-	kfree(hmr);
 }

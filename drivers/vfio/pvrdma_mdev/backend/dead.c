@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The backend of a queue that has no host side: after a migration, or once the device
+ * has failed. Its QP is in ERR or RESET, where the data path posts nothing. It cannot
+ * leave RESET, since the guest knows it by a number that is no longer its own.
+ */
+#include "backend/private.h"
+
+static void pvrdma_dead_post(struct pvrdma_hq *hq, struct list_head *works,
+			     struct pvrdma_turn *turn)
+{
+	pvrdma_works_flush(works, turn);
+}
+
+static void pvrdma_dead_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+}
+
+static bool pvrdma_dead_arm(struct pvrdma_hq *hq)
+{
+	return true;
+}
+
+static void pvrdma_dead_fail(struct pvrdma_hq *hq, bool by_itself)
+{
+}
+
+static void pvrdma_dead_ignore(struct pvrdma_hq *hq)
+{
+}
+
+static int pvrdma_dead_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+			      const struct pvrdma_dest *dest)
+{
+	pvrdma_log(hq->host->obs,
+		   "a QP did not survive a migration or a failure; the guest must make a new one\n");
+	return -ENODEV;
+}
+
+static int pvrdma_dead_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
+{
+	return 0;
+}
+
+static int pvrdma_dead_halt(struct pvrdma_hq *hq)
+{
+	return 0;
+}
+
+const struct pvrdma_backend pvrdma_dead_backend = {
+	.post_send	= pvrdma_dead_post,
+	.post_recv	= pvrdma_dead_post,
+	.reap		= pvrdma_dead_reap,
+	.arm		= pvrdma_dead_arm,
+	.fail		= pvrdma_dead_fail,
+	.forget		= pvrdma_dead_ignore,
+	.modify		= pvrdma_dead_modify,
+	.query		= pvrdma_dead_query,
+	.halt		= pvrdma_dead_halt,
+	.destroy	= pvrdma_dead_ignore,
+};
+
+/**
+ * pvrdma_hq_init_dead() - make the queue that stands for every dead one of an mdev
+ * @hq: zeroed
+ * @host: its host
+ *
+ * Context: any.
+ */
+void pvrdma_hq_init_dead(struct pvrdma_hq *hq, struct pvrdma_host *host)
+{
+	pvrdma_hq_init(hq, host);
+	hq->ops = &pvrdma_dead_backend;
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Moving the bytes of one piece of a request.
+ *
+ * Each key is looked up again for each piece, and checked as the host device would:
+ * in its QP's PD, whole, with the right and the range. Its MR's gate stays entered
+ * during the copy, so whoever closes the MR knows that no byte moves afterwards.
+ */
+#include "backend/direct/direct.h"
+
+/* A position in a list of SGEs. */
+struct pvrdma_cursor {
+	struct pvrdma_hpd *hpd;
+	const struct pvrdma_work *work;	/* whose SGEs they are; NULL for a remote key */
+	const struct ib_sge *sge;
+	u32 offset;			/* in @sge, or beyond it */
+	int access;			/* what its MR must allow */
+	struct pvrdma_hmr *hmr;		/* whose gate we are in */
+};
+
+static void pvrdma_cursor_leave(struct pvrdma_cursor *at)
+{
+	if (at->hmr)
+		read_unlock(&at->hmr->gate);
+	at->hmr = NULL;
+}
+
+/* The gate is only tried: we may be in another, and a writer could be waiting for that. */
+static bool pvrdma_cursor_enter(struct pvrdma_cursor *at)
+{
+	const struct ib_sge *sge = at->sge;
+	struct pvrdma_hmr *hmr = xa_load(&at->hpd->host->port->mrs, sge->lkey >> 8);
+
+	if (!hmr || hmr->hpd != at->hpd || !read_trylock(&hmr->gate))
+		return false;
+	at->hmr = hmr;
+	return hmr->open && hmr->key == sge->lkey && (hmr->access & at->access) == at->access &&
+	       sge->addr >= hmr->start && sge->length <= hmr->length &&
+	       sge->addr - hmr->start <= hmr->length - sge->length;
+}
+
+/* Returns the next bytes, or NULL for a bad key. Cuts @count to how many follow in memory. */
+static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count)
+{
+	const struct pvrdma_work *work = at->work;
+	u64 addr;
+	void *bytes;
+	u32 run;
+
+	for (; at->offset >= at->sge->length; at->sge++) {
+		at->offset -= at->sge->length;
+		pvrdma_cursor_leave(at);
+	}
+	addr = at->sge->addr + at->offset;
+	*count = min(*count, at->sge->length - at->offset);
+	if (work && work->copy)
+		return work->copy->data + at->offset;
+	if (work && (work->page_holds & BIT(at->sge - work->sges)))
+		return page_address(work->holds[at->sge - work->sges].page->page) +
+		       offset_in_page(addr);
+	if (!at->hmr && !pvrdma_cursor_enter(at))
+		return NULL;
+
+	bytes = page_address(pvrdma_hmr_page(at->hmr, addr)) + offset_in_page(addr);
+	run = PAGE_SIZE - offset_in_page(addr);
+	while (run < *count && page_address(pvrdma_hmr_page(at->hmr, addr + run)) == bytes + run)
+		run += PAGE_SIZE;
+	*count = min(*count, run);
+	return bytes;
+}
+
+/* With @left bytes of the request to go. Two buffers of one guest can overlap. */
+static bool pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *from, u32 count,
+				u32 left)
+{
+	void *source, *sink;
+	u32 n, head;
+
+	for (; count; count -= n, left -= n, to->offset += n, from->offset += n) {
+		n = count;
+		source = pvrdma_cursor_bytes(from, &n);
+		sink = source ? pvrdma_cursor_bytes(to, &n) : NULL;
+		if (!sink)
+			return false;
+		head = min_t(u32, n, left - min_t(u32, left, sizeof(u64)));
+		memmove(sink, source, head);
+		if (head == n)
+			continue;
+		/* Programs poll a message's last bytes, so those must arrive last. */
+		smp_wmb();
+		memmove(sink + head, source + head, n - head);
+	}
+	return true;
+}
+
+/*
+ * Copies @count bytes of @work from @offset on: into @recv, which is long enough, or with
+ * NULL through the remote key. Returns false at a bad key. The caller is in an RCU section.
+ */
+bool pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
+			struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count)
+{
+	struct pvrdma_cursor here = { ours, work, work->sges, offset };
+	struct pvrdma_cursor there = { theirs, recv, NULL, offset, IB_ACCESS_LOCAL_WRITE };
+	bool read = work->opcode == IB_WR_RDMA_READ, copied;
+	struct ib_sge remote;
+
+	if (recv) {
+		there.sge = recv->sges;
+	} else {
+		remote = (struct ib_sge){ work->rdma.addr, work->length, work->rdma.rkey };
+		there.sge = &remote;
+		there.access = read ? IB_ACCESS_REMOTE_READ : IB_ACCESS_REMOTE_WRITE;
+		here.access = read ? IB_ACCESS_LOCAL_WRITE : 0;
+	}
+	copied = pvrdma_cursors_copy(read ? &here : &there, read ? &there : &here, count,
+				     work->length - offset);
+	pvrdma_cursor_leave(&here);
+	pvrdma_cursor_leave(&there);
+	return copied;
+}

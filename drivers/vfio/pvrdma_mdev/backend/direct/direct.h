@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The direct path: copying between two QPs of this module, from page to page.
+ *
+ * It is stacked on the verbs backend. The host QPs stay connected, and get every
+ * request that is not sure to succeed. So errors, retries and timeouts have no second
+ * implementation. A copy moves neither host PSN, and the two stay in step.
+ */
+#ifndef PVRDMA_DIRECT_H
+#define PVRDMA_DIRECT_H
+
+#include "backend/private.h"
+
+/*
+ * One end of a possible link: an RC QP.
+ *
+ * No verb takes a receive back from a host QP, so an end keeps its receives from INIT
+ * on. It lends the host one for each message that its peer sends that way, and all of
+ * them once it is clear that there will be no link.
+ */
+struct pvrdma_end {
+	struct pvrdma_hq *hq;
+	struct rcu_head rcu;
+	bool has_srq;
+
+	/* Under the port's link_lock. */
+	struct list_head link;
+	bool unlinkable;		/* until the next reset */
+	bool has_path, has_sq_psn;
+	struct pvrdma_dest dest;
+	u32 dest_qpn, rq_psn, sq_psn;
+	enum ib_mtu mtu;
+	u32 early;			/* messages that it sent before it had a peer */
+
+	/*
+	 * The responder. The peer's thread holds @lock while it copies, and this end is
+	 * alive for as long as @peer names that thread's. @peer changes under both locks.
+	 */
+	spinlock_t lock;
+	struct pvrdma_end __rcu *peer;
+	bool open;			/* its host QP has reached RTR */
+	bool keeps;
+	bool serves_reads;
+	bool armed;			/* a filled receive must make the queue ready */
+	bool peer_waits;		/* for a receive */
+	int access;
+	u32 owed;			/* receives to lend as soon as there are some */
+	struct list_head kept;
+	struct list_head filled;
+
+	/* The requester, under its channel's lock. */
+	struct list_head queue;
+	u32 copied;			/* of the oldest in @queue */
+	bool out_of_time;		/* the turn had no bytes left for it */
+	bool behind_keys;		/* the host has a key operation of ours */
+	bool reads;			/* it may have a read outstanding */
+	bool waits;			/* for a receive, without end */
+};
+
+/* link.c */
+void pvrdma_end_lend(struct pvrdma_end *end);
+void pvrdma_end_unlink(struct pvrdma_end *end, enum pvrdma_reason reason);
+bool pvrdma_end_send_early(struct pvrdma_end *end);
+int pvrdma_end_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+		      const struct pvrdma_dest *dest);
+void pvrdma_end_reset(struct pvrdma_end *end);
+
+/* copy.c */
+bool pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
+			struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count);
+
+#endif /* PVRDMA_DIRECT_H */

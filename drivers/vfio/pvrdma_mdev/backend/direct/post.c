@@ -1,0 +1,329 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Choosing a path for each request of a linked QP.
+ *
+ * Requests take one path at a time. After a copy the host may have the next at once.
+ * After a request on the host, one that could be copied waits until the host has none
+ * left; otherwise a busy queue would never return. So fences need no code here.
+ */
+#include "backend/direct/direct.h"
+
+/* The most that is copied with the peer's lock held. */
+#define PVRDMA_PIECE		SZ_64K
+/* A request this short is copied even when the turn has no bytes left. */
+#define PVRDMA_CRUMB		256
+/* Behind a key operation, a request this short is done sooner if it follows to the host. */
+#define PVRDMA_FOLLOWER		SZ_8K
+
+/* What became of a request. Any other result is the reason for which the host gets it. */
+enum {
+	PVRDMA_COPIED = -1,
+	PVRDMA_PARTLY_COPIED = -2,
+	PVRDMA_WAITS = -3,
+	PVRDMA_UNLINKED = -4,
+};
+
+static void pvrdma_direct_fill(struct pvrdma_end *peer, struct pvrdma_work *recv,
+			       const struct pvrdma_work *work, struct pvrdma_turn *turn)
+{
+	recv->length = work->length;
+	recv->imm = work->imm;
+	recv->wc_flags = work->opcode == IB_WR_SEND ? 0 : IB_WC_WITH_IMM;
+	recv->recv.written = work->opcode == IB_WR_RDMA_WRITE_WITH_IMM;
+	pvrdma_inc(peer->hq->host->obs, direct_rx);
+	if (READ_ONCE(peer->hq->channel) == turn->channel) {
+		pvrdma_work_end(recv, turn, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
+		return;
+	}
+	list_move_tail(&recv->link, &peer->filled);
+	if (peer->armed)
+		pvrdma_hq_ready(peer->hq);
+	peer->armed = false;
+}
+
+/* Returns 0 if the peer's QP would let the request in, or else the reason for the host. */
+static int pvrdma_direct_admit(const struct pvrdma_end *end, const struct pvrdma_end *peer,
+			       const struct pvrdma_work *work)
+{
+	if (!peer->open)
+		return PVRDMA_REASON_STATE;
+	switch (work->opcode) {
+	case IB_WR_RDMA_READ:
+		return (peer->access & IB_ACCESS_REMOTE_READ) && peer->serves_reads && end->reads ?
+		       0 : PVRDMA_REASON_ACCESS;
+	case IB_WR_RDMA_WRITE:
+		return peer->access & IB_ACCESS_REMOTE_WRITE ? 0 : PVRDMA_REASON_ACCESS;
+	case IB_WR_RDMA_WRITE_WITH_IMM:
+		if (!(peer->access & IB_ACCESS_REMOTE_WRITE))
+			return PVRDMA_REASON_ACCESS;
+		fallthrough;
+	case IB_WR_SEND:
+	case IB_WR_SEND_WITH_IMM:
+		return peer->keeps ? 0 : PVRDMA_REASON_SRQ;
+	default:
+		/* One device must order all atomics on a word, and its MRs must follow each key. */
+		return PVRDMA_REASON_OPCODE;
+	}
+}
+
+/* Copies a piece of the oldest request, if it can. @behind: the host is about to get others. */
+static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
+			     struct pvrdma_work *work, bool behind, struct pvrdma_turn *turn)
+{
+	bool is_send = work->opcode == IB_WR_SEND || work->opcode == IB_WR_SEND_WITH_IMM;
+	u32 count = min_t(u32, work->length - end->copied, PVRDMA_PIECE);
+	int reason = pvrdma_direct_admit(end, peer, work);
+	struct pvrdma_work *recv = NULL;
+	struct pvrdma_hq *hq = end->hq;
+
+	lockdep_assert_held(&peer->lock);
+	if (reason)
+		return reason;
+	if (behind || !list_empty(&hq->posted))
+		return end->behind_keys && work->length <= PVRDMA_FOLLOWER ? PVRDMA_REASON_ORDER :
+									     PVRDMA_WAITS;
+	if (pvrdma_work_is_message(work)) {
+		recv = list_first_entry_or_null(&peer->kept, struct pvrdma_work, link);
+		/* If the retries have an end, the host device must time them. */
+		peer->peer_waits = !recv && end->waits;
+		if (peer->peer_waits)
+			return PVRDMA_WAITS;
+		if (!recv || (is_send && recv->length < work->length))
+			return PVRDMA_REASON_RECEIVE;
+	}
+	end->out_of_time = turn->bytes <= 0 && work->length > PVRDMA_CRUMB;
+	if (end->out_of_time)
+		return PVRDMA_WAITS;
+	count = min_t(u32, count, max(turn->bytes, PVRDMA_CRUMB));
+	if (!pvrdma_direct_copy(hq->hpd, work, peer->hq->hpd, is_send ? recv : NULL, end->copied,
+				count))
+		return PVRDMA_REASON_KEY;
+	turn->bytes -= count;
+	end->copied += count;
+	if (end->copied < work->length)
+		return PVRDMA_PARTLY_COPIED;
+
+	pvrdma_inc(hq->host->obs, direct_tx);
+	pvrdma_add(hq->host->obs, direct_tx_len, work->length);
+	trace_pvrdma_direct_copy(hq->host->obs->id, hq->handle, work->cid, peer->hq->host->obs->id,
+				 recv ? recv->cid : 0, work->length);
+	if (recv)
+		pvrdma_direct_fill(peer, recv, work, turn);
+	return PVRDMA_COPIED;
+}
+
+/* Prepares the peer for a request that will reach it through the host. */
+static void pvrdma_direct_fall_back(struct pvrdma_end *end, struct pvrdma_end *peer,
+				    const struct pvrdma_work *work, enum pvrdma_reason reason)
+{
+	struct pvrdma_hq *hq = end->hq;
+
+	pvrdma_inc(hq->host->obs, direct_fallbacks);
+	trace_pvrdma_direct_fallback(hq->host->obs->id, hq->handle, work->cid, reason);
+	end->behind_keys |= pvrdma_work_changes_key(work);
+	/* Our next copy can come before the peer's thread has learned of the invalidation. */
+	if (work->opcode == IB_WR_SEND_WITH_INV)
+		pvrdma_key_close(peer->hq->hpd, work->imm);
+	if (pvrdma_work_is_message(work) && !peer->has_srq) {
+		peer->owed++;
+		pvrdma_end_lend(peer);
+	}
+}
+
+static int pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work, bool behind,
+			      struct pvrdma_turn *turn)
+{
+	int result = PVRDMA_UNLINKED;
+	struct pvrdma_end *peer;
+
+	rcu_read_lock();
+	peer = rcu_dereference(end->peer);
+	if (peer) {
+		spin_lock(&peer->lock);
+		if (rcu_access_pointer(peer->peer) == end)
+			result = pvrdma_direct_try(end, peer, work, behind, turn);
+		if (result >= 0)
+			pvrdma_direct_fall_back(end, peer, work, result);
+		spin_unlock(&peer->lock);
+	}
+	rcu_read_unlock();
+
+	/* A link may be half made. Once the port's lock is ours, it is whole or absent. */
+	if (result == PVRDMA_UNLINKED && pvrdma_work_is_message(work) &&
+	    !READ_ONCE(end->unlinkable) && !pvrdma_end_send_early(end))
+		return PVRDMA_PARTLY_COPIED;
+	return result;
+}
+
+static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
+{
+	struct pvrdma_hq *hq = end->hq;
+	struct pvrdma_work *work;
+	LIST_HEAD(for_host);
+	int result;
+
+	end->out_of_time = false;
+	end->behind_keys = hq->key_ops;
+	if (hq->has_failed)
+		pvrdma_works_flush(&end->queue, turn);
+	while ((work = list_first_entry_or_null(&end->queue, struct pvrdma_work, link))) {
+		result = pvrdma_direct_step(end, work, !list_empty(&for_host), turn);
+		if (result == PVRDMA_WAITS)
+			break;
+		if (result == PVRDMA_PARTLY_COPIED)
+			continue;
+		/* If a key or the link has gone half way, the host gets the whole request. */
+		end->copied = 0;
+		if (result == PVRDMA_COPIED)
+			pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
+		else
+			list_move_tail(&work->link, &for_host);
+		cond_resched();
+	}
+	if (!list_empty(&for_host))
+		hq->lower->post_send(hq, &for_host, turn);
+	if (hq->has_failed)
+		pvrdma_works_flush(&end->queue, turn);
+	if (end->out_of_time)
+		pvrdma_hq_attend(hq, turn);
+}
+
+static void pvrdma_direct_post_send(struct pvrdma_hq *hq, struct list_head *works,
+				    struct pvrdma_turn *turn)
+{
+	struct pvrdma_end *end = hq->end;
+
+	if (READ_ONCE(end->unlinkable) && !rcu_access_pointer(end->peer) &&
+	    list_empty(&end->queue)) {
+		hq->lower->post_send(hq, works, turn);
+		return;
+	}
+	list_splice_tail_init(works, &end->queue);
+	pvrdma_direct_run(end, turn);
+}
+
+static void pvrdma_direct_post_recv(struct pvrdma_hq *hq, struct list_head *works,
+				    struct pvrdma_turn *turn)
+{
+	struct pvrdma_end *peer, *end = hq->end;
+
+	spin_lock(&end->lock);
+	if (end->keeps || !list_empty(&end->kept)) {
+		list_splice_tail_init(works, &end->kept);
+		pvrdma_end_lend(end);
+		peer = rcu_dereference_protected(end->peer, lockdep_is_held(&end->lock));
+		if (peer && end->peer_waits)
+			pvrdma_hq_attend(peer->hq, turn);
+		end->peer_waits = false;
+	}
+	spin_unlock(&end->lock);
+	if (!list_empty(works))
+		hq->lower->post_recv(hq, works, turn);
+}
+
+static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct pvrdma_end *end = hq->end;
+
+	if (!list_empty(&end->filled)) {
+		spin_lock(&end->lock);
+		list_splice_tail_init(&end->filled, &turn->done);
+		spin_unlock(&end->lock);
+	}
+	hq->lower->reap(hq, turn);
+	if (!list_empty(&end->queue))
+		pvrdma_direct_run(end, turn);
+}
+
+static bool pvrdma_direct_arm(struct pvrdma_hq *hq)
+{
+	struct pvrdma_end *end = hq->end;
+	bool quiet;
+
+	if (end->out_of_time && !list_empty(&end->queue))
+		return false;
+	spin_lock(&end->lock);
+	quiet = list_empty(&end->filled);
+	end->armed = quiet;
+	spin_unlock(&end->lock);
+	return quiet && hq->lower->arm(hq);
+}
+
+static void pvrdma_direct_fail(struct pvrdma_hq *hq, bool by_itself)
+{
+	pvrdma_end_unlink(hq->end, PVRDMA_REASON_STATE);
+	hq->lower->fail(hq, by_itself);
+	if (!list_empty(&hq->end->queue))
+		pvrdma_hq_ready(hq);
+}
+
+static void pvrdma_direct_forget(struct pvrdma_hq *hq)
+{
+	pvrdma_end_reset(hq->end);
+	hq->lower->forget(hq);
+}
+
+static int pvrdma_direct_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
+{
+	return hq->lower->query(hq, attr);
+}
+
+static int pvrdma_direct_halt(struct pvrdma_hq *hq)
+{
+	return hq->lower->halt(hq);
+}
+
+static void pvrdma_direct_destroy(struct pvrdma_hq *hq)
+{
+	struct pvrdma_port *port = hq->host->port;
+	struct pvrdma_end *end = hq->end;
+
+	mutex_lock(&port->link_lock);
+	xa_erase(&port->ends, hq->qpn);
+	list_del(&end->link);
+	mutex_unlock(&port->link_lock);
+	kfree_rcu(end, rcu);
+	hq->lower->destroy(hq);
+}
+
+/* A QP passes through ERR, and so loses its link, before it is halted or destroyed. */
+static const struct pvrdma_backend pvrdma_direct_backend = {
+	.post_send	= pvrdma_direct_post_send,
+	.post_recv	= pvrdma_direct_post_recv,
+	.reap		= pvrdma_direct_reap,
+	.arm		= pvrdma_direct_arm,
+	.fail		= pvrdma_direct_fail,
+	.forget		= pvrdma_direct_forget,
+	.modify		= pvrdma_end_modify,
+	.query		= pvrdma_direct_query,
+	.halt		= pvrdma_direct_halt,
+	.destroy	= pvrdma_direct_destroy,
+};
+
+/* Puts the direct backend on top of a new RC QP's. */
+int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq)
+{
+	struct pvrdma_end *end = kzalloc(sizeof(*end), GFP_KERNEL_ACCOUNT);
+	struct pvrdma_port *port = hq->host->port;
+	int err;
+
+	if (!end)
+		return -ENOMEM;
+	end->hq = hq;
+	end->has_srq = has_srq;
+	spin_lock_init(&end->lock);
+	pvrdma_end_reset(end);
+
+	mutex_lock(&port->link_lock);
+	err = xa_insert(&port->ends, hq->qpn, end, GFP_KERNEL);
+	if (!err) {
+		list_add_tail(&end->link, &hq->host->ends);
+		hq->end = end;
+		hq->lower = hq->ops;
+		hq->ops = &pvrdma_direct_backend;
+	}
+	mutex_unlock(&port->link_lock);
+	if (err)
+		kfree(end);
+	return err;
+}

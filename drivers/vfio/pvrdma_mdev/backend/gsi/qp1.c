@@ -1,0 +1,310 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The backend of the guest's QP1. It has no host QP: messages are copied between the
+ * guest's buffers and the relay. A buffer is pinned only during that copy.
+ *
+ * All of the guest's connections share QP1, and the search for an absent peer takes a
+ * second. So a message that needs one completes at once, and waits in the outbox.
+ */
+#include <linux/highmem.h>
+
+#include "backend/private.h"
+
+#define PVRDMA_MAX_OUTBOX	128
+
+struct pvrdma_qp1 {
+	struct list_head receives;
+	struct list_head outbox;
+	unsigned int outbox_len;
+	bool listens;			/* it has reached RTR */
+	struct ib_mad mad;		/* the one copy of a message that is being sent */
+};
+
+struct pvrdma_letter {
+	struct list_head link;
+	struct pvrdma_dest dest;
+	struct ib_mad mad;
+};
+
+/* Copies @length bytes to or from SGEs that name guest memory and hold that many. */
+static int pvrdma_qp1_copy(struct pvrdma_host *host, const struct ib_sge *sge, char *data,
+			   u32 length, bool to_guest)
+{
+	u32 offset = 0, n;
+	struct page *page;
+	u64 addr;
+	int err;
+
+	pvrdma_pages_make_room(host, 1, 0);
+	for (; length; data += n, length -= n, offset += n) {
+		for (; offset == sge->length; sge++)
+			offset = 0;
+		addr = sge->addr + offset;
+		n = min3(length, sge->length - offset, (u32)(PAGE_SIZE - offset_in_page(addr)));
+
+		err = pvrdma_mem_pin(host->mem, addr & PAGE_MASK, 1, &page, PVRDMA_PIN_NOWAIT);
+		if (err)
+			return err;
+		if (to_guest)
+			memcpy_to_page(page, offset_in_page(addr), data, n);
+		else
+			memcpy_from_page(data, page, offset_in_page(addr), n);
+		pvrdma_mem_unpin(host->mem, addr & PAGE_MASK, 1, NULL);
+	}
+	return 0;
+}
+
+/* Whether the outbox has a message to @dest ahead of @letter, or with NULL anywhere. */
+static bool pvrdma_outbox_has(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *dest,
+			      const struct pvrdma_letter *letter)
+{
+	const struct pvrdma_letter *other;
+
+	list_for_each_entry(other, &qp1->outbox, link) {
+		if (other == letter)
+			break;
+		if (!memcmp(&other->dest, dest, sizeof(*dest)))
+			return true;
+	}
+	return false;
+}
+
+/* Sends a message unless an earlier one to its peer waits, and counts how that ended. */
+static int pvrdma_qp1_relay(struct pvrdma_hq *hq, const struct pvrdma_dest *dest,
+			    const struct ib_mad *mad, const struct pvrdma_letter *letter)
+{
+	int err = pvrdma_outbox_has(hq->qp1, dest, letter) ? -EAGAIN :
+		  pvrdma_relay_send(hq->host, dest, mad);
+
+	if (!err)
+		pvrdma_inc(hq->host->obs, mad_tx);
+	else if (err != -EAGAIN && err != -EBUSY)
+		pvrdma_inc(hq->host->obs, mad_tx_err);
+	if (err == -EHOSTUNREACH)
+		pvrdma_inc(hq->host->obs, unresolved);
+	return err;
+}
+
+static void pvrdma_letter_free(struct pvrdma_qp1 *qp1, struct pvrdma_letter *letter)
+{
+	list_del(&letter->link);
+	qp1->outbox_len--;
+	kfree(letter);
+}
+
+static int pvrdma_outbox_add(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *dest)
+{
+	struct pvrdma_letter *letter = NULL;
+
+	if (qp1->outbox_len < PVRDMA_MAX_OUTBOX)
+		letter = kmalloc(sizeof(*letter), GFP_KERNEL_ACCOUNT);
+	if (!letter)
+		return -EAGAIN;
+	letter->dest = *dest;
+	letter->mad = qp1->mad;
+	list_add_tail(&letter->link, &qp1->outbox);
+	qp1->outbox_len++;
+	return 0;
+}
+
+/* Returns the status of the send's completion, or -EAGAIN. */
+static int pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
+{
+	const struct pvrdma_dest *dest = &work->ud.dest;
+	struct pvrdma_obs *obs = hq->host->obs;
+	struct ib_mad *mad = &hq->qp1->mad;
+	int err;
+
+	err = pvrdma_qp1_copy(hq->host, work->sges, (char *)mad, sizeof(*mad), false);
+	if (err)
+		return pvrdma_pin_may_pass(err) ? -EAGAIN :
+		       pvrdma_refuse(obs, mad_tx_err, IB_WC_LOC_PROT_ERR);
+	if (!pvrdma_cm_is_valid(mad, &dest->sgid, &dest->dgid)) {
+		pvrdma_inc(obs, bad_mad);
+		return pvrdma_refuse(obs, mad_tx_err, IB_WC_LOC_QP_OP_ERR);
+	}
+	err = pvrdma_qp1_relay(hq, dest, mad, NULL);
+	work->no_source = err == -EADDRNOTAVAIL;
+	if (err == -EAGAIN)
+		return pvrdma_outbox_add(hq->qp1, dest);
+	if (err == -EBUSY)
+		return -EAGAIN;
+	/* As on a wire, a message to nobody is lost without an error. */
+	return !err || err == -EHOSTUNREACH ? IB_WC_SUCCESS : IB_WC_LOC_QP_OP_ERR;
+}
+
+static void pvrdma_qp1_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct pvrdma_work *work, *next;
+	int status;
+
+	list_for_each_entry_safe(work, next, &hq->parked, link) {
+		status = pvrdma_qp1_send(hq, work);
+		if (status < 0)
+			break;
+		pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, status);
+		cond_resched();
+	}
+	if (!list_empty(&hq->parked) || hq->qp1->outbox_len)
+		pvrdma_hq_block(hq);
+}
+
+static void pvrdma_qp1_post_send(struct pvrdma_hq *hq, struct list_head *works,
+				 struct pvrdma_turn *turn)
+{
+	list_splice_tail_init(works, &hq->parked);
+	pvrdma_qp1_resume(hq, turn);
+}
+
+static void pvrdma_qp1_post_recv(struct pvrdma_hq *hq, struct list_head *works,
+				 struct pvrdma_turn *turn)
+{
+	list_splice_tail_init(works, &hq->qp1->receives);
+}
+
+/* Returns whether the guest got the message. */
+static bool pvrdma_qp1_receive(struct pvrdma_hq *hq, struct pvrdma_cm_msg *msg,
+			       struct pvrdma_turn *turn)
+{
+	enum ib_wc_status status = IB_WC_LOC_LEN_ERR;
+	struct pvrdma_work *work;
+	int err;
+
+	work = list_first_entry_or_null(&hq->qp1->receives, struct pvrdma_work, link);
+	if (!work || !READ_ONCE(hq->qp1->listens))
+		return false;
+	if (work->length >= sizeof(msg->wire)) {
+		err = pvrdma_qp1_copy(hq->host, work->sges, (char *)&msg->wire, sizeof(msg->wire),
+				      true);
+		/* The peer repeats a message, but the guest never replaces a failed receive. */
+		if (pvrdma_pin_may_pass(err))
+			return false;
+		status = err ? IB_WC_LOC_PROT_ERR : IB_WC_SUCCESS;
+	}
+	if (!status)
+		pvrdma_cm_trace(hq->host, PVRDMA_DIRECTION_RX, &msg->wire.mad, &msg->sgid);
+	work->length = sizeof(msg->wire);
+	work->wc_flags = IB_WC_GRH | IB_WC_WITH_NETWORK_HDR_TYPE;
+	work->recv.src_qp = msg->src_qp;
+	work->recv.network = msg->network;
+	work->recv.written = false;
+	pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, status);
+	return !status;
+}
+
+/* A message that finds no buffer is dropped, and with no @turn all are. */
+static void pvrdma_inbox_empty(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct pvrdma_cm_msg *msg, *next;
+	LIST_HEAD(inbox);
+
+	pvrdma_relay_receive(hq->host, &inbox);
+	list_for_each_entry_safe(msg, next, &inbox, link) {
+		if (turn && pvrdma_qp1_receive(hq, msg, turn))
+			pvrdma_inc(hq->host->obs, mad_rx);
+		else
+			pvrdma_inc(hq->host->obs, mad_rx_err);
+		kfree(msg);
+	}
+}
+
+static void pvrdma_qp1_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct pvrdma_letter *letter, *next;
+	int err;
+
+	if (hq->stopped) {
+		pvrdma_works_flush(&hq->qp1->receives, turn);
+		pvrdma_works_flush(&hq->parked, turn);
+	}
+	if (!list_empty(&hq->host->relay.inbox))
+		pvrdma_inbox_empty(hq, turn);
+	if (!list_empty(&hq->blocked))
+		return;
+	list_for_each_entry_safe(letter, next, &hq->qp1->outbox, link) {
+		err = pvrdma_qp1_relay(hq, &letter->dest, &letter->mad, letter);
+		if (err != -EAGAIN && err != -EBUSY)
+			pvrdma_letter_free(hq->qp1, letter);
+	}
+	pvrdma_qp1_resume(hq, turn);
+}
+
+/* Every message makes the queue ready, so there is nothing to arm. */
+static bool pvrdma_qp1_arm(struct pvrdma_hq *hq)
+{
+	return true;
+}
+
+static void pvrdma_qp1_fail(struct pvrdma_hq *hq, bool by_itself)
+{
+	hq->stopped = true;
+	pvrdma_hq_ready(hq);
+}
+
+static void pvrdma_qp1_forget(struct pvrdma_hq *hq)
+{
+	struct pvrdma_letter *letter, *next;
+
+	list_for_each_entry_safe(letter, next, &hq->qp1->outbox, link) {
+		pvrdma_inc(hq->host->obs, mad_tx_err);
+		pvrdma_letter_free(hq->qp1, letter);
+	}
+	INIT_LIST_HEAD(&hq->qp1->receives);
+	INIT_LIST_HEAD(&hq->parked);
+	hq->stopped = false;
+}
+
+static int pvrdma_qp1_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+			     const struct pvrdma_dest *dest)
+{
+	WRITE_ONCE(hq->qp1->listens, attr->qp_state >= IB_QPS_RTR);
+	return 0;
+}
+
+static int pvrdma_qp1_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
+{
+	return 0;
+}
+
+/* Only a pass copies, so no DMA is left to stop. */
+static int pvrdma_qp1_halt(struct pvrdma_hq *hq)
+{
+	return 0;
+}
+
+static void pvrdma_qp1_destroy(struct pvrdma_hq *hq)
+{
+	pvrdma_relay_attach(hq->host, NULL);
+	pvrdma_inbox_empty(hq, NULL);
+	if (hq->qp1)
+		pvrdma_qp1_forget(hq);
+	kfree(hq->qp1);
+	kfree(hq);
+}
+
+static const struct pvrdma_backend pvrdma_gsi_backend = {
+	.post_send	= pvrdma_qp1_post_send,
+	.post_recv	= pvrdma_qp1_post_recv,
+	.reap		= pvrdma_qp1_reap,
+	.arm		= pvrdma_qp1_arm,
+	.fail		= pvrdma_qp1_fail,
+	.forget		= pvrdma_qp1_forget,
+	.modify		= pvrdma_qp1_modify,
+	.query		= pvrdma_qp1_query,
+	.halt		= pvrdma_qp1_halt,
+	.destroy	= pvrdma_qp1_destroy,
+};
+
+/* The guest has no other QP1. After a failure too, the queue's destroy cleans up. */
+int pvrdma_qp1_create(struct pvrdma_hq *hq)
+{
+	hq->ops = &pvrdma_gsi_backend;
+	hq->qpn = 1;
+	hq->qp1 = kzalloc(sizeof(*hq->qp1), GFP_KERNEL_ACCOUNT);
+	if (!hq->qp1)
+		return -ENOMEM;
+	INIT_LIST_HEAD(&hq->qp1->receives);
+	INIT_LIST_HEAD(&hq->qp1->outbox);
+	pvrdma_relay_attach(hq->host, hq);
+	return 0;
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The life of a port and of each mdev's use of it, and the port's events.
+ */
+#include <linux/memcontrol.h>
+
+#include "backend/private.h"
+
+/**
+ * pvrdma_port_init() - take the first port of a device that can carry guests
+ * @port: zeroed
+ * @ibdev: the device
+ *
+ * Context: may sleep.
+ * Return: 0, -EOPNOTSUPP or -ENOMEM.
+ */
+int pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev)
+{
+	u32 num;
+
+	rdma_for_each_port(ibdev, num)
+		if (!port->num && rdma_protocol_roce_udp_encap(ibdev, num))
+			port->num = num;
+	port->ibdev = ibdev;
+	if (!port->num || !(ibdev->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS) ||
+	    pvrdma_quirks_choose(port))
+		return -EOPNOTSUPP;
+	port->padding = alloc_page(GFP_KERNEL | __GFP_ZERO);
+	if (!port->padding)
+		return -ENOMEM;
+
+	xa_init(&port->mrs);
+	xa_init(&port->qp_owner);
+	xa_init(&port->ends);
+	mutex_init(&port->link_lock);
+	spin_lock_init(&port->claim_lock);
+	INIT_LIST_HEAD(&port->claims);
+	mutex_init(&port->orphan_lock);
+	INIT_LIST_HEAD(&port->orphans);
+	pvrdma_hook_init(port);
+	return 0;
+}
+
+/**
+ * pvrdma_port_exit() - end every use of a port's device
+ * @port: with no open host; its attributes and quirks stay readable
+ *
+ * Context: may sleep.
+ */
+void pvrdma_port_exit(struct pvrdma_port *port)
+{
+	pvrdma_hook_exit(port);
+	pvrdma_orphans_destroy(port);
+	__free_page(port->padding);
+}
+
+/* ib_core calls this from a workqueue. */
+static void pvrdma_host_event(struct ib_event_handler *handler, struct ib_event *event)
+{
+	struct pvrdma_host *host = container_of(handler, struct pvrdma_host, handler);
+
+	if (event->event == IB_EVENT_DEVICE_FATAL) {
+		pvrdma_direct_review(host, true);
+		host->tell(host, PVRDMA_NEWS_FATAL);
+		return;
+	}
+	if (event->element.port_num != host->port->num)
+		return;
+
+	WRITE_ONCE(host->port_attr_time, 0);
+	if (event->event == IB_EVENT_PORT_ERR) {
+		pvrdma_direct_review(host, true);
+		host->tell(host, PVRDMA_NEWS_PORT_DOWN);
+	} else if (event->event == IB_EVENT_PORT_ACTIVE) {
+		host->tell(host, PVRDMA_NEWS_PORT_UP);
+	} else if (event->event == IB_EVENT_GID_CHANGE) {
+		pvrdma_direct_review(host, false);
+		pvrdma_ahs_expire(host, true);
+		host->tell(host, PVRDMA_NEWS_RETRY);
+	}
+}
+
+/**
+ * pvrdma_host_init() - prepare a new mdev's host
+ * @host: zeroed, but for its first four fields
+ *
+ * Context: any.
+ */
+void pvrdma_host_init(struct pvrdma_host *host)
+{
+	host->direct = PVRDMA_DIRECT_SELF;
+	INIT_WORK(&host->chore_work, pvrdma_chores_run);
+	spin_lock_init(&host->ready_lock);
+	INIT_LIST_HEAD(&host->ends);
+	mutex_init(&host->page_lock);
+	xa_init_flags(&host->pages, XA_FLAGS_ACCOUNT);
+	INIT_LIST_HEAD(&host->idle_pages);
+	mutex_init(&host->ah_lock);
+	INIT_LIST_HEAD(&host->ahs);
+	INIT_LIST_HEAD(&host->relay.inbox);
+}
+
+/**
+ * pvrdma_host_open() - begin to use the host device
+ * @host: with its limits set
+ *
+ * Context: a thread of the VMM, whose memory cgroup pays for chores.
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_host_open(struct pvrdma_host *host)
+{
+	int err = pvrdma_relay_open(host);
+
+	if (err)
+		return err;
+	err = pvrdma_hook_get(host->port);
+	if (err) {
+		pvrdma_relay_close(host);
+		return err;
+	}
+	host->memcg = get_mem_cgroup_from_mm(current->mm);
+	host->port_attr_time = 0;
+	INIT_IB_EVENT_HANDLER(&host->handler, host->port->ibdev, pvrdma_host_event);
+	ib_register_event_handler(&host->handler);
+	return 0;
+}
+
+/**
+ * pvrdma_host_close() - end every use of the host device
+ * @host: with no PD and no claim left
+ *
+ * Context: may sleep.
+ */
+void pvrdma_host_close(struct pvrdma_host *host)
+{
+	ib_unregister_event_handler(&host->handler);
+	pvrdma_chores_flush(host);
+	pvrdma_relay_close(host);
+	pvrdma_hook_put(host->port);
+	mem_cgroup_put(host->memcg);
+}
+
+/**
+ * pvrdma_host_knows_port() - tell whether the port's attributes are at hand
+ * @host: an open host
+ *
+ * They are kept for a second. A query takes the RTNL, which a guest must not hog.
+ *
+ * Context: any.
+ * Return: false if pvrdma_host_query_port() would have to ask the driver.
+ */
+bool pvrdma_host_knows_port(struct pvrdma_host *host)
+{
+	unsigned long time = READ_ONCE(host->port_attr_time);
+
+	return time && time_in_range(jiffies, time, time + HZ);
+}
+
+/**
+ * pvrdma_host_query_port() - ask the driver for the port's attributes
+ * @host: an open host
+ *
+ * Context: may wait for the RTNL. One caller at a time.
+ * Return: @host->port_attr, or an error pointer.
+ */
+const struct ib_port_attr *pvrdma_host_query_port(struct pvrdma_host *host)
+{
+	int err;
+
+	/* Set first, so that an event during the query outdates its result. */
+	WRITE_ONCE(host->port_attr_time, jiffies);
+	err = ib_query_port(host->port->ibdev, host->port->num, &host->port_attr);
+	if (!err)
+		return &host->port_attr;
+	WRITE_ONCE(host->port_attr_time, 0);
+	return ERR_PTR(err);
+}

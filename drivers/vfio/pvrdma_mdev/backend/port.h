@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * A port of a host device, and each open mdev's use of it.
+ */
+#ifndef PVRDMA_PORT_H
+#define PVRDMA_PORT_H
+
+#include <linux/hashtable.h>
+#include <linux/llist.h>
+#include <linux/xarray.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_verbs.h>
+
+#include "compat/kernel.h"
+#include "mem/mem.h"
+
+/**
+ * struct pvrdma_quirks - how a host driver differs from what the verbs promise
+ * @name: as the parameter treat_as takes it
+ * @driver_id: its enum rdma_driver_id
+ * @refused: why it must not serve guests, or NULL
+ * @max_entries: how many entries of a page list are safe, or 0 for all that it reports
+ * @page_sizes: those that it registers rightly, or 0 for all that it reports
+ * @send_bytes: its memory for each send slot, without the SGEs
+ * @extra_sends: the send slots that it adds to each QP
+ * @mr_bytes: its memory for each MR, without the page list
+ * @no_atomics: a kernel QP cannot post them, or a kernel MR be their target
+ * @no_local_inv: it cannot invalidate a key
+ * @no_srq: it gives a kernel user no SRQ
+ * @no_ud: nor a UD QP
+ * @no_sqd: it lacks the SQD state
+ * @no_reuse: a QP that has been used cannot leave RESET
+ * @no_last_wqe: it never says that a QP has taken its last receive from an SRQ
+ * @limits_sq_bytes: it refuses a send queue whose depth and SGEs are each allowed
+ * @relaxes_order: its kernel MRs use PCIe relaxed ordering
+ * @resets_cleanly: a move to RESET ends all DMA and deletes no completion
+ * @any_entries: it takes a page list of any length, whatever it reports
+ * @software: the workarounds that Soft-RoCE needs even when it stands in for a NIC
+ * @resets_twice: after one reset, it would run the slots of dropped sends again
+ * @flat_page_list: an MR's page list is one physically contiguous block
+ * @copies_late: a copy can still be running after an invalidation has completed
+ * @cq_tasklet: older versions free a CQ without waiting for its handler
+ */
+struct pvrdma_quirks {
+	const char *name;
+	u32 driver_id;
+	const char *refused;
+	u32 max_entries;
+	u64 page_sizes;
+	u32 send_bytes;
+	u32 extra_sends;
+	u32 mr_bytes;
+	bool no_atomics, no_local_inv, no_srq, no_ud, no_sqd, no_reuse, no_last_wqe;
+	bool limits_sq_bytes, relaxes_order, resets_cleanly, any_entries;
+
+	struct_group(software,
+		bool resets_twice, flat_page_list, copies_late, cq_tasklet;
+	);
+};
+
+/* How a port gets connection messages from the host's QP1; see gsi/hook.c. */
+struct pvrdma_hook {
+	struct list_head link;
+	struct mutex lock;		/* guards all below */
+	unsigned int users;
+	struct ib_mad_agent *agent;
+	int (*driver_op)(struct ib_device *ibdev, int flags, u32 port_num,
+			 const struct ib_wc *wc, const struct ib_grh *grh,
+			 const struct ib_mad *in, struct ib_mad *out,
+			 size_t *out_size, u16 *out_pkey_index);
+	struct completion unhooked;
+};
+
+/* A RoCE v2 port, shared by all mdevs of one parent. */
+struct pvrdma_port {
+	struct ib_device *ibdev;
+	u32 num;
+	struct pvrdma_quirks quirks;
+	struct ib_device_attr attrs;	/* less what the quirks rule out */
+	u32 max_entries;		/* of a page list */
+	u64 page_sizes;
+	struct page *padding;		/* mapped before some regions, but outside every MR */
+
+	struct xarray mrs;		/* each struct pvrdma_hmr, by key index; RCU */
+	struct xarray qp_owner;		/* the PD of each QP number; only compared */
+
+	struct mutex link_lock;		/* guards @ends, and the making of direct links */
+	struct xarray ends;		/* by QP number */
+
+	spinlock_t claim_lock;		/* guards @claims, and every relay's inbox */
+	struct list_head claims;
+
+	struct mutex orphan_lock;	/* guards @orphans */
+	struct list_head orphans;
+
+	struct pvrdma_hook hook;
+};
+
+/* An address of a guest. @host is set while the guest has it to itself. */
+struct pvrdma_claim {
+	union ib_gid gid;
+	struct pvrdma_host *host;
+	struct list_head link;
+};
+
+/* Work that may wait for the host device, and so must not run in a pass. */
+struct pvrdma_chore {
+	struct llist_node node;
+	void (*run)(struct pvrdma_chore *chore);
+};
+
+/* An open mdev's connection messages; see gsi/relay.c. */
+struct pvrdma_relay {
+	struct ib_mad_agent *agent;
+	atomic_t sending;
+	struct pvrdma_hq *qp1;		/* under the port's claim_lock, like the inbox */
+	struct list_head inbox;
+	unsigned int inbox_len;
+};
+
+enum pvrdma_direct {
+	PVRDMA_DIRECT_OFF,
+	PVRDMA_DIRECT_SELF,
+	PVRDMA_DIRECT_ALL,
+};
+
+/* What a host tells its owner. */
+enum pvrdma_news {
+	PVRDMA_NEWS_RETRY,	/* what a request waits for may have come */
+	PVRDMA_NEWS_PORT_DOWN,
+	PVRDMA_NEWS_PORT_UP,
+	PVRDMA_NEWS_FATAL,
+};
+
+/* One mdev's use of a port. */
+struct pvrdma_host {
+	struct pvrdma_port *port;
+	struct pvrdma_obs *obs;
+	struct pvrdma_mem *mem;
+	/* Called in any context. */
+	void (*tell)(struct pvrdma_host *host, enum pvrdma_news news);
+	enum pvrdma_direct direct;
+	u64 max_queue_bytes;
+	u32 max_ahs;
+
+	struct ib_event_handler handler;
+	struct pvrdma_relay relay;
+	atomic64_t queue_bytes;
+	struct ib_port_attr port_attr;
+	unsigned long port_attr_time;	/* 0 if it is out of date */
+
+	struct llist_head chores;
+	struct work_struct chore_work;
+	struct mem_cgroup *memcg;
+
+	spinlock_t ready_lock;		/* guards the ready list of each channel */
+	struct list_head ends;		/* under the port's link_lock */
+
+	struct mutex page_lock;		/* guards the page cache */
+	struct xarray pages;		/* by guest pfn */
+	struct list_head idle_pages;	/* least recently used first */
+	u32 nr_idle_pages;
+
+	struct mutex ah_lock;		/* guards the cache of address handles */
+	struct list_head ahs;		/* least recently used first */
+	u32 nr_ahs;
+	DECLARE_HASHTABLE(ah_table, 8);
+	atomic_t lookups;
+};
+
+/* Whether the driver has failed to stop something, which may go on using any memory. */
+static inline bool pvrdma_host_is_wedged(const struct pvrdma_host *host)
+{
+	return READ_ONCE(host->mem->abandoned);
+}
+
+static inline bool pvrdma_host_has_cache(const struct pvrdma_host *host)
+{
+	return READ_ONCE(host->nr_idle_pages) || READ_ONCE(host->nr_ahs);
+}
+
+/* host.c */
+int pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev);
+void pvrdma_port_exit(struct pvrdma_port *port);
+void pvrdma_host_init(struct pvrdma_host *host);
+int pvrdma_host_open(struct pvrdma_host *host);
+void pvrdma_host_close(struct pvrdma_host *host);
+bool pvrdma_host_knows_port(struct pvrdma_host *host);
+const struct ib_port_attr *pvrdma_host_query_port(struct pvrdma_host *host);
+
+/* port.c */
+bool pvrdma_port_has_gid(struct pvrdma_port *port, const union ib_gid *gid);
+bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, bool at_guest, u32 key);
+struct pvrdma_host *pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid);
+int pvrdma_claim(struct pvrdma_host *host, struct pvrdma_claim *claim);
+void pvrdma_unclaim(struct pvrdma_claim *claim);
+void pvrdma_host_unreserve(struct pvrdma_host *host, u64 bytes);
+int pvrdma_host_charge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bool context);
+void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bool context);
+
+/* chore.c */
+void pvrdma_chore_add(struct pvrdma_host *host, struct pvrdma_chore *chore,
+		      void (*run)(struct pvrdma_chore *chore));
+void pvrdma_chores_flush(struct pvrdma_host *host);
+
+/* quirks.c */
+void pvrdma_quirks_apply(struct pvrdma_port *port, const struct ib_device_attr *attrs);
+
+/* direct/link.c */
+void pvrdma_direct_review(struct pvrdma_host *host, bool port_failed);
+
+#endif /* PVRDMA_PORT_H */

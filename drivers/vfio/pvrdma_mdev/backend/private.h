@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What the files of backend/ share, and nobody else may call.
+ */
+#ifndef PVRDMA_BACKEND_PRIVATE_H
+#define PVRDMA_BACKEND_PRIVATE_H
+
+#include "backend/backend.h"
+
+#define PVRDMA_CM_CLASS_VERSION	2
+
+/* The search for a destination's MAC address. */
+struct pvrdma_lookup {
+	struct pvrdma_host *host;
+	const struct ib_gid_attr *sgid_attr;
+	struct rdma_dev_addr addr;
+	int status;
+	struct completion done;
+};
+
+struct pvrdma_ah {
+	struct ib_ah *ah;
+	atomic_t users;
+	struct ib_pd *pd;
+	struct pvrdma_dest dest;
+	struct pvrdma_lookup lookup;
+	struct rdma_cgroup *cgroup;
+	unsigned long expires;
+	struct hlist_node hash;
+	struct list_head link;
+};
+
+/* A received connection message. @wire is what a QP1 receive buffer gets. */
+struct pvrdma_cm_msg {
+	struct list_head link;
+	union ib_gid sgid;
+	union ib_gid dgid;
+	u32 src_qp;
+	enum rdma_network_type network;
+	struct {
+		struct ib_grh grh;
+		struct ib_mad mad;
+	} wire;
+};
+
+/* What pvrdma_discard() can destroy. */
+enum pvrdma_remains {
+	PVRDMA_REMAINS_QP,
+	PVRDMA_REMAINS_SRQ,
+	PVRDMA_REMAINS_CQ,
+	PVRDMA_REMAINS_MR,
+	PVRDMA_REMAINS_AH,
+	PVRDMA_REMAINS_PD,
+	PVRDMA_REMAINS_MEMORY,
+};
+
+/* Hands back a work that is on some list. */
+static inline void pvrdma_work_end(struct pvrdma_work *work, struct pvrdma_turn *turn,
+				   enum pvrdma_ending ending, enum ib_wc_status status)
+{
+	work->ending = ending;
+	work->status = status;
+	list_move_tail(&work->link, &turn->done);
+}
+
+/* Whether a send takes a receive of the peer. */
+static inline bool pvrdma_work_is_message(const struct pvrdma_work *work)
+{
+	return work->opcode == IB_WR_SEND || work->opcode == IB_WR_SEND_WITH_IMM ||
+	       work->opcode == IB_WR_SEND_WITH_INV || work->opcode == IB_WR_RDMA_WRITE_WITH_IMM;
+}
+
+static inline bool pvrdma_work_changes_key(const struct pvrdma_work *work)
+{
+	return work->opcode == IB_WR_REG_MR || work->opcode == IB_WR_LOCAL_INV ||
+	       work->opcode == IB_WR_SEND_WITH_INV;
+}
+
+/* quirks.c, port.c, chore.c, orphan.c */
+int pvrdma_quirks_choose(struct pvrdma_port *port);
+bool pvrdma_port_is_active(struct pvrdma_port *port);
+const struct ib_gid_attr *pvrdma_gid_get(struct pvrdma_port *port, const union ib_gid *gid);
+struct pvrdma_host *__pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid);
+int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes);
+bool pvrdma_dma_is_shared(struct pvrdma_host *host, u64 dma);
+void pvrdma_chores_run(struct work_struct *work);
+void pvrdma_discard(struct pvrdma_host *host, enum pvrdma_remains kind, void *object);
+void pvrdma_orphans_destroy(struct pvrdma_port *port);
+
+/* channel.c */
+void pvrdma_hq_init(struct pvrdma_hq *hq, struct pvrdma_host *host);
+void pvrdma_hq_ready(struct pvrdma_hq *hq);
+void pvrdma_hq_attend(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
+void pvrdma_hq_block(struct pvrdma_hq *hq);
+void pvrdma_works_flush(struct list_head *works, struct pvrdma_turn *turn);
+
+/* address.c */
+int pvrdma_self_path_get(struct pvrdma_port *port, u32 *cursor, struct rdma_ah_attr *attr);
+void pvrdma_ahs_destroy(struct pvrdma_host *host, struct ib_pd *pd);
+
+/* verbs/ */
+extern const struct pvrdma_backend pvrdma_verbs_backend;
+int pvrdma_verbs_create_qp(struct pvrdma_hq *hq, const struct pvrdma_hq_init *init);
+int pvrdma_verbs_create_srq(struct pvrdma_hq *hq, u32 depth, u32 max_sge);
+int pvrdma_verbs_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+			const struct pvrdma_dest *dest);
+int pvrdma_verbs_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr);
+void pvrdma_verbs_fail(struct pvrdma_hq *hq, bool by_itself);
+int pvrdma_verbs_halt(struct pvrdma_hq *hq);
+void pvrdma_verbs_destroy(struct pvrdma_hq *hq);
+u64 pvrdma_verbs_qp_bytes(const struct pvrdma_port *port, const struct ib_qp_cap *cap);
+struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 held,
+				    struct xarray *taken);
+int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg, int nents, u64 page_size);
+u64 pvrdma_layout_choose(struct scatterlist *sg, int nents, u64 start, u64 length, u64 sizes,
+			 u32 max_entries);
+u64 pvrdma_layout_entries(u64 start, u64 length, u64 page_size);
+u64 pvrdma_layout_least(u64 start, u64 length, u64 sizes, u32 max_entries);
+int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
+int pvrdma_rxe_mr_check(struct pvrdma_host *host, struct ib_mr *mr);
+bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr);
+
+/* gsi/ */
+int pvrdma_qp1_create(struct pvrdma_hq *hq);
+void pvrdma_hook_init(struct pvrdma_port *port);
+void pvrdma_hook_exit(struct pvrdma_port *port);
+int pvrdma_hook_get(struct pvrdma_port *port);
+void pvrdma_hook_put(struct pvrdma_port *port);
+int pvrdma_relay_open(struct pvrdma_host *host);
+void pvrdma_relay_close(struct pvrdma_host *host);
+void pvrdma_relay_attach(struct pvrdma_host *host, struct pvrdma_hq *qp1);
+bool pvrdma_relay_deliver(struct pvrdma_port *port, const struct ib_wc *wc,
+			  const struct ib_grh *grh, const struct ib_mad *mad);
+void pvrdma_relay_receive(struct pvrdma_host *host, struct list_head *list);
+int pvrdma_relay_send(struct pvrdma_host *host, const struct pvrdma_dest *dest,
+		      const struct ib_mad *mad);
+int pvrdma_cm_post(struct ib_mad_agent *agent, struct ib_ah *ah, const struct ib_mad *mad,
+		   void *context);
+bool pvrdma_cm_is_valid(const struct ib_mad *mad, const union ib_gid *sgid,
+			const union ib_gid *dgid);
+void pvrdma_cm_trace(struct pvrdma_host *host, enum pvrdma_direction direction,
+		     const struct ib_mad *mad, const union ib_gid *peer);
+
+/* direct/ */
+int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq);
+
+#endif /* PVRDMA_BACKEND_PRIVATE_H */

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Host MRs.
+ *
+ * All are fast-registration MRs, the only kind that a kernel user can give an address
+ * of its choosing: the guest's. A region is registered once; see region.c. A guest's
+ * own fast-registration MR is remapped for each of its requests, over cached pages.
+ *
+ * The host driver trusts that an MR's length fits its page list. Callers size the list
+ * from the same start and length that they pass here.
+ */
+#include "backend/private.h"
+
+/* Soft-RoCE keeps this much for each entry of a page list, and no NIC keeps more. */
+#define PVRDMA_MR_ENTRY_BYTES	16
+
+static u64 pvrdma_hmr_bytes(const struct pvrdma_port *port, u32 entries)
+{
+	return port->quirks.mr_bytes + roundup_pow_of_two(entries) * PVRDMA_MR_ENTRY_BYTES;
+}
+
+/*
+ * A flat page list is up to 4 MiB long. If it cannot be had, the driver gives up early
+ * and logs a stack trace. Ask first, quietly and with more patience; success also
+ * leaves the block free for the driver.
+ */
+static bool pvrdma_hmr_fits(struct pvrdma_port *port, u32 entries)
+{
+	unsigned int order = get_order(entries * PVRDMA_MR_ENTRY_BYTES);
+	struct page *block;
+
+	if (!port->quirks.flat_page_list || order <= PAGE_ALLOC_COSTLY_ORDER)
+		return true;
+	block = alloc_pages(GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, order);
+	if (!block)
+		return false;
+	__free_pages(block, order);
+	return true;
+}
+
+static bool pvrdma_key_is_taken(struct xarray *taken, struct ib_mr *mr)
+{
+	return taken && !IS_ERR(mr) && xa_load(taken, mr->rkey >> 8);
+}
+
+/*
+ * After a migration the guest still knows MRs by the keys of another host, and a new
+ * MR must not get the index of one. So each index that is taken is occupied with a
+ * small MR until the driver offers a free one. There are no more of those than MRs.
+ */
+static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct xarray *taken)
+{
+	struct ib_mr *mr, *reject;
+	DEFINE_XARRAY_ALLOC(rejects);
+	unsigned long index;
+	u32 size = entries, id;
+	int err;
+
+	for (;;) {
+		mr = ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, size);
+		if (IS_ERR(mr) || (size == entries && !pvrdma_key_is_taken(taken, mr)))
+			break;
+		if (size != 1 || !pvrdma_key_is_taken(taken, mr)) {
+			size = size == 1 ? entries : 1;
+			pvrdma_discard(hpd->host, PVRDMA_REMAINS_MR, mr);
+			err = pvrdma_host_is_wedged(hpd->host) ? -EIO : 0;
+		} else {
+			err = xa_alloc(&rejects, &id, mr, xa_limit_31b, GFP_KERNEL_ACCOUNT);
+			if (err)
+				pvrdma_discard(hpd->host, PVRDMA_REMAINS_MR, mr);
+		}
+		if (err) {
+			mr = ERR_PTR(err);
+			break;
+		}
+		cond_resched();
+	}
+	xa_for_each(&rejects, index, reject) {
+		pvrdma_discard(hpd->host, PVRDMA_REMAINS_MR, reject);
+		cond_resched();
+	}
+	xa_destroy(&rejects);
+	return mr;
+}
+
+/* An MR whose key gives access to nothing yet, with room to hold @held pages. */
+struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 held,
+				    struct xarray *taken)
+{
+	struct pvrdma_host *host = hpd->host;
+	struct pvrdma_hmr *hmr;
+	int err;
+
+	err = pvrdma_host_reserve(host, pvrdma_hmr_bytes(host->port, entries));
+	if (err)
+		return ERR_PTR(err);
+
+	err = -ENOMEM;
+	hmr = kzalloc(struct_size(hmr, held, held), GFP_KERNEL_ACCOUNT);
+	if (!hmr || !pvrdma_hmr_fits(host->port, entries))
+		goto free;
+	hmr->hpd = hpd;
+	hmr->entries = entries;
+	rwlock_init(&hmr->gate);
+	hmr->mr = pvrdma_mr_alloc(hpd, entries, taken);
+	err = PTR_ERR_OR_ZERO(hmr->mr);
+	if (err)
+		goto free;
+	hmr->key = hmr->mr->rkey;
+	if (held && host->port->quirks.copies_late)
+		err = pvrdma_rxe_mr_check(host, hmr->mr);
+	err = err ?: xa_insert(&host->port->mrs, hmr->key >> 8, hmr, GFP_KERNEL);
+	if (!err)
+		return hmr;
+
+	pvrdma_discard(host, PVRDMA_REMAINS_MR, hmr->mr);
+free:
+	kfree(hmr);
+	pvrdma_host_unreserve(host, pvrdma_hmr_bytes(host->port, entries));
+	return ERR_PTR(err);
+}
+
+/**
+ * pvrdma_hmr_create() - make an MR whose key gives access to nothing yet
+ * @hpd: its PD
+ * @npages: how many it can hold; with 0 it is never valid, and only has a key
+ * @taken: key indexes that it must not have
+ *
+ * Context: may sleep.
+ * Return: the MR, or an error pointer.
+ */
+struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages, struct xarray *taken)
+{
+	return pvrdma_hmr_alloc(hpd, npages ?: 1, npages, taken);
+}
+
+/* Gives the driver the page list for @hmr->start and @hmr->length. */
+int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg, int nents, u64 page_size)
+{
+	int mapped = ib_map_mr_sg(hmr->mr, sg, nents, NULL, page_size);
+
+	if (mapped != nents || hmr->mr->length != hmr->length)
+		return mapped < 0 ? mapped : -EINVAL;
+	hmr->mr->iova = hmr->start;
+	return 0;
+}
+
+/**
+ * pvrdma_hmr_remap() - prepare an MR for IB_WR_REG_MR; this acts at once, not in queue order
+ * @hmr: closed and idle, and holding exactly the pages that the range touches
+ * @channel: the caller's
+ * @start: the address that requests will use
+ * @length: not 0
+ * @key: the low byte of its new key
+ * @access: IB_ACCESS_* flags
+ *
+ * Context: under the channel's lock.
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64 start,
+		     u32 length, u8 key, int access)
+{
+	struct scatterlist *sg = channel->scratch->sg;
+	u32 i, offset = offset_in_page(start), left = length;
+
+	sg_init_table(sg, hmr->nr_held);
+	for (i = 0; i < hmr->nr_held; i++, offset = 0) {
+		sg_dma_address(&sg[i]) = hmr->held[i]->dma + offset;
+		sg_dma_len(&sg[i]) = min_t(u32, left, PAGE_SIZE - offset);
+		left -= sg_dma_len(&sg[i]);
+	}
+	ib_update_fast_reg_key(hmr->mr, key);
+	WRITE_ONCE(hmr->key, hmr->mr->rkey);
+	hmr->start = start;
+	hmr->length = length;
+	hmr->access = access;
+	return pvrdma_hmr_map(hmr, sg, hmr->nr_held, PAGE_SIZE);
+}
+
+/**
+ * pvrdma_hmr_set_open() - let the direct path use an MR, or stop it
+ * @hmr: the MR
+ * @open: true only while it is valid on the host, and its pages are held
+ *
+ * Context: spins until the direct copies through it have ended their pieces.
+ */
+void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open)
+{
+	write_lock(&hmr->gate);
+	hmr->open = open;
+	write_unlock(&hmr->gate);
+}
+
+/**
+ * pvrdma_key_close() - keep the direct path from an MR that a peer invalidates
+ * @hpd: the PD of the QP that gets the request
+ * @key: any value
+ *
+ * Context: as pvrdma_hmr_set_open().
+ */
+void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key)
+{
+	struct pvrdma_hmr *hmr;
+
+	rcu_read_lock();
+	hmr = xa_load(&hpd->host->port->mrs, key >> 8);
+	if (hmr && hmr->hpd == hpd && READ_ONCE(hmr->key) == key)
+		pvrdma_hmr_set_open(hmr, false);
+	rcu_read_unlock();
+}
+
+static void pvrdma_hmr_put_pages(struct pvrdma_hmr *hmr)
+{
+	while (hmr->nr_held)
+		pvrdma_page_put(hmr->hpd->host, hmr->held[--hmr->nr_held]);
+}
+
+/**
+ * pvrdma_hmr_let_go() - release the pages of an MR, unless a copy may still use them
+ * @hmr: closed, and invalid on the host
+ *
+ * Context: as pvrdma_page_put().
+ * Return: true if it is now idle, and may be remapped.
+ */
+bool pvrdma_hmr_let_go(struct pvrdma_hmr *hmr)
+{
+	if (hmr->nr_held && hmr->hpd->host->port->quirks.copies_late &&
+	    !pvrdma_rxe_mr_is_idle(hmr->mr))
+		return false;
+	pvrdma_hmr_put_pages(hmr);
+	return true;
+}
+
+/* The counterpart of the dma_map_page events of a region. */
+static void pvrdma_hmr_trace_unmap(const struct pvrdma_pins *pins)
+{
+	u32 i, n;
+
+	for (i = 0; trace_pvrdma_dma_unmap_page_enabled() && i < pins->npages; i += n) {
+		n = pvrdma_pins_run(pins, i, pins->npages);
+		trace_pvrdma_dma_unmap_page(pins->mem->obs->id, pins->iovas[i], n * PAGE_SIZE);
+	}
+}
+
+/**
+ * pvrdma_hmr_destroy() - deregister an MR, and then release its pages
+ * @hmr: one that no request is registering or invalidating
+ *
+ * Context: may sleep. Deregistration waits for the copies in progress.
+ */
+void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr)
+{
+	struct pvrdma_host *host = hmr->hpd->host;
+
+	pvrdma_hmr_set_open(hmr, false);
+	xa_erase(&host->port->mrs, hmr->key >> 8);
+	pvrdma_discard(host, PVRDMA_REMAINS_MR, hmr->mr);
+	if (hmr->sgt.sgl && !pvrdma_host_is_wedged(host))
+		ib_dma_unmap_sgtable_attrs(host->port->ibdev, &hmr->sgt, DMA_BIDIRECTIONAL, 0);
+	sg_free_table(&hmr->sgt);
+	if (hmr->pins)
+		pvrdma_hmr_trace_unmap(hmr->pins);
+	pvrdma_pins_release(hmr->pins);
+	pvrdma_hmr_put_pages(hmr);
+	pvrdma_host_unreserve(host, pvrdma_hmr_bytes(host->port, hmr->entries));
+	kfree_rcu(hmr, rcu);
+}
+
+static void pvrdma_hmr_destroy_chore(struct pvrdma_chore *chore)
+{
+	pvrdma_hmr_destroy(container_of(chore, struct pvrdma_hmr, chore));
+}
+
+/**
+ * pvrdma_hmr_destroy_later() - have a chore call pvrdma_hmr_destroy()
+ * @hmr: the MR
+ *
+ * Context: any.
+ */
+void pvrdma_hmr_destroy_later(struct pvrdma_hmr *hmr)
+{
+	pvrdma_chore_add(hmr->hpd->host, &hmr->chore, pvrdma_hmr_destroy_chore);
+}

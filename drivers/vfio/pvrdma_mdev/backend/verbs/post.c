@@ -1,0 +1,331 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Posting to the host device, and reaping its completions.
+ *
+ * The last send of a chain is always signaled. So every send ends without further
+ * help from the guest: with its own completion, or with that of a later one.
+ */
+#include "backend/private.h"
+
+/* How many datagrams may wait for a MAC address while later ones pass them. */
+#define PVRDMA_MAX_PASSED	64
+
+/* irdma reads the first SGE even of an empty request, and an old one could name any page. */
+static struct ib_sge *pvrdma_work_sges(struct pvrdma_work *work)
+{
+	if (!work->nr_sges)
+		work->sges[0] = (struct ib_sge){};
+	return work->sges;
+}
+
+static void pvrdma_send_translate(struct pvrdma_work *work, union pvrdma_send_wr *wr)
+{
+	memset(wr, 0, sizeof(*wr));
+	wr->wr.wr_id = (uintptr_t)work;
+	wr->wr.opcode = work->opcode;
+	wr->wr.send_flags = work->send_flags;
+	wr->wr.sg_list = pvrdma_work_sges(work);
+	wr->wr.num_sge = work->nr_sges;
+	wr->wr.ex.invalidate_rkey = work->imm;
+
+	switch (work->opcode) {
+	case IB_WR_RDMA_WRITE:
+	case IB_WR_RDMA_WRITE_WITH_IMM:
+	case IB_WR_RDMA_READ:
+		wr->rdma.remote_addr = work->rdma.addr;
+		wr->rdma.rkey = work->rdma.rkey;
+		break;
+	case IB_WR_ATOMIC_CMP_AND_SWP:
+	case IB_WR_ATOMIC_FETCH_AND_ADD:
+		wr->atomic.remote_addr = work->rdma.addr;
+		wr->atomic.rkey = work->rdma.rkey;
+		wr->atomic.compare_add = work->rdma.compare_add;
+		wr->atomic.swap = work->rdma.swap;
+		break;
+	case IB_WR_REG_MR:
+		wr->reg.mr = work->hmr->mr;
+		wr->reg.key = work->hmr->key;
+		wr->reg.access = work->hmr->access;
+		break;
+	default:
+		if (!work->ah)
+			break;
+		wr->ud.ah = work->ah->ah;
+		wr->ud.remote_qpn = work->ud.qpn;
+		wr->ud.remote_qkey = work->ud.qkey;
+	}
+}
+
+/* The host device has refused the first of @works, so none of the others may run. */
+static void pvrdma_works_refuse(struct list_head *works, struct pvrdma_turn *turn)
+{
+	enum ib_wc_status status = IB_WC_LOC_QP_OP_ERR;
+	struct pvrdma_work *work, *next;
+
+	list_for_each_entry_safe(work, next, works, link) {
+		work->on_host = false;
+		pvrdma_work_end(work, turn, PVRDMA_END_REFUSED, status);
+		status = IB_WC_WR_FLUSH_ERR;
+	}
+}
+
+/* Posts the first of @works. Returns false if some were refused, and are still on the list. */
+static bool pvrdma_sends_chain(struct pvrdma_hq *hq, struct list_head *works)
+{
+	union pvrdma_send_wr *chain = hq->channel->scratch->sends;
+	const struct ib_send_wr *bad = NULL;
+	struct pvrdma_work *work;
+	u32 i, count = 0;
+	int err;
+
+	list_for_each_entry(work, works, link) {
+		pvrdma_send_translate(work, &chain[count]);
+		if (count)
+			chain[count - 1].wr.next = &chain[count].wr;
+		if (++count == PVRDMA_CHAIN)
+			break;
+	}
+	chain[count - 1].wr.send_flags |= IB_SEND_SIGNALED;
+	err = ib_post_send(hq->qp, &chain[0].wr, &bad);
+
+	for (i = 0; i < count && !(err && (!bad || bad == &chain[i].wr)); i++) {
+		work = list_first_entry(works, struct pvrdma_work, link);
+		work->on_host = true;
+		hq->key_ops += pvrdma_work_changes_key(work);
+		list_move_tail(&work->link, &hq->posted);
+	}
+	/* No completion would ever tell us that the accepted ones have ended. */
+	if (err && i && !(chain[i - 1].wr.send_flags & IB_SEND_SIGNALED)) {
+		pvrdma_verbs_fail(hq, false);
+		set_bit(PVRDMA_HQ_STUCK, &hq->events);
+		pvrdma_hq_ready(hq);
+	}
+	return !err;
+}
+
+static bool pvrdma_sends_post(struct pvrdma_hq *hq, struct list_head *works,
+			      struct pvrdma_turn *turn)
+{
+	while (!list_empty(works)) {
+		if (!pvrdma_sends_chain(hq, works)) {
+			hq->has_failed = true;
+			pvrdma_works_refuse(works, turn);
+			return false;
+		}
+	}
+	return true;
+}
+
+static bool pvrdma_works_have_dest(struct list_head *works, const struct pvrdma_dest *dest)
+{
+	struct pvrdma_work *work;
+
+	list_for_each_entry(work, works, link)
+		if (!memcmp(&work->ud.dest, dest, sizeof(*dest)))
+			return true;
+	return false;
+}
+
+/* Returns 0 once a parked datagram has its address handle, or as pvrdma_ah_get(). */
+static int pvrdma_datagram_address(struct pvrdma_hq *hq, struct pvrdma_work *work)
+{
+	struct pvrdma_ah *ah;
+
+	/* The administrator may have withdrawn the source meanwhile. */
+	if (pvrdma_claim_owner(hq->host->port, &work->ud.dest.sgid) != hq->host)
+		return -EACCES;
+	ah = work->ah ?: pvrdma_ah_get(hq->host, hq->hpd->pd, &work->ud.dest);
+	if (IS_ERR(ah))
+		return PTR_ERR(ah);
+	work->ah = ah;
+	return 0;
+}
+
+/*
+ * Finding a MAC address can take a second, and a UD QP talks to many peers. So a
+ * datagram that waits for one lets those to other peers pass.
+ */
+static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct pvrdma_work *work, *next;
+	u32 nr_passed = 0;
+	LIST_HEAD(passed);
+	LIST_HEAD(going);
+	int err;
+
+	if (hq->stopped)
+		pvrdma_works_flush(&hq->parked, turn);
+	list_for_each_entry_safe(work, next, &hq->parked, link) {
+		err = pvrdma_works_have_dest(&passed, &work->ud.dest) ? -EAGAIN :
+		      pvrdma_datagram_address(hq, work);
+		if (err && err != -EAGAIN) {
+			/* As on a wire, a datagram that finds no way is lost without an error. */
+			pvrdma_inc(hq->host->obs, unresolved);
+			pvrdma_work_end(work, turn, PVRDMA_END_SILENT, IB_WC_SUCCESS);
+			continue;
+		}
+		list_move_tail(&work->link, err ? &passed : &going);
+		if (err && ++nr_passed == PVRDMA_MAX_PASSED)
+			break;
+	}
+	if (!pvrdma_sends_post(hq, &going, turn))
+		pvrdma_works_flush(&hq->parked, turn);
+	list_splice(&passed, &hq->parked);
+	if (!list_empty(&hq->parked))
+		pvrdma_hq_block(hq);
+}
+
+static void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
+				   struct pvrdma_turn *turn)
+{
+	bool parks = !list_empty(&hq->parked);
+	struct pvrdma_work *work;
+
+	if (hq->qp->qp_type == IB_QPT_UD)
+		list_for_each_entry(work, works, link)
+			parks |= !work->ah;
+	if (parks) {
+		list_splice_tail_init(works, &hq->parked);
+		pvrdma_datagrams_resume(hq, turn);
+	} else {
+		pvrdma_sends_post(hq, works, turn);
+	}
+}
+
+static void pvrdma_recv_translate(struct pvrdma_work *work, struct ib_recv_wr *wr)
+{
+	*wr = (struct ib_recv_wr){
+		.wr_id = (uintptr_t)work,
+		.sg_list = pvrdma_work_sges(work),
+		.num_sge = work->nr_sges,
+	};
+	work->on_host = true;
+}
+
+/* The caller passes at most PVRDMA_CHAIN. A receive that the host has is on no list. */
+static void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
+				   struct pvrdma_turn *turn)
+{
+	struct ib_recv_wr *wr, *chain = hq->channel->scratch->recvs;
+	const struct ib_recv_wr *bad = NULL;
+	struct pvrdma_work *work;
+	int err;
+
+	wr = chain;
+	list_for_each_entry(work, works, link) {
+		pvrdma_recv_translate(work, wr);
+		if (wr != chain)
+			wr[-1].next = wr;
+		wr++;
+	}
+	err = hq->srq ? ib_post_srq_recv(hq->srq, chain, &bad) : ib_post_recv(hq->qp, chain, &bad);
+	for (wr = chain; wr && !(err && (!bad || bad == wr)); wr = wr->next)
+		list_del_init(works->next);
+	pvrdma_works_refuse(works, turn);
+}
+
+static int pvrdma_verbs_lend(struct pvrdma_hq *hq, struct pvrdma_work *work)
+{
+	struct ib_recv_wr wr;
+	int err;
+
+	pvrdma_recv_translate(work, &wr);
+	err = ib_post_recv(hq->qp, &wr, NULL);
+	if (err)
+		work->on_host = false;
+	return err;
+}
+
+static void pvrdma_recv_result(struct pvrdma_work *work, const struct ib_wc *wc)
+{
+	work->length = wc->byte_len;
+	work->imm = wc->ex.invalidate_rkey;
+	work->recv.written = wc->opcode == IB_WC_RECV_RDMA_WITH_IMM;
+	work->wc_flags = wc->wc_flags & (IB_WC_WITH_IMM | IB_WC_WITH_INVALIDATE);
+	if (wc->qp->qp_type != IB_QPT_UD)
+		return;
+	/* On RoCE every datagram has the header, though bnxt_re does not say so. */
+	work->wc_flags |= IB_WC_GRH | (wc->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE);
+	work->recv.src_qp = wc->src_qp;
+	work->recv.network = wc->network_hdr_type;
+}
+
+static void pvrdma_send_return(struct pvrdma_hq *hq, struct pvrdma_work *work)
+{
+	work->on_host = false;
+	hq->key_ops -= pvrdma_work_changes_key(work);
+}
+
+static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
+				  struct pvrdma_turn *turn)
+{
+	struct pvrdma_work *older, *work = (struct pvrdma_work *)(uintptr_t)wc->wr_id;
+
+	if (!work->on_host)
+		return;
+	if (work->opcode != PVRDMA_WORK_RECV) {
+		while ((older = list_first_entry(&hq->posted, typeof(*older), link)) != work) {
+			pvrdma_send_return(hq, older);
+			pvrdma_work_end(older, turn, PVRDMA_END_SILENT, IB_WC_SUCCESS);
+		}
+		pvrdma_send_return(hq, work);
+	} else {
+		work->on_host = false;
+		/* A QP is reaped from its SRQ's CQ before it is destroyed. */
+		if (hq->srq)
+			work->recv.taker = ((struct pvrdma_hq *)wc->qp->qp_context)->owner;
+		if (!wc->status)
+			pvrdma_recv_result(work, wc);
+	}
+	if (wc->status) {
+		work->vendor_err = wc->vendor_err;
+		hq->has_failed = true;
+	}
+	pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, min(wc->status, IB_WC_GENERAL_ERR));
+}
+
+/* This ends, because nothing is posted to the queue before the caller sees the results. */
+static void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct ib_wc *wcs = turn->channel->scratch->wcs;
+	int i, n;
+
+	for (;;) {
+		n = ib_poll_cq(hq->cq, PVRDMA_CHAIN, wcs);
+		for (i = 0; i < n; i++)
+			pvrdma_verbs_complete(hq, &wcs[i], turn);
+		if (n < PVRDMA_CHAIN)
+			break;
+		cond_resched();
+	}
+	if (!list_empty(&hq->parked) && (hq->stopped || list_empty(&hq->blocked)))
+		pvrdma_datagrams_resume(hq, turn);
+}
+
+static bool pvrdma_verbs_arm(struct pvrdma_hq *hq)
+{
+	return ib_req_notify_cq(hq->cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) <= 0;
+}
+
+static void pvrdma_verbs_forget(struct pvrdma_hq *hq)
+{
+	INIT_LIST_HEAD(&hq->posted);
+	INIT_LIST_HEAD(&hq->parked);
+	hq->key_ops = 0;
+	hq->has_failed = false;
+	hq->stopped = false;
+}
+
+const struct pvrdma_backend pvrdma_verbs_backend = {
+	.post_send	= pvrdma_verbs_post_send,
+	.post_recv	= pvrdma_verbs_post_recv,
+	.reap		= pvrdma_verbs_reap,
+	.arm		= pvrdma_verbs_arm,
+	.fail		= pvrdma_verbs_fail,
+	.forget		= pvrdma_verbs_forget,
+	.lend		= pvrdma_verbs_lend,
+	.modify		= pvrdma_verbs_modify,
+	.query		= pvrdma_verbs_query,
+	.halt		= pvrdma_verbs_halt,
+	.destroy	= pvrdma_verbs_destroy,
+};

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The differences in VFIO between the kernels that we build for.
+ */
+#ifndef PVRDMA_COMPAT_VFIO_H
+#define PVRDMA_COMPAT_VFIO_H
+
+#include <linux/sched/user.h>
+#include <linux/vfio.h>
+
+#ifdef HAVE_VFIO_FREE_DEVICE
+#define PVRDMA_VFIO_RELEASE_OP	.release = vfio_free_device,
+#else
+#define PVRDMA_VFIO_RELEASE_OP
+#endif
+
+/* VFIO refuses a device that lacks any it knows. Linux 6.2 has three, and 6.6 a fourth. */
+#ifdef HAVE_VFIO_IOMMUFD_DETACH
+#define PVRDMA_VFIO_DETACH_OP	.detach_ioas = vfio_iommufd_emulated_detach_ioas,
+#else
+#define PVRDMA_VFIO_DETACH_OP
+#endif
+
+#ifdef HAVE_VFIO_IOMMUFD_BIND
+#define PVRDMA_VFIO_IOMMUFD_OPS						\
+	.bind_iommufd	= vfio_iommufd_emulated_bind,			\
+	.unbind_iommufd	= vfio_iommufd_emulated_unbind,			\
+	.attach_ioas	= vfio_iommufd_emulated_attach_ioas,		\
+	PVRDMA_VFIO_DETACH_OP
+#else
+#define PVRDMA_VFIO_IOMMUFD_OPS
+#endif
+
+#ifdef HAVE_VFIO_REGION_INFO_CAPS
+#define PVRDMA_VFIO_REGION_OP	.get_region_info_caps = pvrdma_vfio_region_info,
+#else
+#define PVRDMA_VFIO_REGION_OP
+#endif
+
+/* A core that has get_region_info_caps() does this itself, and never asks us. */
+static inline int pvrdma_region_info_ioctl(struct vfio_device *vdev, void __user *arg,
+					   int (*describe)(struct vfio_device *vdev,
+							   struct vfio_region_info *info,
+							   struct vfio_info_cap *caps))
+{
+	struct vfio_info_cap caps = {};
+	struct vfio_region_info info;
+	int err;
+
+	if (copy_from_user(&info, arg, sizeof(info)))
+		return -EFAULT;
+	err = info.argsz < sizeof(info) ? -EINVAL : describe(vdev, &info, &caps);
+	info.cap_offset = 0;
+	if (!err && caps.size) {
+		info.flags |= VFIO_REGION_INFO_FLAG_CAPS;
+		if (info.argsz < sizeof(info) + caps.size) {
+			info.argsz = sizeof(info) + caps.size;
+		} else {
+			vfio_info_cap_shift(&caps, sizeof(info));
+			info.cap_offset = sizeof(info);
+			if (copy_to_user(arg + sizeof(info), caps.buf, caps.size))
+				err = -EFAULT;
+		}
+	}
+	kfree(caps.buf);
+	return err ?: copy_to_user(arg, &info, sizeof(info)) ? -EFAULT : 0;
+}
+
+/* QEMU never converges unless the device can tell its size, which Linux 6.1 does not ask. */
+#ifdef HAVE_VFIO_DATA_SIZE
+#define PVRDMA_CAN_MIGRATE	true
+#define PVRDMA_VFIO_SIZE_OP	.migration_get_data_size = pvrdma_migration_size,
+#else
+#define PVRDMA_CAN_MIGRATE	false
+#define PVRDMA_VFIO_SIZE_OP
+#endif
+
+/* The pages that count against RLIMIT_MEMLOCK. type1 counts by process, iommufd by user. */
+static inline unsigned long pvrdma_vfio_locked(struct vfio_device *vdev, struct mm_struct *mm,
+					       struct user_struct *user)
+{
+#if defined(HAVE_VFIO_IOMMUFD_BIND) && IS_ENABLED(CONFIG_IOMMUFD)
+	if (vdev->iommufd_access)
+		return atomic_long_read(&user->locked_vm);
+#endif
+	return READ_ONCE(mm->locked_vm);
+}
+
+#endif /* PVRDMA_COMPAT_VFIO_H */

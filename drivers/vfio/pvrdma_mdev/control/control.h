@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The control path: registers, commands, the life of objects, and saved states. This
+ * is its interface to the VFIO layer. Documentation/locking.rst gives the lock order.
+ */
+#ifndef PVRDMA_CONTROL_H
+#define PVRDMA_CONTROL_H
+
+#include "datapath/datapath.h"
+
+/* The first limits count the objects of a type. The last two can change at any time. */
+enum pvrdma_limit {
+	PVRDMA_LIMIT_PD = PVRDMA_PD,
+	PVRDMA_LIMIT_CQ = PVRDMA_CQ,
+	PVRDMA_LIMIT_QP = PVRDMA_QP,
+	PVRDMA_LIMIT_SRQ = PVRDMA_SRQ,
+	PVRDMA_LIMIT_MR = PVRDMA_MR,
+	PVRDMA_LIMIT_AH,
+	PVRDMA_LIMIT_FAST_REG_PAGES,
+	PVRDMA_LIMIT_WORKERS,
+	PVRDMA_LIMIT_PINNED_BYTES,
+	PVRDMA_LIMIT_QUEUE_BYTES,
+	PVRDMA_NUM_LIMITS,
+};
+
+struct pvrdma_limit_range {
+	u64 min, preset, max;
+};
+
+struct pvrdma_settings {
+	enum pvrdma_route route;
+	u64 limits[PVRDMA_NUM_LIMITS];
+};
+
+/* A structure of the guest's at any address, mapped. */
+struct pvrdma_slot {
+	struct pvrdma_pins *pins;
+	u64 iova;
+	void *at;
+};
+
+struct pvrdma_dev {
+	struct pvrdma_datapath dp;
+	/* If set, the device can migrate, and this is told when @running changes. */
+	void (*announce)(struct pvrdma_dev *dev);
+
+	spinlock_t grants_lock;		/* lets sysfs read the grants during a command */
+
+	struct mutex cmd_lock;		/* guards all below; held for a whole command */
+	bool open;
+	bool removed;
+	bool running;			/* the guest's addresses belong on this host */
+	bool handed_over;		/* its state has been saved, or is being loaded */
+	struct pvrdma_settings settings;
+	struct pvrdma_settings next_settings;	/* take over at close */
+
+	u32 dsr_low;
+	u32 err;
+	u64 uar_pfn;
+	u64 longest_mr;
+	u64 mr_size_iova;		/* for pvrdma_caps_widen(), or 0 */
+	struct pvrdma_slot cmd_slot, resp_slot;
+	struct pvrdma_pins *async_pins, *notify_pins;
+	struct pvrdma_qp *gsi;
+
+	struct pvrdma_thread helper;	/* runs slow commands, and unpins */
+	bool deferred;			/* @slow_request waits for the helper */
+	struct pvrdma_request slow_request;
+	struct completion slow_done;
+	bool abandoned;			/* a later REQUEST write waits for the lock */
+};
+
+static inline struct pvrdma_dev *to_pvrdma_dev(struct pvrdma_datapath *dp)
+{
+	return container_of(dp, struct pvrdma_dev, dp);
+}
+
+/* device.c */
+int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name, struct vfio_device *vdev,
+		      struct pvrdma_port *port, const struct pvrdma_datapath_ops *ops);
+void pvrdma_dev_destroy(struct pvrdma_dev *dev);
+int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar);
+void pvrdma_dev_close(struct pvrdma_dev *dev);
+void pvrdma_dev_reset(struct pvrdma_dev *dev);
+void pvrdma_dev_forbid_dma(struct pvrdma_dev *dev);
+void pvrdma_dev_remove(struct pvrdma_dev *dev);
+void pvrdma_dev_unmap(struct pvrdma_dev *dev, u64 iova, u64 length);
+
+/* regs.c */
+u32 pvrdma_dev_reg_read(struct pvrdma_dev *dev, u32 offset);
+void pvrdma_dev_reg_write(struct pvrdma_dev *dev, u32 offset, u32 val);
+
+/* pause.c, save.c, load.c */
+void pvrdma_dev_pause(struct pvrdma_dev *dev);
+void pvrdma_dev_resume(struct pvrdma_dev *dev);
+void pvrdma_dev_clear(struct pvrdma_dev *dev);
+u64 pvrdma_dev_saved_size(struct pvrdma_dev *dev);
+void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length);
+s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_header *header);
+int pvrdma_dev_load(struct pvrdma_dev *dev, const void *stream, u8 *config);
+void pvrdma_dev_load_refuse(struct pvrdma_dev *dev, u64 offset, const char *cause,
+			    const char *detail);
+
+/* settings.c */
+struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,
+					     enum pvrdma_limit limit);
+int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 value, bool later);
+int pvrdma_dev_set_route(struct pvrdma_dev *dev, enum pvrdma_route route, bool later);
+void pvrdma_dev_set_direct(struct pvrdma_dev *dev, enum pvrdma_direct direct);
+void pvrdma_dev_set_class(struct pvrdma_dev *dev, int *setting, int value);
+
+/* gid.c */
+void pvrdma_dev_set_grants(struct pvrdma_dev *dev, const union ib_gid *gids, u32 count);
+u32 pvrdma_dev_get_grants(struct pvrdma_dev *dev, union ib_gid *gids);
+void pvrdma_dev_set_mac(struct pvrdma_dev *dev, const u8 *mac);
+void pvrdma_dev_get_mac(struct pvrdma_dev *dev, u8 *mac);
+
+/* listings.c */
+extern const char * const pvrdma_route_names[PVRDMA_ROUTE_AUTO + 1];
+
+#endif /* PVRDMA_CONTROL_H */

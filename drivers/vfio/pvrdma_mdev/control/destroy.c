@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Destroying objects: one, those of a context, or all.
+ */
+#include "control/private.h"
+
+static void (* const pvrdma_destructors[PVRDMA_NUM_TYPES])(struct pvrdma_dev *dev,
+							   struct pvrdma_obj *obj) = {
+	[PVRDMA_PD]	= pvrdma_pd_destroy,
+	[PVRDMA_CQ]	= pvrdma_cq_destroy,
+	[PVRDMA_QP]	= pvrdma_qp_destroy,
+	[PVRDMA_SRQ]	= pvrdma_srq_destroy,
+	[PVRDMA_MR]	= pvrdma_mr_destroy,
+	[PVRDMA_UC]	= pvrdma_ctx_destroy,
+};
+
+int pvrdma_obj_destroy(struct pvrdma_dev *dev, enum pvrdma_type type, u32 handle)
+{
+	struct pvrdma_obj *obj = pvrdma_obj_find(&dev->dp, type, handle, NULL);
+
+	if (!obj)
+		return -ENOENT;
+	if (obj->users)
+		return pvrdma_refuse(&dev->dp.obs, bad_busy, -EBUSY);
+	pvrdma_destructors[type](dev, obj);
+	return 0;
+}
+
+/*
+ * Moves the QPs of @ctx to ERR, or with NULL all but QP1. A NIC then drains them together,
+ * and stopping them takes one wait rather than one for each. @mute drops their CQEs.
+ */
+void pvrdma_qps_fail(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, bool mute)
+{
+	struct pvrdma_qp *qp;
+	unsigned long handle;
+
+	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
+		if (qp == dev->gsi || (ctx && qp->obj.ctx != ctx))
+			continue;
+		pvrdma_lane_lock(pvrdma_obj_lane(&qp->obj));
+		qp->mute = mute;
+		pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_ERR);
+		pvrdma_lane_unlock(pvrdma_obj_lane(&qp->obj));
+		cond_resched();
+	}
+}
+
+/* Destroys all that @ctx holds, or with NULL every object, users first. */
+void pvrdma_objs_destroy(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
+{
+	static const enum pvrdma_type order[] = {
+		PVRDMA_QP, PVRDMA_SRQ, PVRDMA_MR, PVRDMA_CQ, PVRDMA_PD, PVRDMA_UC,
+	};
+	struct pvrdma_obj *obj;
+	unsigned long handle;
+	int i;
+
+	if (!ctx || ctx->obj.users)
+		pvrdma_qps_fail(dev, ctx, true);
+	for (i = 0; i < ARRAY_SIZE(order) && (!ctx || ctx->obj.users); i++) {
+		xa_for_each(pvrdma_objects(dev, order[i]), handle, obj) {
+			if (!ctx || obj->ctx == ctx)
+				pvrdma_destructors[order[i]](dev, obj);
+			cond_resched();
+		}
+		if (!ctx)
+			dev->dp.tables[order[i]].next = 0;
+	}
+}
+
+/*
+ * A signal can make the guest forget an object whose creation succeeded. Such
+ * objects, and the PDs and CQs that they kept busy, end with their context.
+ */
+int pvrdma_cmd_destroy_uc(struct pvrdma_dev *dev, const struct pvrdma_request *req,
+			  struct pvrdma_response *resp)
+{
+	struct pvrdma_ctx *ctx = pvrdma_obj_find(&dev->dp, PVRDMA_UC, req->handle, NULL);
+
+	if (!ctx)
+		return -ENOENT;
+	pvrdma_objs_destroy(dev, ctx);
+	pvrdma_ctx_destroy(dev, &ctx->obj);
+	return 0;
+}

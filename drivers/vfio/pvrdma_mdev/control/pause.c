@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Stopping a device that can migrate with its VM, and letting it run again.
+ *
+ * The VMM's last pass over guest memory follows the stop, so a write that we accepted
+ * after it would be acknowledged and lost. Every connection therefore ends here. Its
+ * flushed CQEs travel in guest memory, and the guest meets them when it runs again.
+ */
+#include "control/private.h"
+
+static void pvrdma_dev_set_pause(struct pvrdma_dev *dev, bool holds_interrupts, bool stopped)
+{
+	pvrdma_lanes_lock(&dev->dp);
+	dev->dp.holds_interrupts = holds_interrupts;
+	/* This can write CQEs, so it comes just before the stop. */
+	if (stopped && dev->gsi)
+		pvrdma_qp1_rewind(dev->gsi);
+	dev->dp.stopped = stopped;
+	pvrdma_gids_follow(dev);
+	pvrdma_lanes_unlock(&dev->dp);
+}
+
+/* The events come first, so that none of them can be lost to a full ring. */
+static void pvrdma_qps_cut(struct pvrdma_dev *dev)
+{
+	struct pvrdma_qp *qp;
+	unsigned long handle;
+
+	pvrdma_lanes_lock(&dev->dp);
+	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
+		if (qp == dev->gsi || qp->state == IB_QPS_RESET)
+			continue;
+		pvrdma_qp_owe(qp, (qp->state == IB_QPS_ERR ? 0 : BIT(PVRDMA_EVENT_QP_FATAL)) |
+				  (qp->srq ? BIT(PVRDMA_EVENT_QP_LAST_WQE_REACHED) : 0));
+	}
+	pvrdma_lanes_unlock(&dev->dp);
+
+	pvrdma_qps_fail(dev, NULL, false);
+	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
+		if (qp != dev->gsi)
+			pvrdma_qp_stop(qp);
+		cond_resched();
+	}
+}
+
+/**
+ * pvrdma_dev_pause() - end every connection, and leave guest memory alone from now on
+ * @dev: an open device whose vCPUs have stopped
+ *
+ * Context: takes the command lock.
+ */
+void pvrdma_dev_pause(struct pvrdma_dev *dev)
+{
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_dev_set_pause(dev, true, false);
+	pvrdma_command_finish(dev);
+	pvrdma_qps_cut(dev);
+	pvrdma_dev_set_pause(dev, true, true);
+	pvrdma_chores_flush(&dev->dp.host);
+	mutex_unlock(&dev->cmd_lock);
+}
+
+/* The host device compares a limit with the receives that it has, so those come first. */
+static void pvrdma_srq_rearm(struct pvrdma_srq *srq)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
+	u32 passes = srq->wq.depth;
+	bool posting;
+
+	do {
+		pvrdma_lane_lock(lane);
+		pvrdma_lane_run(lane);
+		posting = !list_empty(&srq->wq.restored) && !srq->wq.stalled;
+		pvrdma_lane_unlock(lane);
+	} while (posting && passes--);
+	pvrdma_hq_set_limit(srq->hq, srq->loaded_limit);
+	srq->loaded_limit = 0;
+}
+
+/**
+ * pvrdma_dev_resume() - let a paused or loaded device run
+ * @dev: an open device
+ *
+ * Context: takes the command lock. It cannot fail.
+ */
+void pvrdma_dev_resume(struct pvrdma_dev *dev)
+{
+	struct pvrdma_datapath *dp = &dev->dp;
+	struct pvrdma_srq *srq;
+	unsigned long handle;
+
+	mutex_lock(&dev->cmd_lock);
+	dev->handed_over = false;
+	pvrdma_dev_set_pause(dev, false, false);
+	if (pvrdma_is_up(dp)) {
+		/* The VMM may have given the UAR a new memory slot. This also reads every ring. */
+		pvrdma_tracking_lost(dp);
+		xa_for_each(pvrdma_objects(dev, PVRDMA_SRQ), handle, srq)
+			if (srq->loaded_limit)
+				pvrdma_srq_rearm(srq);
+		/* An interrupt that was on its way at the stop may have stayed behind. */
+		pvrdma_interrupts_cause(dp, BIT(PVRDMA_VECTOR_ASYNC) | BIT(PVRDMA_VECTOR_CQ));
+		pvrdma_interrupts_flush(dp);
+	}
+	mutex_unlock(&dev->cmd_lock);
+}
+
+/**
+ * pvrdma_dev_clear() - empty a paused device, before a load or after a bad one
+ * @dev: the device
+ *
+ * Context: takes the command lock.
+ */
+void pvrdma_dev_clear(struct pvrdma_dev *dev)
+{
+	mutex_lock(&dev->cmd_lock);
+	dev->handed_over = true;
+	pvrdma_dev_teardown(dev);
+	mutex_unlock(&dev->cmd_lock);
+}

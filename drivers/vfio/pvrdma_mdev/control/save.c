@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Writing a paused device's state, in the format of abi/saved.h. Saving destroys
+ * nothing, so the device can run on afterwards.
+ */
+#include <linux/crc32.h>
+
+#include "control/private.h"
+
+/* With no @buf, it only counts. */
+struct pvrdma_writer {
+	struct pvrdma_dev *dev;
+	u8 *buf;
+	size_t length;
+	size_t record;			/* where the open record begins */
+};
+
+static void pvrdma_put(struct pvrdma_writer *w, const void *data, size_t size)
+{
+	if (w->buf)
+		memcpy(w->buf + w->length, data, size);
+	w->length += size;
+}
+
+static void pvrdma_record_open(struct pvrdma_writer *w, const void *record, size_t size)
+{
+	w->record = w->length;
+	pvrdma_put(w, record, size);
+}
+
+static void pvrdma_record_close(struct pvrdma_writer *w, enum pvrdma_record_type type, u32 handle)
+{
+	struct pvrdma_record record = { type, w->length - w->record, handle };
+
+	cond_resched();
+	if (!w->buf)
+		return;
+	memcpy(w->buf + w->record, &record, sizeof(record));
+	pvrdma_inc(&w->dev->dp.obs, mig_saved);
+	trace_pvrdma_mig_save(w->dev->dp.obs.id, type, handle, record.length);
+}
+
+static void pvrdma_put_pages(struct pvrdma_writer *w, const struct pvrdma_pins *pins)
+{
+	struct pvrdma_run run = {};
+	u32 i;
+
+	for (i = 0; pins && i < pins->npages; i += run.npages) {
+		run.iova = pins->iovas[i];
+		run.npages = pvrdma_pins_run(pins, i, pins->npages);
+		pvrdma_put(w, &run, sizeof(run));
+	}
+}
+
+static void pvrdma_save_device(struct pvrdma_writer *w, const u8 *config)
+{
+	struct pvrdma_dev *dev = w->dev;
+	struct pvrdma_datapath *dp = &dev->dp;
+	struct pvrdma_saved_device saved = {
+		.state = dp->state, .dsr_low = dev->dsr_low, .err = dev->err, .imr = dp->events.imr,
+	};
+	struct pvrdma_saved_setup *setup = &saved.setup;
+	int i;
+
+	memcpy(saved.config, config, sizeof(saved.config));
+	if (dp->state != PVRDMA_STATE_IDLE) {
+		setup->caps = dp->caps;
+		setup->longest_mr = dev->longest_mr;
+		setup->mr_size_iova = dev->mr_size_iova;
+		setup->uar_pfn = dev->uar_pfn;
+		setup->cmd_slot = dev->cmd_slot.iova;
+		setup->resp_slot = dev->resp_slot.iova;
+		setup->async_size = dp->events.async_ring.size;
+		setup->async_index = dp->events.async_ring.index;
+		setup->notify_size = dp->events.notify_ring.size;
+		setup->notify_index = dp->events.notify_ring.index;
+		setup->causes = dp->events.causes;
+		for (i = 0; i < ARRAY_SIZE(setup->next_handles); i++)
+			setup->next_handles[i] = dp->tables[i].next;
+	}
+	pvrdma_record_open(w, &saved, sizeof(saved));
+	pvrdma_put_pages(w, dev->async_pins);
+	pvrdma_put_pages(w, dev->notify_pins);
+	pvrdma_record_close(w, PVRDMA_RECORD_DEVICE, 0);
+}
+
+/* A link-local address may be bound without a grant. Another that has lost its own is left out. */
+static void pvrdma_save_gids(struct pvrdma_writer *w)
+{
+	const struct pvrdma_datapath *dp = &w->dev->dp;
+	struct pvrdma_saved_gid saved = {};
+	const union ib_gid *gid;
+	u32 i;
+
+	for (i = 0; i < PVRDMA_MAX_GIDS; i++) {
+		gid = &dp->gids[i].claim.gid;
+		if (!dp->gids[i].bound || (!pvrdma_gid_is_granted(dp, gid) &&
+					   !rdma_link_local_addr((struct in6_addr *)gid)))
+			continue;
+		memcpy(saved.gid, gid, sizeof(saved.gid));
+		pvrdma_record_open(w, &saved, sizeof(saved));
+		pvrdma_record_close(w, PVRDMA_RECORD_GID, i);
+	}
+}
+
+static void pvrdma_save_context(struct pvrdma_writer *w, void *object)
+{
+	const struct pvrdma_ctx *ctx = object;
+	struct pvrdma_saved_context saved = { .flags = ctx->inlines * PVRDMA_SAVED_CTX_INLINES };
+
+	pvrdma_record_open(w, &saved, sizeof(saved));
+}
+
+static void pvrdma_save_pd(struct pvrdma_writer *w, void *object)
+{
+	const struct pvrdma_pd *pd = object;
+	struct pvrdma_saved_pd saved = { .ctx = pd->obj.ctx->obj.handle };
+
+	pvrdma_record_open(w, &saved, sizeof(saved));
+}
+
+/* An arm that lies unseen in the UAR page stays behind, so a CQ that may have one is armed. */
+static void pvrdma_save_cq(struct pvrdma_writer *w, void *object)
+{
+	const struct pvrdma_cq *cq = object;
+	bool owed = cq->notify_stuck || cq->debt_due || cq->unannounced;
+	bool unseen = (cq->obj.ctx->unseen || !list_empty(&cq->obj.share->polled)) &&
+		      (cq->was_armed || !pvrdma_ctx_is_kernel(cq->obj.ctx));
+	struct pvrdma_saved_cq saved = {
+		.ctx = cq->obj.ctx->obj.handle, .size = cq->ring.size, .index = cq->ring.index,
+		.armed = unseen ? PVRDMA_ARM_ANY : cq->armed,
+		.withheld = cq->withheld, .withheld_until = cq->withheld_until,
+		.flags = cq->was_armed * PVRDMA_SAVED_CQ_WAS_ARMED |
+			 cq->known * PVRDMA_SAVED_CQ_KNOWN | owed * PVRDMA_SAVED_CQ_OWED,
+	};
+
+	pvrdma_record_open(w, &saved, sizeof(saved));
+	pvrdma_put_pages(w, cq->pins);
+}
+
+static struct pvrdma_saved_ring pvrdma_saved_ring(const struct pvrdma_wq *wq)
+{
+	return (struct pvrdma_saved_ring){ wq->ring.size, wq->max_sge, wq->ring.index, wq->broken };
+}
+
+static void pvrdma_save_srq(struct pvrdma_writer *w, void *object)
+{
+	const struct pvrdma_srq *srq = object;
+	struct pvrdma_saved_srq saved = {
+		.ring = pvrdma_saved_ring(&srq->wq), .pd = srq->wq.pd->obj.handle,
+		.limit = srq->loaded_limit,
+	};
+
+	if (w->buf && !saved.limit && pvrdma_hq_get_limit(srq->hq, &saved.limit))
+		saved.limit = 0;
+	pvrdma_record_open(w, &saved, sizeof(saved));
+	pvrdma_put_pages(w, srq->pins);
+}
+
+static void pvrdma_save_mr(struct pvrdma_writer *w, void *object)
+{
+	const struct pvrdma_mr *mr = object;
+	bool user = mr->kind == PVRDMA_MR_USER;
+	struct pvrdma_saved_mr saved = {
+		.start = user ? mr->start : 0, .length = user ? mr->length : 0,
+		.pd = mr->pd->obj.handle, .kind = mr->kind, .access = mr->access,
+		.npages = mr->npages, .key = mr->key,
+	};
+
+	pvrdma_record_open(w, &saved, sizeof(saved));
+	pvrdma_put_pages(w, mr->hmr->pins);
+}
+
+static void pvrdma_save_qp(struct pvrdma_writer *w, void *object)
+{
+	const struct pvrdma_qp *qp = object;
+	struct pvrdma_saved_qp saved = {
+		.sq = pvrdma_saved_ring(&qp->sq), .rq = pvrdma_saved_ring(&qp->rq),
+		.pd = qp->sq.pd->obj.handle,
+		.send_cq = qp->send_cq->obj.handle, .recv_cq = qp->recv_cq->obj.handle,
+		.srq = qp->srq ? qp->srq->obj.handle : 0,
+		.type = qp->type == IB_QPT_RC ? PVRDMA_QPT_RC :
+			qp->type == IB_QPT_UD ? PVRDMA_QPT_UD : PVRDMA_QPT_GSI,
+		.send_pages = qp->send_pages, .qpn = qp->qpn, .state = qp->state,
+		.qkey = qp->qkey, .cqes = qp->cqes, .owed = qp->owed,
+		.flags = qp->signal_all * PVRDMA_SAVED_QP_SIGNAL_ALL |
+			 (qp->srq ? PVRDMA_SAVED_QP_SRQ : 0),
+	};
+
+	pvrdma_record_open(w, &saved, sizeof(saved));
+	pvrdma_put_pages(w, qp->pins);
+}
+
+static void pvrdma_save_receives(struct pvrdma_writer *w, const struct list_head *list)
+{
+	struct pvrdma_saved_receive saved = {};
+	const struct pvrdma_req *req;
+
+	list_for_each_entry(req, list, link) {
+		saved.wr_id = req->wr_id;
+		pvrdma_record_open(w, &saved, sizeof(saved));
+		pvrdma_put(w, pvrdma_req_guest_sges(req), req->nr_sges * sizeof(struct pvrdma_sge));
+		pvrdma_record_close(w, PVRDMA_RECORD_RECEIVE, req->wq->handle);
+	}
+}
+
+static void pvrdma_save_backlog(struct pvrdma_writer *w, const struct pvrdma_cq *cq)
+{
+	const struct pvrdma_req *req;
+
+	list_for_each_entry(req, &cq->backlog, link) {
+		struct pvrdma_saved_completion saved = {
+			.wr_id = req->wr_id, .length = req->work.length, .imm_data = req->work.imm,
+			.src_qp = req->src_qp, .vendor_err = req->work.vendor_err,
+			.opcode = req->wc_opcode, .status = req->work.status,
+			.flags = req->wc_flags, .network = req->network,
+		};
+
+		pvrdma_record_open(w, &saved, sizeof(saved));
+		pvrdma_record_close(w, PVRDMA_RECORD_COMPLETION, req->qp->obj.handle);
+	}
+}
+
+static void pvrdma_save_all(struct pvrdma_writer *w, const u8 *config)
+{
+	static const struct {
+		enum pvrdma_type type;
+		enum pvrdma_record_type record;
+		void (*save)(struct pvrdma_writer *w, void *object);
+	} kinds[] = {
+		{ PVRDMA_UC, PVRDMA_RECORD_CONTEXT, pvrdma_save_context },
+		{ PVRDMA_PD, PVRDMA_RECORD_PD, pvrdma_save_pd },
+		{ PVRDMA_CQ, PVRDMA_RECORD_CQ, pvrdma_save_cq },
+		{ PVRDMA_SRQ, PVRDMA_RECORD_SRQ, pvrdma_save_srq },
+		{ PVRDMA_MR, PVRDMA_RECORD_MR, pvrdma_save_mr },
+		{ PVRDMA_QP, PVRDMA_RECORD_QP, pvrdma_save_qp },
+	};
+	struct pvrdma_srq *srq;
+	unsigned long handle;
+	void *object;
+	int i;
+
+	w->length = sizeof(struct pvrdma_saved_header);
+	pvrdma_save_device(w, config);
+	pvrdma_save_gids(w);
+	for (i = 0; i < ARRAY_SIZE(kinds); i++) {
+		xa_for_each(pvrdma_objects(w->dev, kinds[i].type), handle, object) {
+			kinds[i].save(w, object);
+			pvrdma_record_close(w, kinds[i].record, handle);
+		}
+	}
+	xa_for_each(pvrdma_objects(w->dev, PVRDMA_SRQ), handle, srq) {
+		pvrdma_save_receives(w, &srq->wq.active);
+		pvrdma_save_receives(w, &srq->wq.restored);
+	}
+	xa_for_each(pvrdma_objects(w->dev, PVRDMA_CQ), handle, object)
+		pvrdma_save_backlog(w, object);
+}
+
+/**
+ * pvrdma_dev_save() - write a paused device's state, and give up its addresses
+ * @dev: the device
+ * @config: its PCI configuration space
+ * @length: receives the length of the state
+ *
+ * Context: takes the command lock.
+ * Return: the state, to free with kvfree(), or an error pointer.
+ */
+void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length)
+{
+	struct pvrdma_saved_header header = { PVRDMA_SAVED_MAGIC, PVRDMA_SAVED_VERSION };
+	struct pvrdma_writer w = { .dev = dev };
+	struct pvrdma_datapath *dp = &dev->dp;
+	int err = -ENOMEM;
+
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_lanes_lock(dp);
+	if (dp->state == PVRDMA_STATE_FAILED) {
+		pvrdma_log(&dp->obs,
+			   "cannot save a device that has failed; unload the guest's driver first\n");
+		err = pvrdma_refuse(&dp->obs, mig_refused, -EIO);
+		trace_pvrdma_mig_refuse(dp->obs.id, 0, "failed");
+	} else {
+		pvrdma_save_all(&w, config);
+		if (w.length <= INT_MAX)
+			w.buf = kvmalloc(w.length, GFP_KERNEL_ACCOUNT);
+	}
+	if (w.buf) {
+		pvrdma_save_all(&w, config);
+		dev->handed_over = true;
+		pvrdma_gids_follow(dev);
+	}
+	pvrdma_lanes_unlock(dp);
+	mutex_unlock(&dev->cmd_lock);
+	if (!w.buf)
+		return ERR_PTR(err);
+
+	header.length = w.length;
+	header.crc = ~crc32_le(~0, w.buf + sizeof(header), w.length - sizeof(header));
+	memcpy(w.buf, &header, sizeof(header));
+	*length = w.length;
+	return w.buf;
+}
+
+/**
+ * pvrdma_dev_saved_size() - guess how long the saved state will be
+ * @dev: an open device
+ *
+ * Nearly every record has pages, and takes under 48 bytes for each.
+ *
+ * Context: any.
+ * Return: bytes; at least enough for the buffer that a VMM sizes once from this.
+ */
+u64 pvrdma_dev_saved_size(struct pvrdma_dev *dev)
+{
+	return SZ_64K + 48ULL * READ_ONCE(dev->dp.mem.pins);
+}

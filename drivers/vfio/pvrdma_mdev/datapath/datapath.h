@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The data path: from a guest's rings to a backend, and back to its CQs.
+ *
+ * A lane is a lock, a worker and the queues that they serve. A pass is one bounded
+ * round of a lane's work, in whichever thread has news. Documentation/design.rst has
+ * the other words, and locking.rst the lock order.
+ */
+#ifndef PVRDMA_DATAPATH_H
+#define PVRDMA_DATAPATH_H
+
+#include <linux/if_ether.h>
+
+#include "datapath/objects.h"
+#include "datapath/thread.h"
+
+#define PVRDMA_MAX_UAR		512
+#define PVRDMA_MAX_GIDS		128
+#define PVRDMA_MAX_GRANTS	64
+#define PVRDMA_MAX_REFUSALS	16
+#define PVRDMA_MAX_LANES	16
+#define PVRDMA_MAX_MSG_SIZE	0x80000000u
+#define PVRDMA_GID_STRLEN	48
+/* Added to the offset of an access that is not an aligned word. */
+#define PVRDMA_REG_INVALID	BIT(31)
+/* As a traffic class or service level: the guest chooses. */
+#define PVRDMA_GUESTS_CHOICE	(-1)
+
+enum pvrdma_refused {
+	PVRDMA_REFUSED_SETUP,	/* the shared region */
+	PVRDMA_REFUSED_BIND,	/* an address, as the guest added it */
+	PVRDMA_REFUSED_SOURCE,	/* an address, as the guest sent from it */
+	PVRDMA_REFUSED_LOAD,	/* a saved state */
+};
+
+/* What the device last refused, oldest first; see refusals.c. */
+struct pvrdma_refusals {
+	spinlock_t lock;		/* guards the rest */
+	u32 count;
+	struct pvrdma_refusal {
+		enum pvrdma_refused what;
+		union ib_gid gid;
+		const char *cause;
+	} entries[PVRDMA_MAX_REFUSALS];
+};
+
+/* The first three are in saved states. */
+enum pvrdma_state {
+	PVRDMA_STATE_IDLE,	/* holds nothing of the guest's */
+	PVRDMA_STATE_SHARED,	/* has its shared region */
+	PVRDMA_STATE_ACTIVE,	/* takes commands and doorbells */
+	PVRDMA_STATE_FAILED,	/* has only the guest's rings, and flushes what is posted */
+};
+
+/**
+ * struct pvrdma_datapath_ops - what the data path needs from the VFIO layer
+ * @interrupt: signals a vector; returns false if nobody listens
+ * @track: has stores to a UAR page reported to pvrdma_doorbell(), or lets
+ *	them land in memory unseen; returns whether the page is now as asked
+ */
+struct pvrdma_datapath_ops {
+	bool (*interrupt)(struct pvrdma_datapath *dp, enum pvrdma_vector vector);
+	bool (*track)(struct pvrdma_datapath *dp, u32 page, bool on);
+};
+
+struct pvrdma_table {
+	struct xarray objects;
+	u32 next;
+};
+
+/* A guest GID. It can be used while its claim holds. */
+struct pvrdma_gid {
+	struct pvrdma_claim claim;
+	bool bound;
+};
+
+/* The two event rings, and the interrupts that announce them. */
+struct pvrdma_events {
+	spinlock_t lock;		/* guards the rest */
+	u32 imr;
+	u32 causes;			/* vectors to signal */
+	struct pvrdma_ring async_ring;
+	struct pvrdma_ring notify_ring;
+};
+
+struct pvrdma_lane {
+	struct mutex lock;		/* guards all but @flags, @changed and @swept */
+	struct pvrdma_datapath *dp;
+	u32 index;
+	struct pvrdma_thread worker;
+	struct pvrdma_pace *pace;
+	struct pvrdma_channel channel;
+
+	u64 now;			/* pvrdma_clock() when the lock was taken */
+	u64 last_work;
+	u64 last_retry;
+	u64 last_hints;
+	u64 sleep_ns;			/* for how long the worker may be asleep */
+	u32 next_cid;
+	u32 sends_run;			/* counts the turns of send queues */
+	u32 nr_cqs;
+	struct task_struct *ringer;	/* the vCPU that last started polling */
+	bool sweep;			/* look at cold receive rings too */
+	bool retry;			/* give what waits another try */
+	struct list_head polled;	/* shares whose doorbells go unseen */
+	struct list_head recvs;		/* receive queues with new entries */
+	struct list_head sends;		/* send queues with new entries */
+	struct list_head waiting;	/* queues that cannot go on yet */
+	struct list_head watched;	/* CQs that owe the guest something */
+	struct list_head owing;		/* QPs that owe it an event */
+
+	unsigned long flags;		/* atomic: enum pvrdma_news, and PVRDMA_LANE_* */
+	DECLARE_BITMAP(changed, PVRDMA_MAX_UAR);	/* contexts that have become unseen */
+	int swept;			/* the last sweep that it has finished */
+} ____cacheline_aligned;
+
+struct pvrdma_datapath {
+	struct pvrdma_obs obs;
+	const struct pvrdma_datapath_ops *ops;
+	struct mutex *cmd_lock;		/* the control path's, outside every lane's */
+	/* The control path has work: see @has_stuck_qp, and pvrdma_mem.wake. Any context. */
+	void (*call_control)(struct pvrdma_datapath *dp);
+
+	/* Constant while the device is open. There are no lanes while it is not. */
+	enum pvrdma_route route;
+	bool can_track;
+	u32 *uar;
+	struct pvrdma_lane *lanes;
+	u32 nr_lanes;
+
+	/* Constant from the guest's set-up to the next teardown. */
+	struct pvrdma_caps caps;
+
+	/* Changed under the command lock and every lane's, and read under any of them. */
+	enum pvrdma_state state;
+	bool holds_interrupts;
+	bool stopped;			/* with the VM; guest memory must not change */
+	struct pvrdma_table tables[PVRDMA_NUM_TYPES];
+	struct xarray keys;		/* MRs by the guest's key >> 8 */
+	struct pvrdma_ctx *kernel_ctx;
+	struct pvrdma_gid gids[PVRDMA_MAX_GIDS];
+	union ib_gid grants[PVRDMA_MAX_GRANTS];
+	u32 nr_grants;
+	u8 mac[ETH_ALEN];		/* grants its link-local address, unless zero */
+	int traffic_class, service_level;
+
+	/* What lanes share. */
+	struct mutex track_lock;	/* guards whether each context is unseen */
+	struct mutex keys_lock;		/* guards fast-registration MRs, and @page_list */
+	u64 page_list[PVRDMA_FAST_REG_MAX_PAGES];
+	atomic_t sweeps;		/* the last sweep that a lane has asked for */
+	atomic_t nr_sge_regions;
+	u32 has_stuck_qp;
+	struct pvrdma_events events;
+	struct pvrdma_refusals refusals;
+	struct pvrdma_mem mem;
+	struct pvrdma_host host;
+	struct pvrdma_hq dead;
+};
+
+/* Whether the guest has rings that we serve, though the VM may be stopped. */
+static inline bool pvrdma_is_up(const struct pvrdma_datapath *dp)
+{
+	return dp->state >= PVRDMA_STATE_ACTIVE;
+}
+
+static inline struct pvrdma_lane *pvrdma_obj_lane(const struct pvrdma_obj *obj)
+{
+	return obj->share->lane;
+}
+
+/* worker.c */
+void pvrdma_datapath_init(struct pvrdma_datapath *dp);
+int pvrdma_lanes_start(struct pvrdma_datapath *dp, u32 count);
+void pvrdma_lanes_stop(struct pvrdma_datapath *dp);
+
+/* stop.c */
+void pvrdma_qp_stop(struct pvrdma_qp *qp);
+void pvrdma_qp_reset(struct pvrdma_qp *qp);
+void pvrdma_qp_bury(struct pvrdma_qp *qp);
+void pvrdma_qp1_rewind(struct pvrdma_qp *qp);
+void pvrdma_srq_bury(struct pvrdma_srq *srq);
+
+/* pass.c */
+void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route);
+void pvrdma_wq_catch_up(struct pvrdma_wq *wq);
+void pvrdma_lane_run(struct pvrdma_lane *lane);
+
+/* share.c */
+void pvrdma_ctx_init(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);
+void pvrdma_cq_join(struct pvrdma_datapath *dp, struct pvrdma_cq *cq);
+void pvrdma_srq_join(struct pvrdma_datapath *dp, struct pvrdma_srq *srq);
+void pvrdma_qp_join(struct pvrdma_qp *qp);
+void pvrdma_cq_leave(struct pvrdma_cq *cq);
+void pvrdma_srq_leave(struct pvrdma_srq *srq);
+void pvrdma_qp_leave(struct pvrdma_qp *qp);
+
+/* poll.c */
+void pvrdma_poll_attach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);
+void pvrdma_poll_detach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);
+void pvrdma_poll_leave(struct pvrdma_share *share);
+void pvrdma_poll_probation(struct pvrdma_share *share);
+void pvrdma_poll_set_ringer(struct pvrdma_lane *lane, struct task_struct *task);
+void pvrdma_tracking_lost(struct pvrdma_datapath *dp);
+
+/* complete.c, qp_state.c, fastreg.c */
+void pvrdma_qp_check_host(struct pvrdma_qp *qp);
+bool pvrdma_qp_apply(struct pvrdma_qp *qp, enum pvrdma_cause cause);
+void pvrdma_qp_owe(struct pvrdma_qp *qp, u32 events);
+bool pvrdma_fast_reg_disown(struct pvrdma_mr *mr);
+
+/* cq.c, notify.c */
+void pvrdma_cq_restore(struct pvrdma_qp *qp, struct pvrdma_req *req);
+void pvrdma_cq_owe(struct pvrdma_cq *cq);
+
+/* queue.c */
+int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_page, u32 entries);
+struct pvrdma_req *pvrdma_wq_take(struct pvrdma_wq *wq);
+void pvrdma_wq_restore(struct pvrdma_req *req);
+
+/* table.c */
+void *pvrdma_obj_find(struct pvrdma_datapath *dp, enum pvrdma_type type, u32 handle,
+		      const struct pvrdma_ctx *ctx);
+struct pvrdma_ctx *pvrdma_ctx_find(struct pvrdma_datapath *dp, u32 handle);
+void pvrdma_obj_count(struct pvrdma_datapath *dp, enum pvrdma_type type, s64 n);
+void pvrdma_obj_free(struct pvrdma_datapath *dp, enum pvrdma_type type, struct pvrdma_obj *obj);
+int pvrdma_access_check(struct pvrdma_datapath *dp, u32 flags, bool of_mr);
+
+/* source.c */
+bool pvrdma_gid_is_unicast(const union ib_gid *gid);
+bool pvrdma_gid_is_granted(const struct pvrdma_datapath *dp, const union ib_gid *gid);
+int pvrdma_gid_refuse(struct pvrdma_datapath *dp, enum pvrdma_refused what,
+		      const union ib_gid *gid);
+int pvrdma_gid_not_on_host(struct pvrdma_datapath *dp, enum pvrdma_refused what,
+			   const union ib_gid *gid);
+int pvrdma_dest_init(struct pvrdma_datapath *dp, struct pvrdma_dest *dest, u32 sgid_index,
+		     const u8 *dgid, u8 traffic_class, u8 sl);
+
+/* lane.c */
+void pvrdma_lane_lock(struct pvrdma_lane *lane);
+void pvrdma_lane_unlock(struct pvrdma_lane *lane);
+void pvrdma_lanes_lock(struct pvrdma_datapath *dp);
+void pvrdma_lanes_unlock(struct pvrdma_datapath *dp);
+
+/* event.c */
+void pvrdma_event_raise(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info);
+void pvrdma_interrupts_cause(struct pvrdma_datapath *dp, u32 vectors);
+void pvrdma_interrupts_mask(struct pvrdma_datapath *dp, u32 imr);
+void pvrdma_interrupts_flush(struct pvrdma_datapath *dp);
+
+/* refusals.c */
+const char *pvrdma_gid_format(char *buf, const union ib_gid *gid);
+void pvrdma_refusals_create(struct pvrdma_datapath *dp);
+void pvrdma_refusals_note(struct pvrdma_datapath *dp, enum pvrdma_refused what,
+			  const union ib_gid *gid, const char *cause);
+void pvrdma_refusals_forget(struct pvrdma_datapath *dp, enum pvrdma_refused what,
+			    const union ib_gid *gid);
+
+/* ring.c */
+u32 pvrdma_wqe_stride(enum pvrdma_object kind, u32 max_sge);
+u64 pvrdma_ring_pages(u32 size, u32 stride);
+void pvrdma_ring_init(struct pvrdma_ring *ring, struct pvrdma_pins *pins, u32 state,
+		      u32 first_page, u32 size, u32 stride);
+int pvrdma_ring_room(const struct pvrdma_ring *ring);
+
+#endif /* PVRDMA_DATAPATH_H */

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Locking lanes. Whoever unlocks one signals what it has caused, and hands the worker
+ * what it leaves undone.
+ */
+#include "datapath/private.h"
+
+/* Has the worker see a bit of the lane's flags. Any context. */
+void pvrdma_lane_tell(struct pvrdma_lane *lane, int bit)
+{
+	set_bit(bit, &lane->flags);
+	pvrdma_thread_kick(&lane->worker);
+}
+
+static bool pvrdma_lane_has_waiters(const struct pvrdma_lane *lane)
+{
+	return !list_empty(&lane->waiting) || !list_empty(&lane->channel.blocked);
+}
+
+bool pvrdma_lane_has_work(const struct pvrdma_lane *lane)
+{
+	return !list_empty(&lane->sends) || !list_empty(&lane->recvs) ||
+	       (lane->retry && pvrdma_lane_has_waiters(lane));
+}
+
+/* For how many nanoseconds a lane that has no work and polls nothing needs no pass. */
+u64 pvrdma_lane_patience(const struct pvrdma_lane *lane)
+{
+	if (!list_empty(&lane->watched) || !list_empty(&lane->owing) ||
+	    pvrdma_lane_has_waiters(lane))
+		return PVRDMA_WATCH_NS;
+	return pvrdma_host_has_cache(&lane->dp->host) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;
+}
+
+/**
+ * pvrdma_lane_lock() - lock one lane
+ * @lane: the lane
+ *
+ * Context: waits for at most a pass. The caller holds no other lane.
+ */
+void pvrdma_lane_lock(struct pvrdma_lane *lane)
+{
+	mutex_lock(&lane->lock);
+	lane->now = pvrdma_clock();
+}
+
+/**
+ * pvrdma_lane_unlock() - undo pvrdma_lane_lock()
+ * @lane: the lane
+ *
+ * Context: under its lock.
+ */
+void pvrdma_lane_unlock(struct pvrdma_lane *lane)
+{
+	if (pvrdma_is_running(lane->dp)) {
+		pvrdma_interrupts_flush(lane->dp);
+		if (!pvrdma_channel_arm(&lane->channel) || pvrdma_lane_has_work(lane) ||
+		    pvrdma_lane_patience(lane) < lane->sleep_ns)
+			pvrdma_thread_kick(&lane->worker);
+	}
+	mutex_unlock(&lane->lock);
+}
+
+/**
+ * pvrdma_lanes_lock() - lock every lane, to change what they all read
+ * @dp: the device
+ *
+ * Context: under the command lock, which makes the order safe.
+ */
+void pvrdma_lanes_lock(struct pvrdma_datapath *dp)
+{
+	u32 i;
+
+	for (i = 0; i < dp->nr_lanes; i++) {
+		mutex_lock_nest_lock(&dp->lanes[i].lock, dp->cmd_lock);
+		dp->lanes[i].now = pvrdma_clock();
+	}
+}
+
+/**
+ * pvrdma_lanes_unlock() - undo pvrdma_lanes_lock()
+ * @dp: the device
+ *
+ * Context: under those locks.
+ */
+void pvrdma_lanes_unlock(struct pvrdma_datapath *dp)
+{
+	u32 i = dp->nr_lanes;
+
+	while (i)
+		pvrdma_lane_unlock(&dp->lanes[--i]);
+}

@@ -1,0 +1,291 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The guest's objects.
+ *
+ * The control path creates and destroys them. An object is complete before it enters
+ * its table, and leaves it before it is taken apart. Both steps hold every lane's lock,
+ * so a pass counts no references. Fields belong to the object's lane unless marked.
+ */
+#ifndef PVRDMA_OBJECTS_H
+#define PVRDMA_OBJECTS_H
+
+#include "backend/backend.h"
+
+enum pvrdma_type {
+	PVRDMA_PD,
+	PVRDMA_CQ,
+	PVRDMA_QP,
+	PVRDMA_SRQ,
+	PVRDMA_MR,
+	PVRDMA_UC,
+	PVRDMA_NUM_TYPES,
+};
+
+/* A guest ring. @index is our end of it, and is never read back from the guest. */
+struct pvrdma_ring {
+	struct pvrdma_ring_state *state;
+	void *entries;
+	u32 size;
+	u32 stride;
+	u32 index;
+};
+
+/* The start of every object. */
+struct pvrdma_obj {
+	u32 handle;
+	u32 users;			/* objects built on it; under the command lock */
+	struct pvrdma_ctx *ctx;
+	struct pvrdma_share *share;	/* of a QP, CQ or SRQ */
+	struct rdma_cgroup *cgroup;
+};
+
+/* The queues of one direction in a share, by how recently they were used. */
+struct pvrdma_scan {
+	struct list_head hot;
+	struct list_head cold;
+	u32 nr_cold;
+};
+
+/* The part of a context that one lane serves. */
+struct pvrdma_share {
+	struct pvrdma_lane *lane;
+	struct pvrdma_ctx *ctx;
+	struct pvrdma_scan sqs, rqs;
+	struct list_head cqs;
+	struct list_head polled;	/* in its lane's list, or empty */
+	u64 last_active;
+	u64 last_cold;			/* when cold queues last had a turn */
+	u32 cold_turns;			/* how many have one in this pass */
+	u64 window_start;
+	u32 window_doorbells;
+	bool settled;			/* idle, and owes no notification */
+} ____cacheline_aligned;
+
+/* A user context, or the guest's kernel. Its handle is its UAR page. Every lane may use it. */
+struct pvrdma_ctx {
+	struct pvrdma_obj obj;
+	bool unseen;			/* stores to its page cause no exit; under track_lock */
+	bool inlines;			/* it uses the inline flag; see inline.c */
+	bool must_leave;		/* polling ends in the next pass */
+	u32 probation;			/* requests to see before it may be polled */
+	atomic_t unknown_cqs;		/* CQs that are not yet @known */
+	struct pvrdma_share shares[];	/* one for each lane */
+};
+
+struct pvrdma_pd {
+	struct pvrdma_obj obj;
+	struct pvrdma_hpd *hpd;		/* NULL in a failed device */
+};
+
+/* Constant, but for a fast-registration MR, whose fields are under keys_lock. */
+struct pvrdma_mr {
+	struct pvrdma_obj obj;
+	struct pvrdma_datapath *dp;
+	struct pvrdma_pd *pd;
+	struct pvrdma_hmr *hmr;		/* NULL in a failed device */
+	u32 key;			/* the guest's */
+	u32 access;
+	u64 start;
+	u64 length;
+	u32 npages;
+	u8 kind;
+	bool valid;
+	bool loaded;			/* from a saved state, so no peer has its host key */
+
+	/* Fast registration alone; see fastreg.c. */
+	bool destroyed;
+	bool key_reused;
+	bool disowned;			/* a peer invalidated it, perhaps before it was valid */
+	bool settling, settle_failed;	/* we are invalidating it ourselves; that failed */
+	bool awaited;			/* by a request that is still in its ring */
+	u32 registering;
+	u32 invalidating;
+	struct pvrdma_wq *registering_on;
+	struct pvrdma_chore chore;
+};
+
+enum pvrdma_arm {
+	PVRDMA_ARM_NONE,
+	PVRDMA_ARM_SOLICITED,
+	PVRDMA_ARM_ANY,
+};
+
+struct pvrdma_cq {
+	struct pvrdma_obj obj;
+	struct pvrdma_pins *pins;
+	struct pvrdma_ring ring;
+	u32 room;			/* free entries when we last looked */
+	u32 withheld;			/* free ones that the guest may be moving */
+	u32 withheld_until;		/* the index that its head must reach */
+	enum pvrdma_arm armed;
+	bool was_armed;
+	bool known;			/* whether the guest ever arms it */
+	bool unannounced;		/* got a CQE since its last notification */
+	bool suspect;			/* an arm may have been missed for it */
+	bool notify_stuck;		/* the notification ring had no room */
+	u32 watch_head;
+	u64 watch_since;
+	u64 debt_due;			/* when it is notified regardless, or 0 */
+	u64 created;
+	struct list_head backlog;	/* completed requests that did not fit */
+	struct list_head watched;
+	struct list_head link;		/* in its share */
+};
+
+/* A WQE from the time it leaves its ring until its CQE is written. */
+struct pvrdma_req {
+	struct list_head link;
+	struct list_head backlogged;	/* in its QP's list, while in a CQ's */
+	struct pvrdma_wq *wq;
+	struct pvrdma_qp *qp;		/* for an SRQ, known once it completes */
+	u64 wr_id;
+
+	struct_group(state,		/* zeroed for each WQE */
+		struct pvrdma_mr *mr;	/* that it registers or invalidates */
+		struct pvrdma_inline *payload;
+		u32 region_holds;	/* a bit for each SGE that holds a region */
+		u32 pending_holds;	/* and for each that still needs one */
+		u32 src_qp;
+		u8 opcode;
+		u8 nr_sges;
+		u8 wc_opcode;
+		u8 wc_flags;
+		u8 network;
+		bool signaled;
+		bool posted;		/* it counts in missing_cqe */
+		bool done;
+		bool refused;		/* its QP fails when its turn comes */
+	);
+	struct pvrdma_work work;
+	/* The SGEs and holds of @work follow, and in an SRQ the guest's own SGEs. */
+};
+
+/* A send, receive or shared receive queue. */
+struct pvrdma_wq {
+	struct pvrdma_ring ring;
+	u32 tail;			/* the guest's index, as last checked */
+	bool running;			/* its state lets us read the ring */
+	bool flushing;			/* new entries complete as flushed */
+	bool broken;			/* the guest corrupted the ring */
+	bool just_broken;		/* and has yet to be told */
+	bool full;			/* entries wait for a request */
+	bool hot;
+	bool rung;			/* by a doorbell, since it last ran */
+	bool held;			/* the oldest waits for the sweep numbered @sweep */
+	bool stalled;			/* it waits for pins or for a chore */
+	int sweep;
+	struct list_head scan;		/* in a pvrdma_scan of its share */
+	u64 last_used;
+	u64 last_message;		/* when a send last needed a receive */
+	u64 short_since;		/* when its oldest entry first found no pins, or 0 */
+	struct list_head pending;	/* in a run list of its lane */
+
+	struct list_head inlines;	/* payloads of entries in the ring, in order */
+	u32 nr_captured;		/* oldest entries that have theirs, if any */
+
+	struct list_head free;
+	struct list_head active;	/* in queue order */
+	struct list_head restored;	/* saved receives that are yet to be posted again */
+	u32 nr_free;
+	u32 depth;
+	u32 head;			/* of a receive ring: entries completed */
+
+	/* A request whose regions a chore is making. It owns the request while @busy. */
+	struct pvrdma_req *parked;
+	struct pvrdma_chore chore;
+	bool busy;
+	int parked_err;
+	u64 next_try;
+
+	struct pvrdma_datapath *dp;
+	struct pvrdma_share *share;
+	struct pvrdma_pd *pd;
+	struct pvrdma_qp *qp;		/* NULL in an SRQ */
+	enum pvrdma_object kind;
+	u32 handle;
+	u32 cq_id;
+	u32 max_sge;
+	u32 host_max_sge;
+	void *reqs;
+};
+
+struct pvrdma_srq {
+	struct pvrdma_obj obj;
+	struct pvrdma_pins *pins;
+	struct pvrdma_wq wq;
+	struct pvrdma_hq *hq;
+	u32 loaded_limit;		/* to arm once its saved receives are posted */
+};
+
+struct pvrdma_qp {
+	struct pvrdma_obj obj;
+	struct pvrdma_wq sq, rq;	/* no @rq with an SRQ */
+	struct pvrdma_cq *send_cq, *recv_cq;
+	struct list_head backlogged;
+	struct pvrdma_srq *srq;
+	struct pvrdma_hq *hq;
+	struct pvrdma_pins *pins;
+	enum ib_qp_type type;
+	enum ib_qp_state state;		/* only pvrdma_qp_apply() changes it */
+	u32 qpn;
+	u32 send_pages;
+	u64 dead_bytes;			/* of queue memory, if it was loaded */
+	bool signal_all;
+	bool mute;			/* completions make no CQE */
+	bool failed_unseen;		/* the host failed it and gave no reason */
+	bool halted;			/* it is in ERR, but the host QP is in RESET */
+	bool stuck;			/* some sends end only when it is stopped */
+	bool took_last_wqe;		/* of its SRQ */
+	unsigned long failed_at;
+	bool has_path;
+	bool peer_is_local;
+	bool peer_is_guest;
+	u8 sgid_index;
+	u8 max_dest_rd_atomic;
+	u32 cqes;			/* written since the last reset; it saturates */
+	u32 raised;			/* a bit for each event since the last reset */
+	u32 owed;			/* and for each that waits for room in the ring */
+	struct list_head owing;
+	u32 qkey;
+	u32 dest_qpn;
+	struct pvrdma_dest dest;
+};
+
+static inline bool pvrdma_ctx_is_kernel(const struct pvrdma_ctx *ctx)
+{
+	return !ctx->obj.handle;
+}
+
+static inline bool pvrdma_wq_is_gsi(const struct pvrdma_wq *wq)
+{
+	return wq->qp && wq->qp->type == IB_QPT_GSI;
+}
+
+static inline struct pvrdma_hq *pvrdma_wq_hq(struct pvrdma_wq *wq)
+{
+	return wq->qp ? wq->qp->hq : container_of(wq, struct pvrdma_srq, wq)->hq;
+}
+
+/* The SGEs of an SRQ's request as the guest gave them, for a saved state. */
+static inline struct pvrdma_sge *pvrdma_req_guest_sges(const struct pvrdma_req *req)
+{
+	return (struct pvrdma_sge *)(req->work.holds + req->wq->host_max_sge);
+}
+
+static inline void *pvrdma_ring_entry_at(const struct pvrdma_ring *ring, u32 index)
+{
+	return ring->entries + (size_t)(index & (ring->size - 1)) * ring->stride;
+}
+
+static inline void *pvrdma_ring_entry(const struct pvrdma_ring *ring)
+{
+	return pvrdma_ring_entry_at(ring, ring->index);
+}
+
+/* Reduces an index, or the distance between two, to the ring's range. */
+static inline u32 pvrdma_ring_wrap(const struct pvrdma_ring *ring, u32 index)
+{
+	return index & (2 * ring->size - 1);
+}
+
+#endif /* PVRDMA_OBJECTS_H */

@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What the files of datapath/ share, and nobody else may call. They are listed with
+ * callers first. Each function needs the lock of its object's lane unless it says not.
+ *
+ * A function that checks a WQE returns 0, the status with which its request fails,
+ * -EAGAIN if it must wait in its ring, or -ENOMEM if it must wait there for pins.
+ */
+#ifndef PVRDMA_DATAPATH_PRIVATE_H
+#define PVRDMA_DATAPATH_PRIVATE_H
+
+#include "datapath/datapath.h"
+
+/* How often what waits for time to pass is looked at, and how often the caches are. */
+#define PVRDMA_WATCH_NS		(10 * NSEC_PER_MSEC)
+#define PVRDMA_TIDY_NS		NSEC_PER_SEC
+#define PVRDMA_FOREVER		U64_MAX
+
+/* Bits of pvrdma_lane.flags, after those of enum pvrdma_news. */
+enum {
+	PVRDMA_LANE_TRACKING_LOST = PVRDMA_NEWS_FATAL + 1,
+	PVRDMA_LANE_CHANGED,
+};
+
+/**
+ * struct pvrdma_pass - one round of a lane's work
+ * @lane: the lane, which is locked
+ * @budget: how many more requests it may take from the list that it is running
+ * @reaped: how many have ended in it
+ * @turn: what its calls to backends share
+ */
+struct pvrdma_pass {
+	struct pvrdma_lane *lane;
+	int budget;
+	u32 reaped;
+	struct pvrdma_turn turn;
+};
+
+/* The one copy of a WQE. Both kinds of header begin with the ID and the number of SGEs. */
+struct pvrdma_wqe {
+	union {
+		struct pvrdma_sq_wqe_hdr send;
+		struct pvrdma_rq_wqe_hdr recv;
+	};
+	struct pvrdma_sge sges[PVRDMA_MAX_SGE];
+};
+
+/* The payload of a request with the inline flag, as it was at the doorbell. */
+struct pvrdma_inline {
+	struct list_head link;
+	u32 index;			/* of its entry in the ring */
+	struct pvrdma_copy copy;
+};
+
+/* What a guest's opcode means. */
+struct pvrdma_opcode {
+	u8 guest;
+	u8 host;
+	u8 completion;
+	u8 flags;
+};
+
+#define PVRDMA_OPCODE_WRITES	BIT(0)	/* its SGEs receive data */
+#define PVRDMA_OPCODE_NO_DATA	BIT(1)
+#define PVRDMA_OPCODE_MESSAGE	BIT(2)	/* it consumes a receive of the peer */
+#define PVRDMA_OPCODE_ATOMIC	BIT(3)
+
+/* What a store to a UAR page means. */
+struct pvrdma_bell {
+	u32 offset;
+	u32 bit;
+	u8 class;
+	u8 op;
+};
+
+static inline void pvrdma_pass_init(struct pvrdma_pass *pass, struct pvrdma_lane *lane, int bytes)
+{
+	lockdep_assert_held(&lane->lock);
+	*pass = (struct pvrdma_pass){
+		.lane = lane,
+		.turn = { &lane->channel, LIST_HEAD_INIT(pass->turn.done), bytes },
+	};
+}
+
+static inline bool pvrdma_is_running(const struct pvrdma_datapath *dp)
+{
+	return pvrdma_is_up(dp) && !dp->stopped;
+}
+
+static inline struct pvrdma_lane *pvrdma_wq_lane(const struct pvrdma_wq *wq)
+{
+	return wq->share->lane;
+}
+
+/* Whether a doorbell of this share may have gone unseen. Another lane can begin that. */
+static inline bool pvrdma_share_is_polled(const struct pvrdma_share *share)
+{
+	return !list_empty(&share->polled) ||
+	       test_bit(share->ctx->obj.handle, share->lane->changed);
+}
+
+/* A send or a message has shown a little more of how a context behaves. A race loses one. */
+static inline void pvrdma_ctx_note_request(struct pvrdma_ctx *ctx)
+{
+	u32 left = READ_ONCE(ctx->probation);
+
+	if (left)
+		WRITE_ONCE(ctx->probation, left - 1);
+}
+
+static inline struct pvrdma_trace_id pvrdma_req_id(const struct pvrdma_req *req)
+{
+	return (struct pvrdma_trace_id){ req->wq->handle, req->wq->cq_id, req->work.cid };
+}
+
+/* The other end of a connected QP. All zeros for any other queue. */
+static inline const u8 *pvrdma_qp_peer(const struct pvrdma_qp *qp)
+{
+	return qp ? qp->dest.dgid.raw : zgid.raw;
+}
+
+/* pass.c */
+u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes);
+
+/* run.c, wqe.c */
+void pvrdma_wq_run(struct pvrdma_pass *pass, struct pvrdma_wq *wq);
+int pvrdma_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+		      const struct pvrdma_wqe *wqe);
+int pvrdma_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+		      const struct pvrdma_wqe *wqe);
+
+/* poll.c */
+void pvrdma_poll_enter(struct pvrdma_share *share);
+void pvrdma_poll_note_doorbell(struct pvrdma_share *share);
+bool pvrdma_poll_holds_message(struct pvrdma_wq *wq);
+int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags);
+
+/* doorbell.c */
+const struct pvrdma_bell *pvrdma_bell_decode(u32 offset, u32 val);
+struct xarray *pvrdma_bell_table(struct pvrdma_datapath *dp, const struct pvrdma_bell *bell);
+void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route);
+bool pvrdma_bell_ring(struct pvrdma_obj *obj, const struct pvrdma_bell *bell, bool hint);
+void pvrdma_bell_infer(struct pvrdma_wq *wq);
+
+/* complete.c */
+void pvrdma_req_finish(struct pvrdma_req *req, u8 status);
+void pvrdma_req_refuse(struct pvrdma_req *req, enum pvrdma_stage stage, u8 status);
+void pvrdma_pass_finish(struct pvrdma_pass *pass);
+void pvrdma_hq_reap(struct pvrdma_pass *pass, struct pvrdma_hq *hq);
+void pvrdma_qp_reap(struct pvrdma_qp *qp);
+void pvrdma_qp_flush(struct pvrdma_qp *qp);
+
+/* qp_state.c */
+bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event);
+void pvrdma_qps_pay(struct pvrdma_lane *lane);
+
+/* request.c */
+void pvrdma_req_release(struct pvrdma_req *req);
+void pvrdma_req_retire(struct pvrdma_req *req);
+void pvrdma_wq_retire_all(struct pvrdma_wq *wq);
+
+/* inline.c, opcode.c */
+int pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+		      const struct pvrdma_wqe *wqe);
+void pvrdma_inline_consume(struct pvrdma_wq *wq, struct pvrdma_req *req);
+void pvrdma_inline_free(struct pvrdma_datapath *dp, struct pvrdma_inline *payload);
+void pvrdma_inlines_capture(struct pvrdma_wq *wq);
+void pvrdma_inlines_drop(struct pvrdma_wq *wq);
+const struct pvrdma_opcode *pvrdma_opcode_find(const struct pvrdma_qp *qp, u32 opcode);
+bool pvrdma_send_is_inline(const struct pvrdma_qp *qp, const struct pvrdma_sq_wqe_hdr *wqe);
+
+/* fastreg.c */
+int pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+			  const struct pvrdma_sq_wqe_hdr *wqe);
+int pvrdma_local_inv_build(struct pvrdma_req *req, u32 key);
+void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded);
+void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key);
+
+/* sge.c */
+struct pvrdma_mr *__pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write);
+struct pvrdma_mr *pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write);
+void pvrdma_sge_put(struct pvrdma_mr *mr);
+u64 pvrdma_sges_length(const struct pvrdma_wqe *wqe);
+int pvrdma_sges_measure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe);
+int pvrdma_sges_keep(struct pvrdma_req *req, const struct pvrdma_wqe *wqe, bool write);
+int pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+		    const struct pvrdma_wqe *wqe, bool write, u32 max_host);
+int pvrdma_sges_register(struct pvrdma_req *req);
+void pvrdma_sges_unmap(struct pvrdma_req *req);
+
+/* cq.c, notify.c */
+void pvrdma_cq_post(struct pvrdma_req *req);
+void pvrdma_cq_resume(struct pvrdma_cq *cq);
+void pvrdma_cq_forget(struct pvrdma_qp *qp);
+void pvrdma_cqs_check(struct pvrdma_lane *lane);
+void pvrdma_cq_watch(struct pvrdma_cq *cq);
+void pvrdma_cq_nudge(struct pvrdma_cq *cq);
+bool pvrdma_cq_announce(struct pvrdma_cq *cq, bool solicited);
+void pvrdma_cq_arm(struct pvrdma_cq *cq, enum pvrdma_arm arm, bool late);
+void pvrdma_cq_polled(struct pvrdma_cq *cq);
+void pvrdma_cq_settle(struct pvrdma_cq *cq);
+bool pvrdma_cq_pay(struct pvrdma_cq *cq);
+
+/* queue.c */
+void pvrdma_scan_add(struct pvrdma_wq *wq);
+void pvrdma_scan_remove(struct pvrdma_wq *wq);
+void pvrdma_wq_touch(struct pvrdma_wq *wq);
+void pvrdma_wq_reset(struct pvrdma_wq *wq);
+bool pvrdma_wq_observe(struct pvrdma_wq *wq);
+void pvrdma_wq_schedule(struct pvrdma_wq *wq);
+void pvrdma_wq_copy(struct pvrdma_wq *wq, u32 index, struct pvrdma_wqe *wqe);
+struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe);
+void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req);
+void pvrdma_req_free(struct pvrdma_req *req);
+
+/* table.c, lane.c, event.c, ring.c */
+struct pvrdma_mr *pvrdma_mr_find(struct pvrdma_wq *wq, u32 key);
+void pvrdma_lane_tell(struct pvrdma_lane *lane, int bit);
+bool pvrdma_lane_has_work(const struct pvrdma_lane *lane);
+u64 pvrdma_lane_patience(const struct pvrdma_lane *lane);
+bool pvrdma_event_try(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info);
+bool pvrdma_event_notify(struct pvrdma_datapath *dp, u32 cq_handle);
+void pvrdma_ring_produce(struct pvrdma_ring *ring);
+
+#endif /* PVRDMA_DATAPATH_PRIVATE_H */

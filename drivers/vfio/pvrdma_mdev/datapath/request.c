@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The end of a request: letting go of what it holds, and leaving its queue.
+ */
+#include "datapath/private.h"
+
+/* Lets go of the memory, address and key that a request was using. */
+void pvrdma_req_release(struct pvrdma_req *req)
+{
+	struct pvrdma_work *work = &req->work;
+
+	if (work->page_holds | req->region_holds | req->pending_holds)
+		pvrdma_sges_unmap(req);
+	if (req->payload)
+		pvrdma_inline_free(req->wq->dp, req->payload);
+	req->payload = NULL;
+	if (work->ah) {
+		pvrdma_ah_put(work->ah);
+		work->ah = NULL;
+		pvrdma_wq_lane(req->wq)->retry = true;
+	}
+	if (req->mr)
+		pvrdma_key_op_end(req, req->done && !work->status);
+}
+
+/* Takes a request that holds nothing off its queue, and gives it a CQE if it gets one. */
+void pvrdma_req_retire(struct pvrdma_req *req)
+{
+	struct pvrdma_wq *wq = req->wq;
+
+	list_del(&req->link);
+	if (wq->kind != PVRDMA_OBJECT_SQ) {
+		/* Before the CQE, upon which the guest posts into this slot. */
+		wq->head = pvrdma_ring_wrap(&wq->ring, wq->head + 1);
+		if (pvrdma_is_running(wq->dp))
+			WRITE_ONCE(wq->ring.state->head, wq->head);
+		pvrdma_wq_touch(wq);
+	}
+	if (req->qp && !req->qp->mute && (req->signaled || req->work.status))
+		pvrdma_cq_post(req);
+	else
+		pvrdma_req_free(req);
+}
+
+/* Flushes every request of a queue whose backend has forgotten them. No chore has one. */
+void pvrdma_wq_retire_all(struct pvrdma_wq *wq)
+{
+	struct pvrdma_req *req, *next;
+
+	list_splice_tail_init(&wq->restored, &wq->active);
+	wq->parked = NULL;
+	list_for_each_entry_safe(req, next, &wq->active, link) {
+		if (req->posted) {
+			pvrdma_inc(&wq->dp->obs, no_cqe);
+			pvrdma_dec(&wq->dp->obs, missing_cqe);
+		}
+		if (!req->done)
+			req->work.status = PVRDMA_WC_WR_FLUSH_ERR;
+		req->work.on_host = false;
+		pvrdma_req_release(req);
+		pvrdma_req_retire(req);
+		cond_resched();
+	}
+}

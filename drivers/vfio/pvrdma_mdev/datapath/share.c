@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Which lane serves which queue.
+ *
+ * A new CQ or SRQ goes to the lane with the fewest CQs. A QP must be on one lane with
+ * its CQs and its SRQ, so it brings them together. All four are of one context, and
+ * what must move takes the rest of its share along, unless nothing uses it yet.
+ */
+#include "datapath/private.h"
+
+/**
+ * pvrdma_ctx_init() - prepare a new context's shares
+ * @dp: the device
+ * @ctx: zeroed, with room for a share in each lane
+ *
+ * Context: any.
+ */
+void pvrdma_ctx_init(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+{
+	struct pvrdma_share *share = ctx->shares;
+	u32 i;
+
+	for (i = 0; i < dp->nr_lanes; i++, share++) {
+		share->lane = &dp->lanes[i];
+		share->ctx = ctx;
+		INIT_LIST_HEAD(&share->sqs.hot);
+		INIT_LIST_HEAD(&share->sqs.cold);
+		INIT_LIST_HEAD(&share->rqs.hot);
+		INIT_LIST_HEAD(&share->rqs.cold);
+		INIT_LIST_HEAD(&share->cqs);
+		INIT_LIST_HEAD(&share->polled);
+	}
+}
+
+static struct pvrdma_share *pvrdma_share_choose(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+{
+	u32 i, best = 0;
+
+	for (i = 1; i < dp->nr_lanes; i++)
+		if (dp->lanes[i].nr_cqs < dp->lanes[best].nr_cqs)
+			best = i;
+	return &ctx->shares[best];
+}
+
+/* Polls a share that has got an object, if doorbells for that may have gone unseen. */
+static void pvrdma_share_follow(struct pvrdma_share *to, struct pvrdma_share *from)
+{
+	lockdep_assert_held(&to->lane->lock);
+	if (to->ctx->unseen || (from && pvrdma_share_is_polled(from)))
+		pvrdma_poll_enter(to);
+}
+
+static void pvrdma_cq_add(struct pvrdma_cq *cq, struct pvrdma_share *share)
+{
+	WRITE_ONCE(cq->obj.share, share);
+	list_add_tail(&cq->link, &share->cqs);
+	share->lane->nr_cqs++;
+}
+
+static void pvrdma_cq_remove(struct pvrdma_cq *cq)
+{
+	list_del(&cq->link);
+	list_del_init(&cq->watched);
+	pvrdma_obj_lane(&cq->obj)->nr_cqs--;
+}
+
+static void pvrdma_wq_add(struct pvrdma_wq *wq, struct pvrdma_share *share)
+{
+	wq->share = share;
+	pvrdma_scan_add(wq);
+	if (wq->running)
+		pvrdma_wq_touch(wq);
+	pvrdma_wq_schedule(wq);
+}
+
+static void pvrdma_wq_remove(struct pvrdma_wq *wq)
+{
+	pvrdma_scan_remove(wq);
+	list_del_init(&wq->pending);
+}
+
+static void pvrdma_srq_add(struct pvrdma_srq *srq, struct pvrdma_share *share)
+{
+	WRITE_ONCE(srq->obj.share, share);
+	pvrdma_wq_add(&srq->wq, share);
+	pvrdma_hq_move(srq->hq, &share->lane->channel);
+}
+
+static void pvrdma_qp_add(struct pvrdma_qp *qp, struct pvrdma_share *share)
+{
+	WRITE_ONCE(qp->obj.share, share);
+	pvrdma_wq_add(&qp->sq, share);
+	if (!qp->srq)
+		pvrdma_wq_add(&qp->rq, share);
+	pvrdma_hq_move(qp->hq, &share->lane->channel);
+	pvrdma_qp_owe(qp, 0);
+}
+
+/**
+ * pvrdma_cq_join() - give a new CQ a lane
+ * @dp: the device
+ * @cq: the CQ
+ *
+ * Context: under every lane's lock.
+ */
+void pvrdma_cq_join(struct pvrdma_datapath *dp, struct pvrdma_cq *cq)
+{
+	pvrdma_cq_add(cq, pvrdma_share_choose(dp, cq->obj.ctx));
+	cq->created = pvrdma_obj_lane(&cq->obj)->now;
+	pvrdma_share_follow(cq->obj.share, NULL);
+	if (cq->known)
+		return;
+	/* Its first arm must not go unseen; see notify.c. */
+	atomic_inc(&cq->obj.ctx->unknown_cqs);
+	pvrdma_poll_leave(cq->obj.share);
+}
+
+/**
+ * pvrdma_cq_leave() - undo pvrdma_cq_join()
+ * @cq: with no QP
+ *
+ * Context: under every lane's lock.
+ */
+void pvrdma_cq_leave(struct pvrdma_cq *cq)
+{
+	lockdep_assert_held(&pvrdma_obj_lane(&cq->obj)->lock);
+	pvrdma_cq_remove(cq);
+	if (!cq->known)
+		atomic_dec(&cq->obj.ctx->unknown_cqs);
+}
+
+/**
+ * pvrdma_srq_join() - give a new SRQ a lane
+ * @dp: the device
+ * @srq: the SRQ
+ *
+ * Context: under every lane's lock.
+ */
+void pvrdma_srq_join(struct pvrdma_datapath *dp, struct pvrdma_srq *srq)
+{
+	pvrdma_srq_add(srq, pvrdma_share_choose(dp, srq->obj.ctx));
+	pvrdma_share_follow(srq->obj.share, NULL);
+}
+
+/**
+ * pvrdma_srq_leave() - take an SRQ off its lane
+ * @srq: the SRQ
+ *
+ * Context: under every lane's lock.
+ */
+void pvrdma_srq_leave(struct pvrdma_srq *srq)
+{
+	lockdep_assert_held(&pvrdma_obj_lane(&srq->obj)->lock);
+	pvrdma_wq_remove(&srq->wq);
+	pvrdma_hq_move(srq->hq, NULL);
+}
+
+/**
+ * pvrdma_qp_leave() - take a QP off its lane
+ * @qp: the QP
+ *
+ * Context: under every lane's lock.
+ */
+void pvrdma_qp_leave(struct pvrdma_qp *qp)
+{
+	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
+	pvrdma_wq_remove(&qp->sq);
+	if (!qp->srq)
+		pvrdma_wq_remove(&qp->rq);
+	pvrdma_hq_move(qp->hq, NULL);
+	list_del_init(&qp->owing);
+}
+
+static void pvrdma_cq_move(struct pvrdma_cq *cq, struct pvrdma_share *to)
+{
+	pvrdma_cq_remove(cq);
+	pvrdma_cq_add(cq, to);
+	pvrdma_cq_watch(cq);
+}
+
+static void pvrdma_srq_move(struct pvrdma_srq *srq, struct pvrdma_share *to)
+{
+	pvrdma_srq_leave(srq);
+	pvrdma_srq_add(srq, to);
+}
+
+static struct pvrdma_wq *pvrdma_scan_first(struct pvrdma_scan *scan)
+{
+	return list_first_entry_or_null(&scan->hot, struct pvrdma_wq, scan) ?:
+	       list_first_entry_or_null(&scan->cold, struct pvrdma_wq, scan);
+}
+
+static void pvrdma_share_merge(struct pvrdma_share *from, struct pvrdma_share *to)
+{
+	struct pvrdma_wq *wq;
+
+	while ((wq = pvrdma_scan_first(&from->sqs))) {
+		pvrdma_qp_leave(wq->qp);
+		pvrdma_qp_add(wq->qp, to);
+		cond_resched();
+	}
+	while ((wq = pvrdma_scan_first(&from->rqs)))
+		pvrdma_srq_move(container_of(wq, struct pvrdma_srq, wq), to);
+	while (!list_empty(&from->cqs))
+		pvrdma_cq_move(list_first_entry(&from->cqs, struct pvrdma_cq, link), to);
+}
+
+/**
+ * pvrdma_qp_join() - give a new QP a lane, and bring its CQs and SRQ there
+ * @qp: not yet counted among their users
+ *
+ * Context: under every lane's lock.
+ */
+void pvrdma_qp_join(struct pvrdma_qp *qp)
+{
+	struct pvrdma_obj *parts[] = { &qp->send_cq->obj, &qp->recv_cq->obj,
+				       qp->srq ? &qp->srq->obj : &qp->send_cq->obj };
+	struct pvrdma_share *from, *to = parts[0]->share;
+	int i;
+
+	for (i = ARRAY_SIZE(parts) - 1; i >= 0; i--)
+		if (parts[i]->users)
+			to = parts[i]->share;
+	for (i = 0; i < ARRAY_SIZE(parts); i++) {
+		from = parts[i]->share;
+		if (from == to)
+			continue;
+		if (parts[i]->users)
+			pvrdma_share_merge(from, to);
+		else if (qp->srq && parts[i] == &qp->srq->obj)
+			pvrdma_srq_move(qp->srq, to);
+		else
+			pvrdma_cq_move(container_of(parts[i], struct pvrdma_cq, obj), to);
+		pvrdma_share_follow(to, from);
+	}
+	pvrdma_qp_add(qp, to);
+}

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Ending every request of a queue, for the control path. These functions wait, so they
+ * take the lane's lock only between their waits.
+ *
+ * A move to RESET is the one verb that returns only when the host device has stopped
+ * using a QP's buffers. But on a NIC it also deletes completions, or is refused while
+ * requests are left. So such a QP first goes to ERR, and is reaped until it is empty.
+ */
+#include <linux/delay.h>
+
+#include "datapath/private.h"
+
+#define PVRDMA_DRAIN_TIMEOUT	HZ
+/* How long a QP may go on taking from its SRQ, if its driver never says that it has ended. */
+#define PVRDMA_SRQ_GRACE	(HZ / 20)
+
+static bool pvrdma_qp_is_drained(struct pvrdma_qp *qp)
+{
+	if (!list_empty(&qp->hq->posted))
+		return false;
+	if (!qp->srq)
+		return list_empty(&qp->rq.active) || (qp->rq.parked &&
+						      list_is_singular(&qp->rq.active));
+	return qp->took_last_wqe || (qp->hq->host->port->quirks.no_last_wqe &&
+				     time_after(jiffies, qp->failed_at + PVRDMA_SRQ_GRACE));
+}
+
+/* Returns false if the host device still has requests when the time is up. */
+static bool pvrdma_qp_drain(struct pvrdma_qp *qp)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
+	bool late, drained;
+
+	for (;;) {
+		late = time_after(jiffies, qp->failed_at + PVRDMA_DRAIN_TIMEOUT);
+		pvrdma_lane_lock(lane);
+		pvrdma_qp_reap(qp);
+		drained = pvrdma_qp_is_drained(qp);
+		pvrdma_lane_unlock(lane);
+		if (drained || late)
+			return drained;
+		usleep_range(100, 500);
+	}
+}
+
+/* Takes a host queue off its lane, and destroys it. The lane's lock is dropped meanwhile. */
+static void pvrdma_hq_bury(struct pvrdma_lane *lane, struct pvrdma_hq **slot)
+{
+	struct pvrdma_hq *hq = *slot;
+
+	pvrdma_hq_move(hq, NULL);
+	*slot = &lane->dp->dead;
+	pvrdma_lane_unlock(lane);
+	hq->ops->destroy(hq);
+	pvrdma_lane_lock(lane);
+}
+
+/* Waits for the chore of a queue that starts no other. */
+static void pvrdma_wq_await_chore(struct pvrdma_wq *wq)
+{
+	/* Pairs with the release in pvrdma_wq_chore(). */
+	if (smp_load_acquire(&wq->busy))
+		pvrdma_chores_flush(&wq->dp->host);
+}
+
+/**
+ * pvrdma_qp_stop() - move a QP to ERR, and end all its requests now
+ * @qp: in any state; one in RESET stays there
+ *
+ * The host QP is left in RESET. If it cannot be brought there, it is destroyed.
+ *
+ * Context: under the command lock alone. It may wait a second for the host device.
+ */
+void pvrdma_qp_stop(struct pvrdma_qp *qp)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
+	bool clean;
+
+	lockdep_assert_held(lane->dp->cmd_lock);
+	pvrdma_lane_lock(lane);
+	pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_ERR);
+	clean = qp->state == IB_QPS_RESET || qp->halted;
+	qp->stuck = false;
+	pvrdma_lane_unlock(lane);
+	if (clean)
+		return;
+
+	pvrdma_wq_await_chore(&qp->sq);
+	pvrdma_wq_await_chore(&qp->rq);
+	clean = !qp->hq->drains || pvrdma_qp_drain(qp);
+	clean = clean && !qp->hq->ops->halt(qp->hq);
+
+	pvrdma_lane_lock(lane);
+	pvrdma_qp_reap(qp);
+	if (!clean) {
+		pvrdma_log(&lane->dp->obs, "QP %u did not stop, and cannot be used again\n",
+			   qp->obj.handle);
+		pvrdma_hq_bury(lane, &qp->hq);
+	}
+	pvrdma_qp_flush(qp);
+	pvrdma_lane_unlock(lane);
+}
+
+/**
+ * pvrdma_qp_reset() - move a QP to RESET; nothing refers to it afterwards, and it gets no CQE
+ * @qp: in any state
+ *
+ * Context: as pvrdma_qp_stop().
+ */
+void pvrdma_qp_reset(struct pvrdma_qp *qp)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
+
+	pvrdma_lane_lock(lane);
+	qp->mute = true;
+	pvrdma_cq_forget(qp);
+	pvrdma_lane_unlock(lane);
+	pvrdma_qp_stop(qp);
+
+	pvrdma_lane_lock(lane);
+	pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_RESET);
+	pvrdma_wq_reset(&qp->sq);
+	if (!qp->srq)
+		pvrdma_wq_reset(&qp->rq);
+	list_del_init(&qp->owing);
+	WRITE_ONCE(qp->hq->events, 0);
+	qp->mute = false;
+	qp->failed_unseen = false;
+	qp->halted = false;
+	qp->took_last_wqe = false;
+	qp->raised = 0;
+	qp->owed = 0;
+	qp->has_path = false;
+	qp->dest_qpn = 0;
+	memset(&qp->dest, 0, sizeof(qp->dest));
+	pvrdma_lane_unlock(lane);
+}
+
+/**
+ * pvrdma_qp_bury() - destroy a QP's host side, and leave it dead
+ * @qp: stopped, or in RESET
+ *
+ * Context: under the command lock alone.
+ */
+void pvrdma_qp_bury(struct pvrdma_qp *qp)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
+
+	lockdep_assert_held(lane->dp->cmd_lock);
+	pvrdma_lane_lock(lane);
+	pvrdma_hq_bury(lane, &qp->hq);
+	pvrdma_lane_unlock(lane);
+}
+
+/**
+ * pvrdma_srq_bury() - destroy an SRQ's host side, and drop its receives
+ * @srq: with no live QP on it, so that the host touches none of its buffers
+ *
+ * Context: under the command lock alone.
+ */
+void pvrdma_srq_bury(struct pvrdma_srq *srq)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
+
+	lockdep_assert_held(lane->dp->cmd_lock);
+	pvrdma_lane_lock(lane);
+	srq->wq.running = false;
+	list_del_init(&srq->wq.pending);
+	pvrdma_lane_unlock(lane);
+	pvrdma_wq_await_chore(&srq->wq);
+
+	pvrdma_lane_lock(lane);
+	pvrdma_hq_bury(lane, &srq->hq);
+	pvrdma_wq_retire_all(&srq->wq);
+	pvrdma_lane_unlock(lane);
+}
+
+/**
+ * pvrdma_qp1_rewind() - leave QP1 with no request, so that it can be saved
+ * @qp: QP1
+ *
+ * Its sends are flushed. The guest never replaces a failed receive, so those go back
+ * into their ring instead, where their entries still are.
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_qp1_rewind(struct pvrdma_qp *qp)
+{
+	struct pvrdma_req *req, *next;
+
+	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
+	qp->hq->ops->forget(qp->hq);
+	pvrdma_wq_retire_all(&qp->sq);
+	list_for_each_entry_safe(req, next, &qp->rq.active, link) {
+		list_del(&req->link);
+		pvrdma_req_free(req);
+	}
+	qp->rq.ring.index = qp->rq.head;
+	pvrdma_wq_schedule(&qp->rq);
+}

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * VFIO's migration states. VFIO breaks each request down into the single steps here.
+ *
+ * The device never writes to another device's BAR, so P2P needs no work. There is no
+ * pre-copy: the state is small, and what takes time is the guest's memory.
+ */
+#include "vfio/vfio.h"
+
+static_assert((int)PVRDMA_MIG_RUNNING_P2P == VFIO_DEVICE_STATE_RUNNING_P2P, "states");
+
+/* With @judge, a state that has not been loaded whole is an error. */
+static int pvrdma_migration_end_file(struct pvrdma_migration *migration, bool judge)
+{
+	struct file *file = migration->file;
+
+	migration->file = NULL;
+	return file ? pvrdma_stream_end(file, judge) : 0;
+}
+
+static int pvrdma_migration_step(struct pvrdma_pci *pci, enum vfio_device_mig_state to)
+{
+	struct pvrdma_migration *migration = &pci->migration;
+	enum vfio_device_mig_state from = migration->state;
+	struct file *file;
+
+	if (from == VFIO_DEVICE_STATE_STOP_COPY || from == VFIO_DEVICE_STATE_RESUMING)
+		return pvrdma_migration_end_file(migration, true);
+	if (to == VFIO_DEVICE_STATE_STOP_COPY || to == VFIO_DEVICE_STATE_RESUMING) {
+		file = to == VFIO_DEVICE_STATE_STOP_COPY ? pvrdma_stream_save(pci) :
+							   pvrdma_stream_load(pci);
+		if (IS_ERR(file))
+			return PTR_ERR(file);
+		migration->file = file;
+	} else if (to == VFIO_DEVICE_STATE_STOP) {
+		pvrdma_dev_pause(&pci->dev);
+	} else if (from == VFIO_DEVICE_STATE_STOP) {
+		pvrdma_dev_resume(&pci->dev);
+	}
+	return 0;
+}
+
+static void pvrdma_migration_enter(struct pvrdma_pci *pci, enum vfio_device_mig_state to, int err)
+{
+	struct pvrdma_obs *obs = &pci->dev.dp.obs;
+
+	pvrdma_inc(obs, mig_states);
+	trace_pvrdma_mig_state(obs->id, pci->migration.state, to, err);
+	WRITE_ONCE(pci->migration.state, to);
+}
+
+/* A failed save leaves the device stopped, and able to run on. A failed load needs a reset. */
+static struct file *pvrdma_migration_set(struct vfio_device *vdev, enum vfio_device_mig_state goal)
+{
+	struct pvrdma_pci *pci = to_pvrdma_pci(vdev);
+	struct pvrdma_migration *migration = &pci->migration;
+	enum vfio_device_mig_state next;
+	struct file *file = NULL;
+	int err = 0;
+
+	mutex_lock(&migration->lock);
+	while (!err && migration->state != goal) {
+		err = vfio_mig_get_next_state(vdev, migration->state, goal, &next);
+		if (err)
+			break;
+		err = pvrdma_migration_step(pci, next);
+		if (!err || migration->state == VFIO_DEVICE_STATE_RESUMING)
+			pvrdma_migration_enter(pci, err ? VFIO_DEVICE_STATE_ERROR : next, err);
+		file = migration->file;
+	}
+	if (!err && file)
+		get_file(file);
+	mutex_unlock(&migration->lock);
+	return err ? ERR_PTR(err) : file;
+}
+
+static int pvrdma_migration_get(struct vfio_device *vdev, enum vfio_device_mig_state *state)
+{
+	*state = READ_ONCE(to_pvrdma_pci(vdev)->migration.state);
+	return 0;
+}
+
+static int __maybe_unused pvrdma_migration_size(struct vfio_device *vdev, unsigned long *size)
+{
+	*size = pvrdma_dev_saved_size(&to_pvrdma_pci(vdev)->dev);
+	return 0;
+}
+
+const struct vfio_migration_ops pvrdma_migration_ops = {
+	.migration_set_state	= pvrdma_migration_set,
+	.migration_get_state	= pvrdma_migration_get,
+	PVRDMA_VFIO_SIZE_OP
+};
+
+static void pvrdma_migration_abandon(struct pvrdma_pci *pci, bool reset)
+{
+	mutex_lock(&pci->migration.lock);
+	pvrdma_migration_end_file(&pci->migration, false);
+	if (reset)
+		pvrdma_dev_reset(&pci->dev);
+	if (pci->migration.state != VFIO_DEVICE_STATE_RUNNING)
+		pvrdma_migration_enter(pci, VFIO_DEVICE_STATE_RUNNING, 0);
+	mutex_unlock(&pci->migration.lock);
+}
+
+/* Resets the device, in whichever state it is. */
+void pvrdma_migration_reset(struct pvrdma_pci *pci)
+{
+	pvrdma_migration_abandon(pci, true);
+}
+
+/* The device is about to be closed. */
+void pvrdma_migration_close(struct pvrdma_pci *pci)
+{
+	pvrdma_migration_abandon(pci, false);
+}

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The file through which a VMM reads or writes a saved state. It can outlive the device.
+ *
+ * QEMU fails a migration over an error from write(), but if leaving RESUMING fails, it
+ * resets the device and runs the guest. So the write that completes a state loads it.
+ */
+#include <linux/anon_inodes.h>
+#include <linux/file.h>
+
+#include "vfio/vfio.h"
+
+struct pvrdma_stream {
+	struct mutex lock;		/* guards the rest */
+	struct pvrdma_pci *pci;		/* NULL once the device has left that state */
+	u8 *data;
+	size_t room;
+	size_t length;			/* of the whole state, or of its header until that is in */
+	size_t done;
+	int err;
+};
+
+static ssize_t pvrdma_stream_read(struct file *file, char __user *buf, size_t count, loff_t *pos)
+{
+	struct pvrdma_stream *stream = file->private_data;
+	loff_t done;
+	ssize_t ret;
+
+	mutex_lock(&stream->lock);
+	done = stream->done;
+	ret = stream->pci ? simple_read_from_buffer(buf, count, &done, stream->data,
+						    stream->length) : -ENODEV;
+	stream->done = done;
+	mutex_unlock(&stream->lock);
+	return ret;
+}
+
+static int pvrdma_stream_refuse(struct pvrdma_stream *stream, const char *cause,
+				const char *detail, int err)
+{
+	pvrdma_dev_load_refuse(&stream->pci->dev, stream->done, cause, detail);
+	pvrdma_dev_clear(&stream->pci->dev);
+	return err;
+}
+
+/* The buffer grows with what has arrived, so that a header alone costs nothing. */
+static int pvrdma_stream_grow(struct pvrdma_stream *stream)
+{
+	size_t room = min(max_t(size_t, 2 * stream->room, SZ_64K), stream->length);
+	u8 *data = kvmalloc(room, GFP_KERNEL_ACCOUNT);
+
+	if (!data)
+		return pvrdma_stream_refuse(stream, "memlock", "the host has no memory for it",
+					    -ENOMEM);
+	if (stream->done)
+		memcpy(data, stream->data, stream->done);
+	kvfree(stream->data);
+	stream->data = data;
+	stream->room = room;
+	return 0;
+}
+
+/* The header is in, or all of the state. */
+static int pvrdma_stream_act(struct pvrdma_stream *stream)
+{
+	struct pvrdma_pci *pci = stream->pci;
+	u8 config[PVRDMA_CONFIG_SIZE];
+	s64 length;
+	int err;
+
+	if (stream->length == sizeof(struct pvrdma_saved_header)) {
+		length = pvrdma_dev_load_length(&pci->dev, (void *)stream->data);
+		if (length < 0)
+			return length;
+		stream->length = length;
+		return 0;
+	}
+	err = pvrdma_dev_load(&pci->dev, stream->data, config);
+	if (!err)
+		pvrdma_config_load(pci, config);
+	return err;
+}
+
+static int pvrdma_stream_take(struct pvrdma_stream *stream, const char __user *buf, size_t count)
+{
+	size_t n;
+	int err;
+
+	for (; count; buf += n, count -= n) {
+		if (stream->done == stream->length)
+			return pvrdma_stream_refuse(stream, "malformed", "bytes follow its end",
+						    -EINVAL);
+		err = stream->done == stream->room ? pvrdma_stream_grow(stream) : 0;
+		if (err)
+			return err;
+		n = min(count, stream->room - stream->done);
+		if (copy_from_user(stream->data + stream->done, buf, n))
+			return -EFAULT;
+		stream->done += n;
+		err = stream->done == stream->length ? pvrdma_stream_act(stream) : 0;
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+static ssize_t pvrdma_stream_write(struct file *file, const char __user *buf, size_t count,
+				   loff_t *pos)
+{
+	struct pvrdma_stream *stream = file->private_data;
+	int err;
+
+	mutex_lock(&stream->lock);
+	err = stream->pci ? stream->err ?: pvrdma_stream_take(stream, buf, count) : -ENODEV;
+	stream->err = err;
+	mutex_unlock(&stream->lock);
+	return err ?: count;
+}
+
+static int pvrdma_stream_release(struct inode *inode, struct file *file)
+{
+	kfree(file->private_data);
+	return 0;
+}
+
+/* A file is opened for one direction only. */
+static const struct file_operations pvrdma_stream_fops = {
+	.owner		= THIS_MODULE,
+	.read		= pvrdma_stream_read,
+	.write		= pvrdma_stream_write,
+	.release	= pvrdma_stream_release,
+};
+
+static struct file *pvrdma_stream_open(struct pvrdma_pci *pci, int flags)
+{
+	struct pvrdma_stream *stream = kzalloc(sizeof(*stream), GFP_KERNEL_ACCOUNT);
+	struct file *file;
+
+	if (!stream)
+		return ERR_PTR(-ENOMEM);
+	mutex_init(&stream->lock);
+	stream->pci = pci;
+	stream->length = sizeof(struct pvrdma_saved_header);
+	file = anon_inode_getfile("pvrdma_mdev-state", &pvrdma_stream_fops, stream, flags);
+	if (IS_ERR(file))
+		kfree(stream);
+	else
+		stream_open(file_inode(file), file);
+	return file;
+}
+
+/* Parts a file from its device, and drops our reference. With @judge, says if a load failed. */
+int pvrdma_stream_end(struct file *file, bool judge)
+{
+	struct pvrdma_stream *stream = file->private_data;
+	int err = 0;
+
+	mutex_lock(&stream->lock);
+	if (judge && (file->f_mode & FMODE_WRITE)) {
+		err = stream->err;
+		if (!err && stream->done < stream->length)
+			err = pvrdma_stream_refuse(stream, "truncated", "it ends too early", -EINVAL);
+	}
+	stream->pci = NULL;
+	kvfree(stream->data);
+	mutex_unlock(&stream->lock);
+	fput(file);
+	return err;
+}
+
+struct file *pvrdma_stream_save(struct pvrdma_pci *pci)
+{
+	struct file *file = pvrdma_stream_open(pci, O_RDONLY);
+	struct pvrdma_stream *stream;
+	u8 config[PVRDMA_CONFIG_SIZE];
+	void *data;
+
+	if (IS_ERR(file))
+		return file;
+	stream = file->private_data;
+	pvrdma_config_read(pci, 0, config, sizeof(config));
+	data = pvrdma_dev_save(&pci->dev, config, &stream->length);
+	if (IS_ERR(data)) {
+		fput(file);
+		return data;
+	}
+	stream->data = data;
+	return file;
+}
+
+struct file *pvrdma_stream_load(struct pvrdma_pci *pci)
+{
+	struct file *file = pvrdma_stream_open(pci, O_WRONLY);
+
+	if (!IS_ERR(file))
+		pvrdma_dev_clear(&pci->dev);
+	return file;
+}
