@@ -84,9 +84,10 @@ HANDLE = Layout("handle:I")
 DSR = Layout("""version:I 12x cmd_slot:Q resp_slot:Q async_pages:I 4x
     async_pdir:Q notify_pages:I 4x notify_pdir:Q uar_pfn:Q""")
 CAPS = Layout("""24x max_mr_size:Q page_size_cap:Q 36x max_qp:I max_qp_wr:I 4x
-    max_sge:I 4x max_cq:I max_cqe:I max_mr:I max_pd:I max_qp_rd_atom:I 48x
-    max_ah:I 8x max_srq:I max_srq_wr:I max_srq_sge:I max_uar:I gid_tbl_len:I
-    6x bmme_flags:B x max_fast_reg_pages:I""")
+    max_sge:I max_sge_rd:I max_cq:I max_cqe:I max_mr:I max_pd:I
+    max_qp_rd_atom:I 48x max_ah:I 8x max_srq:I max_srq_wr:I max_srq_sge:I
+    max_uar:I gid_tbl_len:I 5x atomic_ops:B bmme_flags:B x
+    max_fast_reg_pages:I""")
 REQUESTS = collections.defaultdict(lambda: HANDLE, {
     Cmd.QUERY_PORT: Layout("port:B"),
     Cmd.QUERY_PKEY: Layout("port:B index:B"),

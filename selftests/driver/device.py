@@ -62,8 +62,16 @@ class Device(Vfio):
     patience = 20 * SLOW
 
     def __init__(self, mdev, address, megabytes=64, kvm=False):
-        super().__init__(mdev, kvm)
         self.gid = gid(address)
+        super().__init__(mdev, kvm)
+        try:
+            self.map_regions(megabytes, kvm)
+        except BaseException:
+            # An mdev cannot be removed while it is open.
+            self.close()
+            raise
+
+    def map_regions(self, megabytes, kvm):
         self.ram = self.add_memory(RAM, megabytes << 20)
         self.words = self.enter_context(memoryview(self.ram).cast("I"))
         self.free = RAM
