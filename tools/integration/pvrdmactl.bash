@@ -7,9 +7,9 @@ _pvrdmactl()
 	local word=${COMP_WORDS[COMP_CWORD]} choices
 
 	case $COMP_CWORD,${COMP_WORDS[COMP_CWORD - 1]},$word in
-	1,*) choices="create set remove network list show doctor stat latency errors" ;;
+	1,*) choices="create set remove network list show doctor selftest stat latency errors" ;;
 	*,--doorbell,*) choices="auto trap kvm poll" ;;
-	*,--parent,* | *,-p,*) choices=$(ls /sys/class/pvrdma_mdev 2>/dev/null) ;;
+	*,--parent,* | *,-p,* | 2,selftest,[!-]* | 2,selftest,) choices=$(ls /sys/class/pvrdma_mdev 2>/dev/null) ;;
 	*,--tap,*) choices=$(ls /sys/class/net) ;;
 	*,--user,*) choices=$(compgen -u) ;;
 	*,*,-*) choices=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z-]+') ;;

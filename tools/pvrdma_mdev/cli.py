@@ -93,6 +93,14 @@ def _parser() -> Parser:
     doctor.add_argument("--user", help="who runs QEMU (default: you)")
     doctor.flag("--reset-counters", "forget the packet loss seen so far")
 
+    selftest = command("selftest", "test an RDMA device, without a VM")
+    selftest.add_argument("parent", nargs="?", metavar="DEVICE", help="the "
+                          "host's RDMA device (default: the only one)")
+    selftest.add_argument("-a", "--address", type=values.parse_address,
+                          help="the host's address to use (default: a "
+                          "link-local one, if there is any)")
+    _describe_settings(selftest)
+
     stat = command("stat", "print counters")
     stat.add_argument("-i", "--interval", type=values.parse_seconds,
                       metavar="SECONDS", help="print rates at this interval")
@@ -115,7 +123,7 @@ def _parser() -> Parser:
                          help=f"default: {default or 'until Ctrl-C'}")
     for one in (create, change, remove, network):
         one.flag("--dry-run", "print the commands, and change nothing")
-    for one in (listing, show, latency):
+    for one in (listing, show, latency, selftest):
         one.flag("--json", "print JSON")
     for one in (change, remove, show):
         one.add_argument("device", metavar="DEVICE", help=DEVICE_HELP)
@@ -173,6 +181,9 @@ def _run(args: argparse.Namespace) -> int:
     elif args.command == "doctor":
         from .doctor import doctor
         return doctor(args.devices, args.user, args.reset_counters)
+    elif args.command == "selftest":
+        from .selftest import selftest
+        return selftest(args.parent, args.address, _settings(args), args.json)
     else:
         _change(args)
     return 0
