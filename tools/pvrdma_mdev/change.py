@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from . import Error, devices, options, persist, warn, wiring
 from .devices import Device
 from .links import Address
-from .setup import check_limits, check_tap, check_unused, setting_step
+from .setup import check_limits, check_unused, setting_step
 from .steps import Step, applied
-from .values import LIMITS, LIVE_LIMITS
+from .values import FIXED_WHILE_OPEN
 
 LARGEST_MR = 1 << 30
 
@@ -42,8 +42,7 @@ def _new_addresses(device: Device, change: Change) -> list[Address]:
 
 
 def _needs_restart(device: Device, name: str) -> bool:
-    return (device.is_open() and name in (*LIMITS, "doorbell")
-            and name not in LIVE_LIMITS)
+    return device.is_open() and name in FIXED_WHILE_OPEN
 
 
 def _sysfs_steps(device: Device, settings: dict[str, str]) -> list[Step]:
@@ -84,7 +83,7 @@ def set_device(text: str, change: Change, dry_run: bool) -> None:
     old, new = device.grants(), devices.grants(addresses, mac)
     added = [address for address in new if address not in old]
     check_limits(parent, change.settings)
-    check_unused(mdev, parent, [one for one in addresses if one not in old],
+    check_unused(device, [one for one in addresses if one not in old],
                  change.mac)
 
     settings = dict(change.settings)
@@ -94,25 +93,28 @@ def set_device(text: str, change: Change, dry_run: bool) -> None:
         settings["mac"] = change.mac
     chosen = options.load(mdev)
     chosen = replace(chosen, tap=change.tap or chosen.tap)
-    steps = []
-    if bridge := wiring.managed_bridge(device):
-        wiring.check_addresses(bridge, added, chosen.vlan)
-        check_tap(bridge, change.tap)
+    steps, taps, arriving = [], [], []
+    if recipe := wiring.managed(device):
+        wiring.check_addresses(recipe.netdev, added, chosen.vlan)
+        wiring.check_tap(recipe, change.tap)
         if device.started and (added or change.tap):
-            steps += wiring.plan(mdev, bridge, chosen, new,
-                                 wiring.taps_of(mdev, bridge, chosen, old))
+            taps = wiring.taps_of(mdev, recipe, chosen, old, change.tap)
+            arriving = wiring.arriving(device, recipe, new)
+            steps += wiring.plan(device, recipe, chosen, new, taps)
     if change.tap:
         steps += options.plan(mdev, chosen, device.is_defined())
     if device.is_defined():
-        steps += persist.plan(mdev, parent, settings)
+        steps += persist.plan(mdev, parent, settings, device.kind)
     # These come last, since the QPs of a withdrawn address cannot be restored.
     steps += _sysfs_steps(device, settings)
 
     withdrawn = [address for address in old if address not in new]
     old_pins = int(device.get("max_pinned_bytes")) if device.started else 0
     with applied(steps, dry_run):
-        if bridge and withdrawn:
-            wiring.release(device, bridge, withdrawn, dry_run)
+        if recipe and withdrawn:
+            wiring.release(device, recipe, withdrawn, dry_run)
+        if recipe:
+            wiring.finish(mdev, recipe, taps, arriving, dry_run)
     if not dry_run:
         _say_what_is_left(device, settings, added, old_pins)
         if not device.is_defined():

@@ -4,7 +4,7 @@
 from ipaddress import ip_address
 from typing import Iterator
 
-from . import holder, links, wiring
+from . import links, wiring
 from .devices import Device
 from .finding import Finding
 from .links import Address
@@ -65,8 +65,8 @@ def _add_again(address: Address) -> str:
 
 def _explain_default_gid(device: Device, address: Address, mac: str
                          ) -> Finding:
-    bridge = wiring.managed_bridge(device)
-    if bridge and (obstacle := holder.obstacle(bridge)):
+    recipe = wiring.managed(device)
+    if recipe and (obstacle := recipe.gid0_obstacle()):
         return Finding(f"the guest cannot use GID 0 ({address}): {obstacle}",
                        "# in the guest: choose another GID; ibv_devinfo -v "
                        "lists them")
@@ -80,8 +80,8 @@ def _explain_address(device: Device, address: Address, cause: str,
     """By what is wrong now, which may no longer be the cause."""
     then = "" if bound else f" # then, {_add_again(address)}"
     granted, mac = address in device.grants(), links.mac_behind(address)
-    bridge = wiring.managed_bridge(device)
-    if mac and (not granted or bridge and holder.obstacle(bridge)):
+    recipe = wiring.managed(device)
+    if mac and (not granted or recipe and recipe.gid0_obstacle()):
         return _explain_default_gid(device, address, mac)
     if not granted:
         return Finding(f"the guest's address {address} was refused, since it "
@@ -90,7 +90,7 @@ def _explain_address(device: Device, address: Address, cause: str,
     if not device.parent.has_gid(address):
         return Finding(f"the guest's address {address} was refused, since "
                        f"{device.parent.name} has no GID for it",
-                       (f"pvrdmactl network {device.uuid}" if bridge else
+                       (f"pvrdmactl network {device.uuid}" if recipe else
                         f"ip address add {address} dev "
                         f"{device.parent.netdev()}") + then)
     if cause == "in-use":

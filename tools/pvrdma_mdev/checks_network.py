@@ -8,7 +8,8 @@ from . import devices, links, network, options, wiring
 from .devices import Device
 from .finding import Finding
 from .links import Address
-from .steps import Write
+from .routed import Routed
+from .steps import Run, Write
 from .vmm import Vmm
 
 
@@ -18,7 +19,7 @@ def _check_grants(device: Device) -> Iterator[Finding]:
                       f"pvrdmactl set {device.uuid} --add-address ADDRESS")
     for other in devices.known():
         for address in set(device.addresses()) & set(other.addresses()):
-            if other.uuid > device.uuid:
+            if other.uuid > device.uuid and not device.may_share_with(other):
                 yield Finding(f"{address} is granted to {other.uuid} too",
                               f"pvrdmactl remove {other.uuid}"
                               if other.addresses() == [address] else
@@ -36,11 +37,11 @@ def _check_gids(device: Device) -> Iterator[Finding]:
                           f"{shlex.quote(parent.netdev())}")
 
 
-def _check_place(bridge: str, address: Address,
+def _check_place(netdev: str, address: Address,
                  vlan: int | None) -> Iterator[Finding]:
     """An IPv4 address must be on its own link, behind the host's."""
-    link = links.link_for(bridge, address, vlan).name
-    for device in network.places_of(bridge, address):
+    link = links.link_for(netdev, address, vlan).name
+    for device in network.places_of(netdev, address):
         step = network.hold(device, address)
         if device != link:
             yield Finding(f"{address} is on {device}, but belongs on {link}",
@@ -55,7 +56,14 @@ def _check_place(bridge: str, address: Address,
                           f"{step.undo} && {step.do}")
 
 
-def _check_rules(device: Device, bridge: str,
+def _check_absence(device: Device, netdev: str) -> Iterator[Finding]:
+    for address in wiring.unshared(device, device.grants()):
+        if network.places_of(netdev, address):
+            yield Finding(f"{address} is on this host, though its guest does "
+                          "not run here", f"pvrdmactl network {device.uuid}")
+
+
+def _check_rules(device: Device, recipe: wiring.Recipe,
                  vmm: Vmm | None) -> Iterator[Finding]:
     mdev, addresses = device.mdev, device.addresses()
     for address in set(addresses) & links.host_addresses():
@@ -64,24 +72,36 @@ def _check_rules(device: Device, bridge: str,
             mdev.path / "addresses", " ".join(map(str, addresses))))
 
     chosen, grants = options.load(mdev), device.grants()
-    taps = wiring.taps_of(mdev, bridge, chosen, grants)
+    taps = wiring.taps_of(mdev, recipe, chosen, grants)
     # After a boot, the rules come when the guest starts.
     if not device.is_open() and mdev.tap not in taps and not any(
-            network.places_of(bridge, address) for address in grants):
+            network.places_of(recipe.netdev, address) for address in grants):
         return
     if vmm and not taps:
-        taps = [tap for tap in vmm.taps() if tap in links.ports(bridge)]
+        taps = [tap for tap in vmm.taps() if not recipe.tap_obstacle(tap)]
+        # Routes to the wrong one of several would cut the guest off.
+        if isinstance(recipe, Routed) and len(taps) > 1:
+            yield Finding(f"its tap is one of {', '.join(taps)}, and has no "
+                          "routes", f"pvrdmactl set {mdev.uuid} --tap TAP")
+            taps = []
+    for tap in taps if isinstance(recipe, Routed) else ():
+        if master := links.master_of(tap):
+            yield Finding(f"{tap} is a port of {master}, so nothing is routed "
+                          "to it", Run("ip", "link", "set", tap, "nomaster"))
     for address in addresses:
         if address.version == 4:
-            yield from _check_place(bridge, address, chosen.vlan)
-    for step in wiring.plan(mdev, bridge, chosen, grants, taps):
+            yield from _check_place(recipe.netdev, address, chosen.vlan)
+    for step in wiring.plan(device, recipe, chosen, grants, taps):
         if not step.present():
             yield Finding(f"{step.what} is missing", step.do)
 
 
 def check(device: Device, vmm: Vmm | None) -> Iterator[Finding]:
     yield from _check_grants(device)
-    if bridge := wiring.managed_bridge(device):
-        yield from _check_rules(device, bridge, vmm)
+    recipe = wiring.managed(device)
+    if not device.is_present():
+        yield from _check_absence(device, recipe.netdev) if recipe else ()
+    elif recipe:
+        yield from _check_rules(device, recipe, vmm)
     elif device.is_open() or not device.parent.bridge():
         yield from _check_gids(device)

@@ -27,6 +27,16 @@ class Parser(argparse.ArgumentParser):
 
 def _describe_settings(parser: Parser) -> None:
     parser.add_argument("--doorbell", choices=values.ROUTES, type=str.lower)
+    parser.add_argument("--direct", choices=values.DIRECT_MODES,
+                        type=str.lower, help="between which QPs of this host "
+                        "data is copied directly (at first: self)")
+    parser.add_argument("--workers", type=values.parse_workers, metavar="N",
+                        help="threads that serve the device, from 1 to 16")
+    parser.add_argument("--traffic-class", type=values.parse_traffic_class,
+                        metavar="CLASS", help="of all RoCE packets, from 0 to "
+                        "255; or guest, which lets the guest choose")
+    parser.add_argument("--service-level", type=values.parse_service_level,
+                        metavar="LEVEL", help="likewise, from 0 to 7")
     parser.add_argument("--limit", action="append", default=[],
                         type=values.parse_limit, metavar="NAME=VALUE",
                         help="one of " + ", ".join(values.LIMITS))
@@ -58,12 +68,15 @@ def _describe_create(create: Parser) -> None:
     create.add_argument("--mac", type=values.parse_mac,
                         help="of the guest's NIC (default: from the UUID)")
     create.add_argument("--vlan", type=values.parse_vlan, metavar="ID",
-                        help="with which the guest tags its frames (default: "
+                        help="of the guest's addresses; a bridged guest tags "
+                        "its frames, and a routed one does not (default: "
                         "that of the host's interface in the same subnet)")
     create.add_argument("--slot", type=values.parse_slot, metavar="HEX",
                         help="the guest's PCI slot (default: from 10 on, one "
                         "that no other device has)")
     create.flag("--libvirt", "print libvirt XML; libvirt makes the tap")
+    create.flag("--migratable", "let the guest be migrated and saved; a pause "
+                "then ends its connections")
     create.flag("--no-network", "leave addresses, routes and tc alone")
     create.flag("--transient", "do not define the device in mdevctl")
 
@@ -134,7 +147,8 @@ def _parser() -> Parser:
 
 def _settings(args: argparse.Namespace) -> dict[str, str]:
     settings = {name: str(value) for name, value in args.limit}
-    return settings | ({"doorbell": args.doorbell} if args.doorbell else {})
+    return settings | {name: value for name in values.SETTINGS
+                       if (value := getattr(args, name))}
 
 
 def _change(args: argparse.Namespace) -> None:
@@ -143,7 +157,8 @@ def _change(args: argparse.Namespace) -> None:
         create(Wish(args.uuid, args.parent,
                     values.parse_addresses(args.address), _settings(args),
                     args.tap, args.mac, args.vlan, args.slot, args.libvirt,
-                    not args.no_network, args.transient), args.dry_run)
+                    not args.no_network, args.transient, args.migratable),
+               args.dry_run)
     elif args.command == "set":
         from .change import Change, set_device
         set_device(args.device, Change(
@@ -205,9 +220,9 @@ def _catch_signals() -> None:
 
 def main() -> int:
     _catch_signals()
-    steps.reuse_answers()
     try:
-        status = _run(_parser().parse_args())
+        with steps.reused_answers():
+            status = _run(_parser().parse_args())
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

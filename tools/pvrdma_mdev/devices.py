@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import Error, persist, vmconfig
 from .links import Address, link_local
-from .mdev import Mdev, Parent, mdevs
+from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, mdevs
 from .values import parse_address, parse_addresses, parse_mac, parse_uuid
 from .vmm import vmms
 
@@ -17,6 +17,27 @@ class Device:
     mdev: Mdev
     parent: Parent
     started: bool
+    kind: str = TYPE
+    # It is read once, so that a command acts on one state of the guest.
+    running: bool = False
+
+    @classmethod
+    def of(cls, mdev: Mdev) -> "Device":
+        kind = mdev.kind()
+        return cls(mdev, mdev.parent(), True, kind,
+                   kind == MIGRATABLE_TYPE and mdev.get("running") == "1")
+
+    @property
+    def migratable(self) -> bool:
+        return self.kind == MIGRATABLE_TYPE
+
+    def is_present(self) -> bool:
+        """Whether the guest's addresses belong on this host now."""
+        return self.running or not self.migratable
+
+    def may_share_with(self, other: "Device") -> bool:
+        """The two ends of a migration have the same addresses."""
+        return self.migratable and other.migratable
 
     @property
     def uuid(self) -> str:
@@ -55,12 +76,12 @@ def grants(addresses: list[Address], mac: str | None) -> list[Address]:
 
 
 def started() -> list[Device]:
-    return [Device(mdev, mdev.parent(), True) for mdev in mdevs()]
+    return [Device.of(mdev) for mdev in mdevs()]
 
 
 def known() -> list[Device]:
     return sorted(started() + [
-        Device(mdev, definition.parent, False)
+        Device(mdev, definition.parent, False, definition.kind)
         for mdev, definition in persist.definitions().items()
         if not mdev.exists()], key=lambda device: device.uuid)
 
@@ -126,6 +147,9 @@ def select(texts: list[str]) -> list[Device]:
 
 def select_started(texts: list[str]) -> list[Mdev]:
     """Those named, which must have been started, or all that have."""
+    # udev gives whole UUIDs, and a migrating guest waits for the result.
+    if texts and set(texts) <= {mdev.uuid for mdev in mdevs()}:
+        return [Mdev(text) for text in dict.fromkeys(texts)]
     chosen = select(texts) if texts else started()
     for device in chosen:
         if not device.started:

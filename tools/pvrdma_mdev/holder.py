@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """The holder: a dormant device above the bridge that has guests' IPv6 GIDs.
 
-Documentation/networking.rst explains it.
+Documentation/networking.rst explains it. In the routed network, Soft-RoCE's
+interface stands for the bridge.
 """
 
 from pathlib import Path
 
 from .links import (NET, OUR_METRIC, address_records, describe, holder_name,
                     is_link_local, link_local, links_of, local_mac, own_on)
-from .netsteps import flower, hook_steps, release_hooks, route
+from .netsteps import flower, hook_steps, release_hooks, route, up_state
 from .steps import Run, Step, Write, revert
 
 VLAN = 4094
@@ -16,13 +17,19 @@ IPV6 = Path("/proc/sys/net/ipv6/conf")
 FILTER_KEY = b"link-local"
 
 
-def obstacle(bridge: str) -> str | None:
-    """Why a bridge can have no holder, if that is so."""
-    switch = IPV6 / bridge / "disable_ipv6"
+def ipv6_obstacle(device: str) -> str | None:
+    switch = IPV6 / device / "disable_ipv6"
     if not switch.exists() or any(
             path.read_text().strip() != "0"
             for path in (switch, IPV6 / "default/disable_ipv6")):
-        return f"IPv6 is off on {bridge}, or for new interfaces"
+        return f"IPv6 is off on {device}, or for new interfaces"
+    return None
+
+
+def obstacle(bridge: str) -> str | None:
+    """Why a bridge can have no holder, if that is so."""
+    if reason := ipv6_obstacle(bridge):
+        return reason
     if any(link.vlan == VLAN for link in links_of(bridge)):
         return f"VLAN {VLAN} of {bridge} is in use"
     return None
@@ -41,10 +48,7 @@ def device_steps(bridge: str) -> list[Step]:
              Run("ip", "link", "set", name, "mode", "dormant",
                  "state", "dormant", "addrgenmode", "none"),
              Run("ip", "link", "set", name, "mode", "default")),
-        Step(f"the up state of {name}",
-             lambda: "UP" in describe(name).get("flags", []),
-             Run("ip", "link", "set", name, "up"),
-             Run("ip", "link", "set", name, "down")),
+        up_state(name),
     ]
 
 
@@ -87,6 +91,11 @@ def link_local_steps(bridge: str) -> list[Step]:
             *_holder_steps(bridge)]
 
 
+def link_local_undoing(bridge: str) -> list[Step]:
+    """The steps to revert, which leave the bridge's qdisc alone."""
+    return [_answers_filter(bridge), *_holder_steps(bridge)]
+
+
 def revert_link_local(bridge: str, dry_run: bool) -> None:
-    revert([_answers_filter(bridge), *_holder_steps(bridge)], dry_run)
+    revert(link_local_undoing(bridge), dry_run)
     release_hooks(bridge, [FILTER_KEY], dry_run)

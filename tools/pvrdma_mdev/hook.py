@@ -5,6 +5,7 @@ import sys
 import time
 
 from . import netsteps, persist, vmconfig, wiring
+from .bridged import Bridged
 from .devices import Device
 from .mdev import MODULE, Mdev
 from .steps import Run, apply
@@ -25,8 +26,8 @@ def _await_mdev(mdev: Mdev) -> None:
 
 
 def _connect(mdev: Mdev, nic: vmconfig.Nic) -> None:
-    if wiring.managed_bridge(Device(mdev, mdev.parent(), True)):
-        if nic.outbound:
+    if recipe := wiring.managed(Device.of(mdev)):
+        if nic.outbound and isinstance(recipe, Bridged):
             apply(netsteps.outbound_limit(nic.tap, *nic.outbound))
         wiring.restore(mdev, nic.tap, False)
 

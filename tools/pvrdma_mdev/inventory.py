@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """pvrdmactl list and show."""
 
+import contextlib
 import json
 from typing import Any
 
-from . import devices, options, warn
+from . import Error, devices, options, warn, wiring
 from .devices import Device
+from .routed import Routed
 from .table import print_table
-from .values import LIMITS
+from .values import LIMITS, SETTINGS
 from .vmm import vmms
 
 LISTINGS = ("gids", "qps", "cqs", "mrs", "refusals")
@@ -64,12 +66,20 @@ def _details(device: Device) -> dict[str, Any]:
         "persistent": device.is_defined(),
         "vfio": str(mdev.vfio_node()) if device.started else None,
         **{name: int(value) if value.isdigit() else value
-           for name in LIMITS if (value := device.get(name))},
-        "mac": device.mac(), **vars(options.load(mdev))}
+           for name in (*LIMITS, *SETTINGS)
+           if name != "doorbell" and (value := device.get(name))},
+        "mac": device.mac(), **vars(options.load(mdev)), "routed": False,
+        "migratable": device.migratable}
+    # A parent that is going away has no interface.
+    with contextlib.suppress(Error):
+        record["routed"] = isinstance(wiring.managed(device), Routed)
+    if device.migratable and device.started:
+        record |= {"running": device.running,
+                   "migration_state": device.get("migration_state")}
     record["slot"] = hex(record["slot"])
     record["after_restart"] = [
         f"{name}={device.get(f'next/{name}')}"
-        for name in ("doorbell", *LIMITS)
+        for name in (*SETTINGS, *LIMITS)
         if device.get(f"next/{name}") not in ("", device.get(name))]
     return record
 

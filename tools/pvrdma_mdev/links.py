@@ -19,7 +19,7 @@ OUR_METRIC = 4791
 
 
 class Link(NamedTuple):
-    """Where a guest address lives: on the bridge, or on a VLAN above it."""
+    """Where a guest address lives: the parent's interface, or a VLAN."""
 
     name: str
     vlan: int | None = None
@@ -67,6 +67,19 @@ def describe(device: str) -> dict[str, Any]:
                  if one["ifname"] == device), {})
 
 
+def interfaces() -> list[str]:
+    return [one["ifname"] for one in query("ip", "link", "show")]
+
+
+def mac_of(device: str) -> str:
+    return str(describe(device).get("address", ""))
+
+
+def master_of(device: str) -> str | None:
+    path = NET / device / "master"
+    return path.resolve().name if path.exists() else None
+
+
 def links_of(bridge: str) -> list[Link]:
     """The bridge, and then its VLANs other than the holder."""
     return [Link(bridge)] + [
@@ -86,8 +99,9 @@ def address_records(device: str | None = None) -> list[dict[str, Any]]:
 def _is_held(record: dict[str, Any]) -> bool:
     """Release 0.1 gave a guest's IPv4 address host scope, and no metric."""
     if record["family"] == "inet6":
-        return bool(record["ifname"].startswith("pvr6-")
-                    and record["prefixlen"] == 128)
+        return bool(record["prefixlen"] == 128 and (
+            record["ifname"].startswith("pvr6-")
+            or record.get("metric") == OUR_METRIC))
     return bool(record["prefixlen"] == 32 and record["ifname"] != "lo" and (
         record["scope"] == "host" or record.get("metric") == OUR_METRIC))
 
@@ -111,6 +125,17 @@ def host_addresses() -> set[Address]:
 def subnet_of(link: Link, address: Address) -> Interface | None:
     """The host's own address in the same subnet."""
     return next((own for own in own_on(link.name) if address in own.network),
+                None)
+
+
+def source_for(link: Link, address: Address) -> Address | None:
+    """The host's own lasting address from which it should reach a guest's."""
+    own = [ip_interface(f"{record['local']}/{record['prefixlen']}")
+           for record in address_records(link.name)
+           if not _is_held(record) and record["scope"] == "global"
+           and not {"temporary", "tentative", "deprecated"} & record.keys()]
+    own.sort(key=lambda one: address not in one.network)
+    return next((one.ip for one in own if one.version == address.version),
                 None)
 
 

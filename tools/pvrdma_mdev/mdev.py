@@ -17,6 +17,7 @@ DRIVER = Path("/sys/bus/mdev/drivers/pvrdma_mdev")
 DEVICES = Path("/sys/bus/mdev/devices")
 DEBUGFS = Path("/sys/kernel/debug")
 TYPE = "pvrdma_mdev-standard"
+MIGRATABLE_TYPE = "pvrdma_mdev-migratable"
 
 
 def need_module() -> None:
@@ -46,7 +47,10 @@ class Parent:
 
     @property
     def create_file(self) -> Path:
-        return PARENTS / self.name / "mdev_supported_types" / TYPE / "create"
+        return self.type_folder(TYPE) / "create"
+
+    def type_folder(self, kind: str) -> Path:
+        return PARENTS / self.name / "mdev_supported_types" / kind
 
     @property
     def port(self) -> Path:
@@ -61,6 +65,9 @@ class Parent:
             except OSError:
                 continue
         raise Error(f"{self.name} has no network interface")
+
+    def is_soft(self) -> bool:
+        return (self.port.parent.parent / "parent").exists()
 
     def bridge(self) -> str | None:
         """Its interface, if that is a bridge."""
@@ -130,6 +137,9 @@ class Mdev:
 
     def parent(self) -> Parent:
         return Parent(self.path.resolve().parent.name)
+
+    def kind(self) -> str:
+        return (self.path / "mdev_type").resolve().name
 
     def addresses(self) -> list[Address]:
         return parse_addresses([self.get("addresses")])

@@ -5,21 +5,27 @@ import zlib
 from typing import Any
 
 from . import Error
-from .links import Address, describe
+from .links import OUR_METRIC, Address, describe, mac_of
 from .steps import Run, Step, query, revert
 
 # Our filters have these priorities, since tc wants one for each protocol.
 FILTER_PREFS = {"ip": 4791, "ipv6": 4792, "802.1Q": 4793}
 
 
-def rule(what: str, version: int, pref: int, selector: tuple[str, object],
-         *more: object) -> Step:
-    """It is known again by its priority and that one field."""
-    ip, words = ("ip", f"-{version}", "rule"), ("pref", pref, *selector, *more)
+def rules(version: int) -> list[dict[str, Any]]:
+    return query("ip", f"-{version}", "rule", "show")
+
+
+def rule(what: str, version: int, pref: int,
+         selector: tuple[str, object] | None, *more: object) -> Step:
+    """It is known again by its priority, and by that one field or its goal."""
+    ip = ("ip", f"-{version}", "rule")
+    words = ("pref", pref, *(selector or ()), *more)
+    key, value = selector or (("nop", None) if more == ("nop",) else more[-2:])
     return Step(what,
                 lambda: any(entry["priority"] == pref and
-                            entry.get(selector[0]) == str(selector[1])
-                            for entry in query(*ip, "show")),
+                            str(entry.get(str(key), "")) == str(value)
+                            for entry in rules(version)),
                 Run(*ip, "add", *words), Run(*ip, "del", *words))
 
 
@@ -37,6 +43,50 @@ def route(what: str, kind: str, address: Address, table: object,
                             == (kind, str(address), device)
                             for entry in routes(address.version, table)),
                 Run(*ip, "prepend", *words), Run(*ip, "del", *words))
+
+
+def host_route(what: str, address: Address, device: str, table: object,
+               source: Address | None) -> Step:
+    """It replaces our route to that address by another device."""
+    ip = ("ip", f"-{address.version}", "route")
+    words = (address, "dev", device, "metric", OUR_METRIC, "table", table)
+    return Step(what,
+                lambda: any((entry["dst"], entry.get("dev"),
+                             entry.get("metric")) ==
+                            (str(address), device, OUR_METRIC)
+                            for entry in routes(address.version, table)),
+                Run(*ip, "replace", *words,
+                    *(("src", source) if source else ())),
+                Run(*ip, "del", *words))
+
+
+def proxy(address: Address, device: str) -> Step:
+    """The host answers ARP or neighbour solicitations for the address."""
+    words = ("proxy", address, "dev", device)
+    return Step(f"the proxy entry for {address} on {device}",
+                lambda: any((entry["dst"], entry.get("dev")) ==
+                            (str(address), device) for entry in
+                            query("ip", "neigh", "show", "proxy")),
+                Run("ip", "neigh", "add", *words),
+                Run("ip", "neigh", "del", *words))
+
+
+def neighbour(address: Address, device: str) -> Step:
+    """Gives an address the MAC address of the device itself."""
+    words, mac = (address, "dev", device), mac_of(device)
+    return Step(f"the neighbour entry for {address} on {device}",
+                lambda: any((entry["dst"], entry["dev"], entry.get("lladdr"))
+                            == (str(address), device, mac) for entry in
+                            query("ip", "neigh", "show", "nud", "permanent")),
+                Run("ip", "neigh", "replace", *words, "lladdr", mac, "nud",
+                    "permanent"), Run("ip", "neigh", "del", *words))
+
+
+def up_state(device: str) -> Step:
+    return Step(f"the up state of {device}",
+                lambda: "UP" in describe(device).get("flags", []),
+                Run("ip", "link", "set", device, "up"),
+                Run("ip", "link", "set", device, "down"))
 
 
 def mark(device: str, subject: str) -> Step:

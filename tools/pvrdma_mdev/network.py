@@ -14,7 +14,7 @@ from .links import (OUR_METRIC, Address, Link, held_on, holder_name,
                     is_link_local, link_for, links_of, own_on, ports)
 from .netsteps import (flower, hook_steps, mark, marked, release_hooks, route,
                        routes, rule)
-from .steps import Run, Step, Write, apply, revert
+from .steps import Run, Step, Write, apply, once, revert
 
 ROCE_PORT = 4791
 TABLE = 4791
@@ -28,7 +28,7 @@ def _gid_device(bridge: str, link: Link, address: Address) -> str:
     return link.name if address.version == 4 else holder_name(bridge)
 
 
-def _roce_rule(version: int) -> Step:
+def roce_rule(version: int) -> Step:
     return rule(f"the IPv{version} routing rule for RoCE", version, RULE_PREF,
                 ("table", TABLE), "ipproto", 17, "dport", ROCE_PORT)
 
@@ -53,12 +53,12 @@ def _accept_local(device: str) -> tuple[Step, Step]:
             mark(device, "accept-local"))
 
 
-def _redirect(device: str, vlan: int | None, field: str, address: Address,
-              to: str) -> Step:
-    """Turns RoCE packets that leave by one device into input of another."""
+def redirect(device: str, vlan: int | None, field: str, address: Address,
+             to: str, hook: str = "egress") -> Step:
+    """Turns RoCE packets that pass one device into input of another."""
     protocol = "ip" if address.version == 4 else "ipv6"
     tag = ("vlan_id", vlan, "vlan_ethtype", protocol) if vlan else ()
-    return flower(f"the tc filter for {address} on {device}", device, "egress",
+    return flower(f"the tc filter for {address} on {device}", device, hook,
                   "802.1Q" if vlan else protocol, address.packed, *tag, field,
                   address, "ip_proto", "udp", "dst_port", ROCE_PORT,
                   *(("action", "vlan", "pop") if vlan else ()),
@@ -66,7 +66,12 @@ def _redirect(device: str, vlan: int | None, field: str, address: Address,
                   "action", "mirred", "ingress", "redirect", "dev", to)
 
 
-def hold(device: str, address: Address) -> Step:
+def hide(address: Address) -> Step:
+    return route(f"the route that hides {address} from the host", "throw",
+                 address, "local")
+
+
+def hold(device: str, address: Address, *flags: object) -> Step:
     """Puts a guest's address on the host, where no program will choose it.
 
     The kernel lists addresses of host scope first, so an IPv4 one is global
@@ -83,15 +88,15 @@ def hold(device: str, address: Address) -> Step:
             words += ["label", f"{device}:g"]
     return Step(f"the address {address} on {device}",
                 lambda: address in held_on(device),
-                Run("ip", "address", "add", *held, *words),
+                Run("ip", "address", "add", *held, *words, *flags),
                 Run("ip", "address", "del", *held))
 
 
 def _shared_steps(bridge: str, link: Link, address: Address) -> list[Step]:
     if address.version == 4:
-        return [_roce_rule(4), *_loopback_rules(link.name),
+        return [roce_rule(4), *_loopback_rules(link.name),
                 *marked(*_accept_local(link.name))]
-    return [_roce_rule(6), *holder.device_steps(bridge),
+    return [roce_rule(6), *holder.device_steps(bridge),
             *hook_steps("lo", "egress"),
             *(holder.link_local_steps(bridge) if is_link_local(address)
               else ())]
@@ -104,33 +109,28 @@ def _address_steps(bridge: str, link: Link, address: Address) -> list[Step]:
                     device if is_link_local(address) else "lo")
     if address.version == 6:
         return [hold(device, address), deliver,
-                _redirect("lo", None, "src_ip", address, link.name)]
-    hide = route(f"the route that hides {address} from the host",
-                 "throw", address, "local")
+                redirect("lo", None, "src_ip", address, link.name)]
     loopback = route(f"the loopback route for {address}", "local", address,
                      LOOPBACK_TABLE, link.name)
-    return [hide, hold(device, address), deliver, loopback]
+    return [hide(address), hold(device, address), deliver, loopback]
 
 
 def _tap_filter(bridge: str, link: Link, tap: str, address: Address) -> Step:
-    return _redirect(tap, link.vlan, "dst_ip", address,
-                     _gid_device(bridge, link, address))
-
-
-def _once(steps: Iterable[Step]) -> list[Step]:
-    return list({step.what: step for step in steps}.values())
+    return redirect(tap, link.vlan, "dst_ip", address,
+                    _gid_device(bridge, link, address))
 
 
 def plan(bridge: str, addresses: Iterable[Address], taps: Iterable[str],
-         vlan: int | None = None) -> list[Step]:
-    """All that a guest's addresses need, in order."""
+         vlan: int | None = None, present: bool = True) -> list[Step]:
+    """Unless the guest is present, all but its addresses themselves."""
     placed = [(link_for(bridge, one, vlan), one) for one in addresses]
-    steps = [step for make in (_shared_steps, _address_steps)
-             for link, one in placed for step in make(bridge, link, one)]
+    held = placed if present else []
+    steps = [step for pair in placed for step in _shared_steps(bridge, *pair)]
+    steps += [step for pair in held for step in _address_steps(bridge, *pair)]
     for tap in taps if placed else ():
         steps += hook_steps(tap, "egress")
-        steps += [_tap_filter(bridge, link, tap, one) for link, one in placed]
-    return _once(steps)
+        steps += [_tap_filter(bridge, link, tap, one) for link, one in held]
+    return once(steps)
 
 
 def _tap_filters(bridge: str, tap: str,
@@ -160,6 +160,13 @@ def connect(bridge: str, addresses: Iterable[Address],
     apply(plan(bridge, addresses, [tap] if tap else []))
 
 
+def revert_roce_rule(version: int, leaving: list[Address],
+                     dry_run: bool) -> None:
+    if all(ip_address(entry["dst"]) in leaving
+           for entry in routes(version, TABLE)):
+        revert([roce_rule(version)], dry_run)
+
+
 def _revert_shared(bridge: str, leaving: list[Address], dry_run: bool) -> None:
     def staying(device: str) -> list[Address]:
         return [one for one in held_on(device) if one not in leaving]
@@ -179,9 +186,22 @@ def _revert_shared(bridge: str, leaving: list[Address], dry_run: bool) -> None:
             revert(holder.device_steps(bridge), dry_run)
         release_hooks("lo", [one.packed for one in leaving], dry_run)
     for version in sorted(versions):
-        if all(ip_address(entry["dst"]) in leaving
-               for entry in routes(version, TABLE)):
-            revert([_roce_rule(version)], dry_run)
+        revert_roce_rule(version, leaving, dry_run)
+
+
+def _revert_addresses(bridge: str, addresses: list[Address],
+                      dry_run: bool) -> None:
+    steps = {str(step.undo): step for address in addresses
+             for link in links_of(bridge)
+             for step in _address_steps(bridge, link, address)}
+    revert(steps.values(), dry_run)
+
+
+def withdraw(bridge: str, addresses: list[Address], dry_run: bool) -> None:
+    """Undoes what plan() does only for a guest that is present."""
+    revert([step for tap in taps_of(bridge, addresses)
+            for step in _tap_filters(bridge, tap, addresses)], dry_run)
+    _revert_addresses(bridge, addresses, dry_run)
 
 
 def disconnect(bridge: str, addresses: Iterable[Address],
@@ -192,7 +212,5 @@ def disconnect(bridge: str, addresses: Iterable[Address],
         revert(_tap_filters(bridge, tap, addresses), dry_run)
         release_hooks(tap, [one.packed for one in addresses], dry_run)
     for address in addresses:
-        steps = {str(step.undo): step for link in links_of(bridge)
-                 for step in _address_steps(bridge, link, address)}
-        revert(steps.values(), dry_run)
+        _revert_addresses(bridge, [address], dry_run)
     _revert_shared(bridge, addresses, dry_run)

@@ -30,6 +30,10 @@ def _file(folder: Path, mdev: Mdev) -> Path:
     return folder / f"{mdev.uuid}.json"
 
 
+def are_stored(mdev: Mdev) -> bool:
+    return _file(LASTING, mdev).exists() or _file(TRANSIENT, mdev).exists()
+
+
 def load(mdev: Mdev) -> Options:
     for path in (_file(LASTING, mdev), _file(TRANSIENT, mdev)):
         try:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from . import Error, devices, links, options, persist, vmconfig, warn, wiring
 from .devices import Device
 from .links import Address
-from .mdev import Mdev, Parent, find_parent
+from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, find_parent
 from .options import FIRST_SLOT, Options
+from .routed import Routed
 from .steps import Step, Write, applied, apply, revert
+from .taps import creation
 
 # Those that QEMU's machine types leave free.
 SLOTS = range(FIRST_SLOT, 0x1a)
@@ -32,6 +34,7 @@ class Wish:
     libvirt: bool
     with_network: bool
     transient: bool
+    migratable: bool = False
 
 
 def setting_step(mdev: Mdev, name: str, value: str) -> Step:
@@ -42,36 +45,32 @@ def setting_step(mdev: Mdev, name: str, value: str) -> Step:
                 Write(path, value), Write(path, old))
 
 
-def _mdev_step(mdev: Mdev, parent: Parent) -> Step:
-    return Step("the mdev", mdev.exists, Write(parent.create_file, mdev.uuid),
+def _mdev_step(device: Device) -> Step:
+    mdev, folder = device.mdev, device.parent.type_folder(device.kind)
+    return Step("the mdev", mdev.exists, Write(folder / "create", mdev.uuid),
                 Write(mdev.path / "remove", "1"))
 
 
 def check_limits(parent: Parent, settings: dict[str, str]) -> None:
     for name, value in settings.items():
         allowed = parent.range_of(name)
-        if allowed is not None and int(value) not in allowed:
+        if allowed and value.isdigit() and int(value) not in allowed:
             raise Error(f"cannot write {value!r} to {name}: on {parent.name} "
                         f"it takes {allowed[0]} to {allowed[-1]}")
 
 
-def check_unused(mdev: Mdev, parent: Parent, addresses: list[Address],
+def check_unused(device: Device, addresses: list[Address],
                  mac: str | None) -> None:
     for other in devices.known():
-        if other.mdev == mdev:
+        if other.mdev == device.mdev or device.may_share_with(other):
             continue
         which = other.uuid + ("" if other.started else
                               ", which is defined but not started")
         for address in set(addresses) & set(other.grants()):
             raise Error(f"{address} is granted to {which}")
-        if mac and other.parent == parent and (
+        if mac and other.parent == device.parent and (
                 links.link_local(mac) in other.grants()):
             raise Error(f"{mac} is the MAC address of {which}")
-
-
-def check_tap(bridge: str, tap: str | None) -> None:
-    if tap and tap not in links.ports(bridge):
-        raise Error(f"{tap} is not a port of {bridge}")
 
 
 def _choose_mdev(wish: Wish, parent: Parent) -> tuple[Mdev, Device | None]:
@@ -94,6 +93,9 @@ def _choose_mdev(wish: Wish, parent: Parent) -> tuple[Mdev, Device | None]:
 def _check_same(old: Device, wish: Wish, parent: Parent) -> None:
     if old.parent != parent:
         raise Error(f"{old.uuid} exists with another parent; first run: "
+                    f"pvrdmactl remove {old.uuid}")
+    if wish.migratable and not old.migratable:
+        raise Error(f"{old.uuid} exists and is not migratable; first run: "
                     f"pvrdmactl remove {old.uuid}")
     if set(old.addresses()) - set(wish.addresses):
         raise Error(f"{old.uuid} exists with other addresses; change them "
@@ -119,17 +121,36 @@ def _choose_options(wish: Wish, old: Device | None) -> Options:
                    wish.vlan or before.vlan, wish.slot or before.slot)
 
 
-def _network_steps(wish: Wish, mdev: Mdev, parent: Parent, chosen: Options,
-                   mac: str | None) -> list[Step]:
-    bridge = parent.bridge()
-    if not bridge:
-        raise Error(f"{parent.name} is on {parent.netdev()}, which is no "
-                    "bridge; set the network up yourself, with --no-network")
-    grants = devices.grants(wish.addresses, mac)
-    wiring.check_addresses(bridge, grants, chosen.vlan)
-    check_tap(bridge, chosen.tap)
-    taps = [chosen.tap] if chosen.tap else [] if wish.libvirt else [mdev.tap]
-    return wiring.plan(mdev, bridge, chosen, grants, taps)
+def _choose_device(wish: Wish, mdev: Mdev, parent: Parent, old: Device | None,
+                   dry_run: bool) -> Device:
+    device = old or Device(mdev, parent, False,
+                           MIGRATABLE_TYPE if wish.migratable else TYPE)
+    if not dry_run and not parent.type_folder(device.kind).exists():
+        raise Error(f"{parent.name} offers no migratable devices; they need "
+                    "a host kernel after Linux 6.1, and this release's module")
+    return device
+
+
+def _choose_recipe(parent: Parent) -> wiring.Recipe:
+    if recipe := wiring.recipe_of(parent):
+        return recipe
+    netdev = parent.netdev()
+    raise Error(f"{parent.name} is on {netdev}, which is no bridge but a port "
+                f"of {links.master_of(netdev)}; take it out of that, put "
+                "Soft-RoCE on the bridge, or set the network up yourself, "
+                "with --no-network")
+
+
+def _print_configuration(device: Device, wish: Wish, chosen: Options,
+                         mac: str) -> None:
+    mdev, parent = device.mdev, device.parent
+    if not wish.libvirt:
+        print(vmconfig.qemu_arguments(mdev, chosen.tap or mdev.tap, mac,
+                                      chosen.slot, device.migratable))
+        return
+    routed = wish.with_network and isinstance(wiring.recipe_of(parent), Routed)
+    print(vmconfig.libvirt_xml(mdev, None if routed else parent.netdev(), mac,
+                               chosen.slot, device.migratable))
 
 
 def create(wish: Wish, dry_run: bool) -> None:
@@ -140,7 +161,8 @@ def create(wish: Wish, dry_run: bool) -> None:
     wiring.begin(dry_run)
     mdev, old = _choose_mdev(wish, parent)
     mac = wish.mac or (old and old.mac()) or links.local_mac(mdev.uuid)
-    check_unused(mdev, parent, wish.addresses, mac)
+    device = _choose_device(wish, mdev, parent, old, dry_run)
+    check_unused(device, wish.addresses, mac)
     if old:
         _check_same(old, wish, parent)
     chosen = _choose_options(wish, old)
@@ -151,29 +173,33 @@ def create(wish: Wish, dry_run: bool) -> None:
     if parent.range_of("max_qp"):
         settings["mac"] = mac
     settings |= wish.settings
-    steps = [_mdev_step(mdev, parent),
+    steps = [_mdev_step(device),
              *(setting_step(mdev, *pair) for pair in settings.items())]
-    if wish.with_network:
-        steps += _network_steps(wish, mdev, parent, chosen,
-                                settings.get("mac"))
+    grants = devices.grants(wish.addresses, settings.get("mac"))
+    taps = [chosen.tap] if chosen.tap else [] if wish.libvirt else [mdev.tap]
+    if recipe := _choose_recipe(parent) if wish.with_network else None:
+        wiring.check_addresses(recipe.netdev, grants, chosen.vlan)
+        wiring.check_tap(recipe, chosen.tap)
+        steps += wiring.plan(device, recipe, chosen, grants, taps)
+    new = wiring.arriving(device, recipe, grants) if recipe else []
     lasting = not wish.transient and persist.is_possible()
     steps += options.plan(mdev, chosen,
                           lasting or mdev in persist.definitions())
     if lasting:
-        steps += persist.plan(mdev, parent, settings)
+        steps += persist.plan(mdev, parent, settings, device.kind)
     elif not wish.transient:
         warn("mdevctl is not installed, so the device lasts until the next "
              "boot")
     withdrawn = set(old.grants() if old else ()) - set(
         devices.grants(wish.addresses, mac))
     with applied(steps, dry_run):
-        if old and withdrawn and (bridge := wiring.managed_bridge(old)):
-            wiring.release(old, bridge, withdrawn, dry_run)
+        if old and withdrawn and (before := wiring.managed(old)):
+            wiring.release(old, before, withdrawn, dry_run)
+        if recipe:
+            wiring.finish(mdev, recipe, taps, new, dry_run)
 
     if not dry_run:
-        print(vmconfig.libvirt_xml(mdev, parent.netdev(), mac, chosen.slot)
-              if wish.libvirt else vmconfig.qemu_arguments(
-                  mdev, chosen.tap or mdev.tap, mac, chosen.slot))
+        _print_configuration(device, wish, chosen, mac)
 
 
 def remove(text: str, dry_run: bool) -> None:
@@ -186,9 +212,10 @@ def remove(text: str, dry_run: bool) -> None:
     if device.is_open():
         raise Error(f"a VM has {mdev.uuid} open; shut it down first")
     # Even with --no-network now, it may have had rules.
-    if parent.exists() and (bridge := parent.bridge()):
-        wiring.release(device, bridge, device.grants(), dry_run)
-        revert(wiring.tap_steps(bridge, mdev.tap), dry_run)
-    revert([_mdev_step(mdev, parent), persist.definition_step(mdev, parent)],
-           dry_run)
+    if parent.exists() and (recipe := wiring.recipe_of(parent)):
+        wiring.release(device, recipe, device.grants(), dry_run)
+        wiring.release_taps(mdev, recipe, dry_run)
+    revert([creation(mdev.tap)], dry_run)
+    revert([_mdev_step(device),
+            persist.definition_step(mdev, parent, device.kind)], dry_run)
     apply(options.removal(mdev), dry_run)

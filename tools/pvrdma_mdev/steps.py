@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Union
@@ -15,6 +16,7 @@ from typing import Any, Callable, Iterable, Iterator, Union
 from . import Error, warn
 
 TIME_LIMIT = 60
+RETRIES = 50
 # How ip and tc say that a device, a routing table or IPv6 does not exist.
 ABSENT = re.compile(r'Cannot find device "|Device "[^"]*" does not exist|'
                     "FIB table does not exist|(Rule|Address) family not supp")
@@ -52,6 +54,17 @@ class Run:
         return done.stdout
 
 
+class Retried(Run):
+    """A command that fails until the kernel has finished an earlier one."""
+
+    def __call__(self) -> str:
+        for _ in range(RETRIES):
+            with contextlib.suppress(Error):
+                return super().__call__()
+            time.sleep(0.02)
+        return super().__call__()
+
+
 @dataclass(frozen=True)
 class Write:
     """A write of one line to a file."""
@@ -66,6 +79,11 @@ class Write:
         try:
             self.path.write_text(self.text + "\n")
         except OSError as error:
+            if self.path.is_relative_to("/sys/bus/mdev") and (
+                    self.path.parent.exists() and not self.path.exists()):
+                raise Error("the module that is loaded has no setting "
+                            f"{self.path.name}; reload it after an upgrade"
+                            ) from None
             hint = " (see the kernel log)" * self.path.is_relative_to("/sys")
             raise Error(f"cannot write {self.text!r} to {self.path}: "
                         f"{error.strerror}{hint}") from None
@@ -87,10 +105,20 @@ class Step:
                     self.undo, self.do)
 
 
-def reuse_answers() -> None:
-    """From now on ask() runs each command once, until the next change."""
+def once(steps: Iterable[Step]) -> list[Step]:
+    return list({step.what: step for step in steps}.values())
+
+
+@contextlib.contextmanager
+def reused_answers() -> Iterator[None]:
+    """In the block, ask() runs each command once, until the next change."""
     global _answers
-    _answers = {}
+    before, _answers = _answers, {}
+    try:
+        yield
+    finally:
+        _answers = before
+        forget_answers()
 
 
 def forget_answers() -> None:

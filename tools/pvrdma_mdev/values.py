@@ -14,7 +14,13 @@ LIMITS = ("max_pd", "max_cq", "max_qp", "max_srq", "max_mr", "max_ah",
           "max_fast_reg_pages", "max_pinned_bytes", "max_queue_bytes")
 # The limits that can change while a VM has the device open.
 LIVE_LIMITS = ("max_pinned_bytes", "max_queue_bytes")
+# These wait in next/ until the VM has closed the device.
+FIXED_WHILE_OPEN = ("doorbell", "workers",
+                    *(name for name in LIMITS if name not in LIVE_LIMITS))
 ROUTES = ("auto", "trap", "kvm", "poll")
+DIRECT_MODES = ("off", "self", "all")
+# The settings that have an option of the same name.
+SETTINGS = ("doorbell", "direct", "workers", "traffic_class", "service_level")
 
 
 def parse_uuid(text: str) -> str:
@@ -82,6 +88,32 @@ def parse_vlan(text: str) -> int:
             0 < int(text) < 4094):
         raise Error(f"{text!r} is not a VLAN from 1 to 4093")
     return int(text)
+
+
+def _parse_number(text: str, allowed: range, what: str) -> str:
+    if not re.fullmatch("[0-9]{1,9}", text.strip()) or (
+            int(text) not in allowed):
+        raise Error(f"{text!r} is not {what} from {allowed[0]} to "
+                    f"{allowed[-1]}")
+    return str(int(text))
+
+
+def _parse_priority(text: str, count: int, what: str) -> str:
+    if text.strip().lower() == "guest":
+        return "guest"
+    return _parse_number(text, range(count), f"'guest' or {what}")
+
+
+def parse_workers(text: str) -> str:
+    return _parse_number(text, range(1, 17), "a number of workers")
+
+
+def parse_traffic_class(text: str) -> str:
+    return _parse_priority(text, 256, "a traffic class")
+
+
+def parse_service_level(text: str) -> str:
+    return _parse_priority(text, 8, "a service level")
 
 
 def parse_mac(text: str) -> str:

@@ -12,6 +12,7 @@ from .mdev import Mdev
 from .options import FIRST_SLOT
 
 DOMAINS = Path("/etc/libvirt/qemu")
+QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
 
 
 class Nic(NamedTuple):
@@ -22,28 +23,48 @@ class Nic(NamedTuple):
     outbound: tuple[int, int] | None
 
 
-def qemu_arguments(mdev: Mdev, tap: str, mac: str, slot: int) -> str:
+def qemu_arguments(mdev: Mdev, tap: str, mac: str, slot: int,
+                   migratable: bool = False) -> str:
     """The ID is as unique as the slot, which it must be within a guest."""
     name = "rdmanet" if slot == FIRST_SLOT else f"rdmanet{slot:x}"
     return (f"-netdev tap,id={name},ifname={tap},script=no,downscript=no "
             f"-device vmxnet3,netdev={name},mac={mac},addr={slot:x}.0,"
             "multifunction=on "
-            f"-device vfio-pci,addr={slot:x}.1,sysfsdev={mdev.path}")
+            f"-device vfio-pci,addr={slot:x}.1,sysfsdev={mdev.path}" +
+            ",enable-migration=on" * migratable)
 
 
-def libvirt_xml(mdev: Mdev, bridge: str, mac: str, number: int) -> str:
+def _override(alias: str) -> str:
+    return f"""
+<!-- The rest belongs in the domain itself, after its devices. -->
+<qemu:override xmlns:qemu="{QEMU_NAMESPACE}">
+  <qemu:device alias="{alias}">
+    <qemu:frontend>
+      <qemu:property name="enable-migration" type="string" value="on"/>
+    </qemu:frontend>
+  </qemu:device>
+</qemu:override>"""
+
+
+def libvirt_xml(mdev: Mdev, bridge: str | None, mac: str, number: int,
+                migratable: bool = False) -> str:
+    """With no bridge, libvirt makes a tap and attaches it to nothing."""
     slot = f'type="pci" domain="0" bus="0" slot="{number:#x}"'
+    alias = f"ua-pvrdma-{mdev.uuid}"
+    named = f'\n  <alias name="{alias}"/>' * migratable
+    interface = '<interface type="ethernet">' if not bridge else (
+        '<interface type="bridge">\n'
+        f'  <source bridge="{html.escape(bridge)}"/>')
     return f"""\
-<interface type="bridge">
-  <source bridge="{html.escape(bridge)}"/>
+{interface}
   <mac address="{mac}"/>
   <model type="vmxnet3"/>
   <address {slot} function="0" multifunction="on"/>
 </interface>
 <hostdev mode="subsystem" type="mdev" model="vfio-pci">
-  <source><address uuid="{mdev.uuid}"/></source>
+  <source><address uuid="{mdev.uuid}"/></source>{named}
   <address {slot} function="1"/>
-</hostdev>"""
+</hostdev>""" + _override(alias) * migratable
 
 
 def _slot(device: ElementTree.Element) -> list[int] | None:

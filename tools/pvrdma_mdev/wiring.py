@@ -3,14 +3,18 @@
 
 import fcntl
 import os
-from typing import Iterable
+from typing import Iterable, Union
 
-from . import Error, holder, links, network, options, warn
+from . import Error, links, network, options, taps, warn
+from .bridged import Bridged
 from .devices import Device, select_started, started
 from .links import NET, Address
-from .mdev import Mdev, need_root
+from .mdev import Mdev, Parent, need_root
 from .options import Options
-from .steps import Run, Step, apply
+from .routed import Routed
+from .steps import Step, apply, revert
+
+Recipe = Union[Bridged, Routed]
 
 LOCK = "/run/pvrdmactl.lock"
 
@@ -23,25 +27,43 @@ def begin(dry_run: bool) -> None:
                     fcntl.LOCK_EX)
 
 
-def tap_steps(bridge: str, tap: str) -> list[Step]:
-    """For a tap of our own."""
-    return [Step(f"the tap {tap}", (NET / tap).exists,
-                 Run("ip", "tuntap", "add", tap, "mode", "tap", "vnet_hdr"),
-                 Run("ip", "link", "del", tap)),
-            Step(f"{tap} as a port of {bridge}",
-                 lambda: tap in links.ports(bridge),
-                 Run("ip", "link", "set", tap, "master", bridge, "up",
-                     "mtu", (NET / bridge / "mtu").read_text().strip()),
-                 Run("ip", "link", "set", tap, "nomaster"))]
+def recipe_of(parent: Parent) -> Recipe | None:
+    """There is none for a port of a bridge, or of anything but a bond."""
+    netdev = parent.netdev()
+    if parent.bridge():
+        return Bridged(netdev)
+    if (master := links.master_of(netdev)) and not parent.is_soft() and (
+            NET / master / "bonding").exists():
+        netdev = master
+    return None if links.master_of(netdev) else Routed(netdev,
+                                                       parent.is_soft())
 
 
-def check_addresses(bridge: str, addresses: Iterable[Address],
+def managed(device: Device) -> Recipe | None:
+    """The device's recipe, if it has one and its network is our business.
+
+    A device that was made by hand is never routed unasked.
+    """
+    if not options.load(device.mdev).network or not device.parent.exists():
+        return None
+    recipe = recipe_of(device.parent)
+    if isinstance(recipe, Routed) and not options.are_stored(device.mdev):
+        return None
+    return recipe
+
+
+def check_tap(recipe: Recipe, tap: str | None) -> None:
+    if tap and (obstacle := recipe.tap_obstacle(tap)):
+        raise Error(obstacle)
+
+
+def check_addresses(netdev: str, addresses: Iterable[Address],
                     vlan: int | None) -> None:
     """Refuses those that no guest can have, and warns of unlikely ones."""
     for address in addresses:
         if address in links.host_addresses():
             raise Error(f"{address} is an address of this host")
-        link = links.link_for(bridge, address, vlan)
+        link = links.link_for(netdev, address, vlan)
         if links.is_link_local(address):
             continue
         if own := links.subnet_of(link, address):
@@ -59,48 +81,101 @@ def check_addresses(bridge: str, addresses: Iterable[Address],
                  f"({', '.join(subnets)})")
 
 
-def taps_of(mdev: Mdev, bridge: str, chosen: Options,
-            addresses: list[Address]) -> list[str]:
+def taps_of(mdev: Mdev, recipe: Recipe, chosen: Options,
+            addresses: list[Address], new: str | None = None) -> list[str]:
     """The existing taps that are known to be the guest's."""
-    return [tap for tap in dict.fromkeys([
-        mdev.tap, chosen.tap, *network.taps_of(bridge, addresses)])
-        if tap and (NET / tap).exists()]
+    return recipe.choose_taps(
+        [tap for tap in (new, *taps.claimed_by(mdev.uuid), chosen.tap,
+                         mdev.tap) if tap and (NET / tap).exists()], addresses)
 
 
-def plan(mdev: Mdev, bridge: str, chosen: Options, addresses: list[Address],
-         taps: list[str]) -> list[Step]:
+def _usable(recipe: Recipe, addresses: list[Address]) -> list[Address]:
     """Leaves out the host's own addresses, and a GID 0 that cannot work."""
     own = links.host_addresses()
-    usable = [address for address in addresses if address not in own and not (
-        links.is_link_local(address) and holder.obstacle(bridge))]
-    return ((tap_steps(bridge, mdev.tap) if mdev.tap in taps else []) +
-            network.plan(bridge, usable, taps, chosen.vlan))
+    return [address for address in addresses if address not in own and not (
+        links.is_link_local(address) and recipe.gid0_obstacle())]
 
 
-def release(device: Device, bridge: str, addresses: Iterable[Address],
+def plan(device: Device, recipe: Recipe, chosen: Options,
+         addresses: list[Address], guests: list[str]) -> list[Step]:
+    mdev = device.mdev
+    steps = recipe.own_tap_steps(mdev.tap) if mdev.tap in guests else []
+    if isinstance(recipe, Bridged) and device.migratable:
+        steps += [taps.claim(tap, mdev.uuid) for tap in guests]
+    return steps + recipe.plan(mdev.uuid, _usable(recipe, addresses), guests,
+                               chosen.vlan, device.is_present(), mdev.tap)
+
+
+def arriving(device: Device, recipe: Recipe,
+             addresses: list[Address]) -> list[Address]:
+    """Those that plan() is about to bring to this host."""
+    return [address for address in _usable(recipe, addresses)
+            if device.is_present()
+            and not network.places_of(recipe.netdev, address)]
+
+
+def release_taps(mdev: Mdev, recipe: Recipe, dry_run: bool,
+                 kept: Iterable[str] = ()) -> None:
+    """Puts the taps that the guest had back as they were."""
+    for tap in sorted(set(taps.claimed_by(mdev.uuid)) - set(kept)):
+        if taps.claims_on(tap) == 1:
+            recipe.release_tap(tap, dry_run)
+        revert([taps.claim(tap, mdev.uuid)], dry_run)
+
+
+def finish(mdev: Mdev, recipe: Recipe, guests: list[str], new: list[Address],
+           dry_run: bool) -> None:
+    """What follows once the steps of plan() have been made."""
+    if guests and isinstance(recipe, Routed):
+        release_taps(mdev, recipe, dry_run, guests)
+    if new and not dry_run:
+        recipe.announce(new, options.load(mdev).vlan)
+
+
+def _sharers(device: Device, addresses: list[Address]) -> list[Device]:
+    """The other devices that need one of the addresses on the host now."""
+    return [other for other in started() if other.mdev != device.mdev
+            and other.parent == device.parent and other.is_present()
+            and set(other.grants()) & set(addresses)]
+
+
+def unshared(device: Device, addresses: list[Address]) -> list[Address]:
+    shared = {address for other in _sharers(device, addresses)
+              for address in other.grants()}
+    return [address for address in addresses if address not in shared]
+
+
+def release(device: Device, recipe: Recipe, addresses: Iterable[Address],
             dry_run: bool) -> None:
     """Removes the rules of addresses, unless another device has them too."""
-    shared = {address for other in started() if other.mdev != device.mdev
-              and other.parent == device.parent for address in other.grants()}
-    network.disconnect(bridge, [address for address in addresses
-                                if address not in shared], dry_run)
+    recipe.disconnect(unshared(device, list(addresses)), dry_run)
 
 
-def managed_bridge(device: Device) -> str | None:
-    """The device's bridge, if it has one and its network is our business."""
-    if options.load(device.mdev).network and device.parent.exists():
-        return device.parent.bridge()
-    return None
+def _connect(device: Device, recipe: Recipe, tap: str | None,
+             dry_run: bool) -> None:
+    mdev = device.mdev
+    chosen, addresses = options.load(mdev), device.grants()
+    guests = [tap] if tap else taps_of(mdev, recipe, chosen, addresses)
+    new = arriving(device, recipe, addresses)
+    apply(plan(device, recipe, chosen, addresses, guests), dry_run)
+    finish(mdev, recipe, guests, new, dry_run)
 
 
 def restore(mdev: Mdev, tap: str | None, dry_run: bool,
             regardless: bool = False) -> None:
-    device = Device(mdev, mdev.parent(), True)
-    if bridge := (device.parent.bridge() if regardless
-                  else managed_bridge(device)):
-        chosen, addresses = options.load(mdev), device.grants()
-        taps = [tap] if tap else taps_of(mdev, bridge, chosen, addresses)
-        apply(plan(mdev, bridge, chosen, addresses, taps), dry_run)
+    device = Device.of(mdev)
+    recipe = recipe_of(device.parent) if regardless else managed(device)
+    if not recipe:
+        return
+    if isinstance(recipe, Routed) and tap != mdev.tap:
+        check_tap(recipe, tap)
+    _connect(device, recipe, tap, dry_run)
+    if not device.is_present():
+        recipe.withdraw(unshared(device, device.grants()), dry_run)
+        # An address that stays must lead to the tap of the guest that runs.
+        for other in _sharers(device, device.grants()):
+            if managed(other):
+                _connect(other, recipe, None, dry_run)
 
 
 def restore_network(names: list[str], tap: str | None, dry_run: bool) -> None:
