@@ -10,6 +10,10 @@ _pvrdmactl()
 	1,*) choices="create set remove network list show doctor selftest stat latency errors" ;;
 	*,--doorbell,*) choices="auto trap kvm poll" ;;
 	*,--parent,* | *,-p,* | 2,selftest,[!-]* | 2,selftest,) choices=$(ls /sys/class/pvrdma_mdev 2>/dev/null) ;;
+	*,--direct,*) choices="off self all" ;;
+	*,--workers,*) choices=$(seq 16) ;;
+	*,--traffic-class,*) choices=guest ;;
+	*,--service-level,*) choices="guest $(seq 0 7)" ;;
 	*,--tap,*) choices=$(ls /sys/class/net) ;;
 	*,--user,*) choices=$(compgen -u) ;;
 	*,*,-*) choices=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z-]+') ;;

@@ -8,7 +8,8 @@ import shlex
 from pathlib import Path
 from typing import Iterator
 
-from . import Error, checks_guest, checks_loss, checks_network, devices
+from . import (Error, checks_guest, checks_loss, checks_migration,
+               checks_network, devices)
 from .devices import Device
 from .finding import Finding
 from .links import NET
@@ -106,6 +107,8 @@ def _check_device(device: Device, vmm: Vmm | None,
     if device.is_open():
         checks.append(checks_guest.check_refusals(device,
                                                   vmm.pid if vmm else None))
+    if device.started and device.migratable:
+        checks.append(checks_migration.check(device))
     for check in checks:
         yield from _completely(check)
 
@@ -120,7 +123,7 @@ def _check_parent(parent: Parent, in_use: bool) -> Iterator[Finding]:
 
 def _some_bridge() -> str:
     return shlex.quote(next((path.parent.name for path in
-                             sorted(NET.glob("*/bridge"))), "BRIDGE"))
+                             sorted(NET.glob("*/bridge"))), "INTERFACE"))
 
 
 def examine(names: list[str], user: pwd.struct_passwd) -> Iterator[Finding]:

@@ -14,24 +14,28 @@ from .tracing import Event, trace
 
 POSTS = ("post_send", "post_rw", "post_recv")
 COMPLETIONS = ("wc_send", "wc_read", "wc_write", "wc_recv")
-EVENTS = ("uar_write", *POSTS, *COMPLETIONS, "post_cqe", "interrupt")
+EVENTS = ("uar_write", *POSTS, "direct_copy", *COMPLETIONS, "post_cqe",
+          "interrupt")
 STAGES = ("doorbell to post", "post to completion", "completion to CQE",
           "completion to interrupt")
 BAR_WIDTH = 40
 
-# Microseconds, by device id, opcode and stage.
-Samples = dict[tuple[str, str, int], list[int]]
+# Microseconds, by device id, opcode, path and stage.
+Samples = dict[tuple[str, str, str, int], list[int]]
 
 
 @dataclass
 class Request:
+    dev: str
     opcode: str
     since: int
     completed: bool = False
+    path: str = "host"
 
 
 def join(events: Iterable[Event]) -> Samples:
-    samples: Samples = collections.defaultdict(list)
+    # A request's path is known only after its first stage.
+    times: list[tuple[Request, int, int]] = []
     doorbells: dict[tuple[str, ...], int] = {}
     requests: dict[tuple[str, str], Request] = {}
     notified: dict[str, list[Request]] = collections.defaultdict(list)
@@ -48,21 +52,31 @@ def join(events: Iterable[Event]) -> Samples:
             rung = doorbells.get((
                 dev, "SRQ" if receive and fields["cq_id"] == "0" else "QP",
                 "RECV" if receive else "SEND", fields["qp"]))
+            request = requests[dev, fields["cid"]] = Request(dev, opcode, now)
             if rung is not None:
-                samples[dev, opcode, 0].append(now - rung)
-            requests[dev, fields["cid"]] = Request(opcode, now)
+                times.append((request, 0, now - rung))
+        elif name == "direct_copy":
+            if request:
+                request.path = "direct"
+            # It is 0 for a copy that consumed no receive.
+            if fields["peer_cid"] != "0" and (filled := requests.get(
+                    (fields["peer_dev"], fields["peer_cid"]))):
+                filled.path = "direct"
         elif name == "interrupt" and fields["vector"] == "CQ":
             for waiting in notified.pop(dev, []):
-                samples[dev, waiting.opcode, 3].append(now - waiting.since)
+                times.append((waiting, 3, now - waiting.since))
         elif request and name in COMPLETIONS:
             if fields["status"] != "WR_FLUSH_ERR":
-                samples[dev, request.opcode, 1].append(now - request.since)
+                times.append((request, 1, now - request.since))
                 request.since, request.completed = now, True
         elif request and request.completed and name == "post_cqe":
             del requests[dev, fields["cid"]]
-            samples[dev, request.opcode, 2].append(now - request.since)
+            times.append((request, 2, now - request.since))
             if fields["notify"] == "1":
                 notified[dev].append(request)
+    samples: Samples = collections.defaultdict(list)
+    for one, stage, microseconds in times:
+        samples[one.dev, one.opcode, one.path, stage].append(microseconds)
     return samples
 
 
@@ -78,8 +92,9 @@ def summarize(values: list[int]) -> dict[str, Any]:
 
 
 def _print_histogram(entry: dict[str, Any]) -> None:
-    print("{device} {opcode}, {stage}: {count} requests, p50 {p50_us} us, "
-          "p99 {p99_us} us".format(**entry))
+    print("{device} {opcode}{note}, {stage}: {count} requests, p50 {p50_us} "
+          "us, p99 {p99_us} us".format(
+              note=" (direct)" * (entry["path"] == "direct"), **entry))
     most = max(entry["below_us"].values())
     for limit, count in entry["below_us"].items():
         bar = "#" * math.ceil(BAR_WIDTH * count / most)
@@ -97,8 +112,9 @@ def latency(names: list[str], seconds: float, kilobytes: int,
         lost = instance.lost()
 
     entries = [{"device": uuids.get(dev, f"dev {dev}"), "opcode": opcode,
-                "stage": STAGES[stage], **summarize(values)}
-               for (dev, opcode, stage), values in sorted(samples.items())]
+                "path": path, "stage": STAGES[stage], **summarize(values)}
+               for (dev, opcode, path, stage), values
+               in sorted(samples.items())]
     if as_json:
         print(json.dumps({"lost_events": lost, "histograms": entries},
                          indent=2))

@@ -15,6 +15,8 @@ from .devices import select_started
 from .mdev import DEBUGFS, need_debugfs, need_root
 
 TRACEFS = (Path("/sys/kernel/tracing"), DEBUGFS / "tracing")
+# These concern a second device too. An older module lacks them.
+TWO_SIDED = ("direct_copy",)
 LINE = re.compile(r" (\d+)\.(\d{6}): pvrdma_(\w+): (dev=.*)")
 
 
@@ -78,8 +80,7 @@ def trace(names: list[str], events: Iterable[str],
     """Traces the named devices, or all present and future ones."""
     need_debugfs()
     need_root("trace")
-    only = " || ".join(f"dev == {mdev.id()}"
-                       for mdev in select_started(names) if names)
+    ids = [mdev.id() for mdev in select_started(names) if names]
     root = next((path for path in TRACEFS if (path / "instances").is_dir()),
                 None)
     if not root:
@@ -94,9 +95,14 @@ def trace(names: list[str], events: Iterable[str],
         instance.set("buffer_size_kb", kilobytes)
         instance.set("buffer_percent", 0)
         for event in events:
-            if only:
-                instance.set(f"events/pvrdma_mdev/pvrdma_{event}/filter", only)
-            instance.set(f"events/pvrdma_mdev/pvrdma_{event}/enable", 1)
+            folder = f"events/pvrdma_mdev/pvrdma_{event}"
+            if event in TWO_SIDED and not (instance.path / folder).exists():
+                continue
+            fields = ("dev", "peer_dev") if event in TWO_SIDED else ("dev",)
+            if ids:
+                instance.set(f"{folder}/filter", " || ".join(
+                    f"{field} == {one}" for field in fields for one in ids))
+            instance.set(f"{folder}/enable", 1)
         instance.set("tracing_on", 1)
         yield instance
     finally:
