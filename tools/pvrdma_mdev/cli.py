@@ -100,6 +100,7 @@ def _parser() -> Parser:
     network = command("network", "restore the network rules")
     network.add_argument("--tap", type=values.parse_interface,
                          help="the guest's tap")
+    network.flag("--announce", "tell the link again where routed guests are")
     listing = command("list", "list the devices")
     show = command("show", "show a device's settings and objects")
     doctor = command("doctor", "find what keeps RDMA from working")
@@ -171,7 +172,7 @@ def _change(args: argparse.Namespace) -> None:
         remove(args.device, args.dry_run)
     elif args.command == "network":
         from .wiring import restore_network
-        restore_network(args.devices, args.tap, args.dry_run)
+        restore_network(args.devices, args.tap, args.dry_run, args.announce)
     else:
         from .hook import libvirt_hook
         libvirt_hook("".join(args.words[1:2]))

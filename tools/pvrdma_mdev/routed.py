@@ -20,7 +20,9 @@ from .steps import Retried, Run, Step, once, revert
 
 # In this table a guest is a neighbour on the link, as ib_core needs it to be.
 RDMA_TABLE = 4793
-LINK_PREF, LAST_PREF = 106, 113
+LINK_PREF = 106
+# Most packets jump over these, so no other rule should be among them.
+FIRST_PREF, LAST_PREF = 4793, 4799
 GATEWAY = "fe80::1"
 SOLICITED_KEY = b"solicited"
 
@@ -39,7 +41,7 @@ def _unbound_rules(version: int) -> list[Step]:
     words: dict[int, tuple[object, ...]] = {
         LAST_PREF: ("nop",),
         **{pref: (*match, "goto", LAST_PREF)
-           for pref, match in enumerate(others, LINK_PREF + 1)},
+           for pref, match in enumerate(others, FIRST_PREF)},
         LAST_PREF - 1: (*source, "iif", "lo", "table", RDMA_TABLE)}
     return [rule(f"the IPv{version} rule {pref} for the host's rdma_cm",
                  version, pref, None, *more) for pref, more in words.items()]
@@ -82,7 +84,7 @@ def _tap_route(tap: str, address: Address, source: Address | None) -> Step:
 
 
 def _routed(version: int) -> list[tuple[Address, str]]:
-    """Every guest address of this host that is not link-local, by link."""
+    """Every guest address that is not link-local, with its link."""
     return [(ip_address(entry["dst"]), entry["dev"])
             for entry in routes(version, RDMA_TABLE)]
 

@@ -9,7 +9,7 @@ from . import Error, links, network, options, taps, warn
 from .bridged import Bridged
 from .devices import Device, select_started, started
 from .links import NET, Address
-from .mdev import Mdev, Parent, need_root
+from .mdev import MIGRATABLE_TYPE, Mdev, Parent, need_root
 from .options import Options
 from .routed import Routed
 from .steps import Step, apply, revert
@@ -84,6 +84,9 @@ def check_addresses(netdev: str, addresses: Iterable[Address],
 def taps_of(mdev: Mdev, recipe: Recipe, chosen: Options,
             addresses: list[Address], new: str | None = None) -> list[str]:
     """The existing taps that are known to be the guest's."""
+    # A filter for a migratable guest's address may be on the other end's tap.
+    if mdev.kind() == MIGRATABLE_TYPE:
+        addresses = []
     return recipe.choose_taps(
         [tap for tap in (new, *taps.claimed_by(mdev.uuid), chosen.tap,
                          mdev.tap) if tap and (NET / tap).exists()], addresses)
@@ -178,7 +181,14 @@ def restore(mdev: Mdev, tap: str | None, dry_run: bool,
                 _connect(other, recipe, None, dry_run)
 
 
-def restore_network(names: list[str], tap: str | None, dry_run: bool) -> None:
+def _announce(device: Device) -> None:
+    if device.is_present() and (recipe := managed(device)):
+        recipe.announce(_usable(recipe, device.grants()),
+                        options.load(device.mdev).vlan)
+
+
+def restore_network(names: list[str], tap: str | None, dry_run: bool,
+                    announce: bool = False) -> None:
     """A tap with no device names the device whose tap it is."""
     begin(dry_run)
     chosen = [mdev for mdev in select_started(names)
@@ -188,3 +198,5 @@ def restore_network(names: list[str], tap: str | None, dry_run: bool) -> None:
     for mdev in chosen:
         # Naming both a device and its tap overrides create's --no-network.
         restore(mdev, tap, dry_run, bool(names and tap))
+        if announce and not dry_run:
+            _announce(Device.of(mdev))
