@@ -13,11 +13,14 @@ import threading
 from ipaddress import ip_address
 
 from pvrdma_mdev import network
+from pvrdma_mdev.routed import Routed
+from pvrdma_mdev.steps import apply, reused_answers
 
 from . import RESULTS, SELFTESTS, ktap
-from .host import BRIDGE, MTU, address, address6, host
+from .host import BRIDGE, MTU, address, address6, host, routed
 from .ktap import Skip, fixture, wait_for
 from .machine import SHELL_PORT, Machine
+from .manual import block
 from .mdev import Mdev
 
 ENTRY_CRASH = re.compile("ENTRY_TRAMPOLINE stack guard|double.fault")
@@ -57,8 +60,8 @@ class Guest(Machine):
         with contextlib.ExitStack() as stack:
             self.folder = stack.enter_context(tempfile.TemporaryDirectory())
             machine.run(f"ip tuntap add {self.tap} mode tap vnet_hdr && "
-                        f"ip link set {self.tap} mtu {MTU} "
-                        f"master {BRIDGE} up")
+                        f"ip link set {self.tap} mtu {MTU} up" +
+                        ("" if routed() else f" master {BRIDGE}"))
             stack.callback(machine.run, f"ip link del {self.tap}")
             self.attach(stack)
             stack.callback(self.kill)
@@ -70,9 +73,25 @@ class Guest(Machine):
         return self.stack.__exit__(*exception)
 
     def connect_network(self, stack):
-        addresses = [ip_address(self.address), ip_address(self.address6)]
-        network.connect(BRIDGE, addresses, self.tap)
-        stack.callback(network.disconnect, BRIDGE, addresses)
+        self.connect_addresses(stack, self.address, self.address6)
+
+    def connect_addresses(self, stack: contextlib.ExitStack,
+                          *texts: str) -> None:
+        """Gives them their rules on the host, until the stack ends."""
+        addresses = list(map(ip_address, texts))
+        if not routed():
+            network.connect(BRIDGE, addresses, self.tap)
+            stack.callback(network.disconnect, BRIDGE, addresses)
+            return
+        recipe = Routed(BRIDGE, True)
+        with reused_answers():
+            apply(recipe.plan(self.name, addresses, [self.tap], None,
+                              own_tap=self.tap))
+
+        @stack.callback
+        def disconnect() -> None:
+            with reused_answers():
+                recipe.disconnect(addresses, False)
 
     def attach(self, stack):
         self.connect_network(stack)
@@ -159,6 +178,8 @@ class Guest(Machine):
 
     def await_port(self):
         self.known_gid = None
+        if routed():
+            self.run("set -e\n" + block("networking", "routed-guest"))
         self.until("grep -qs ACTIVE /sys/class/infiniband/*/ports/1/state")
         self.device = self.run("ls /sys/class/infiniband").split()[0]
 

@@ -6,14 +6,20 @@
     guest 12 -- tap --+    host 1           host 2
 
 Number N has the addresses 192.168.77.N and fd77::N.
+
+After use_routed(), BRIDGE names a plain interface, and guests are routed.
 """
 
+import contextlib
+import fcntl
 import os
+import struct
 from pathlib import Path
 
+from pvrdma_mdev import holder
 from pvrdma_mdev.mdev import Parent
 
-from .ktap import Skip, fixture, wait_for
+from .ktap import Skip, fixture, release, wait_for
 from .machine import Local
 
 
@@ -30,6 +36,35 @@ BRIDGE = _bridge_under(BORROWED) if BORROWED else "pvtest0"
 # Enough for the largest RoCE MTU.
 MTU = 4200
 PARENTS = Path("/sys/class/mdev_bus")
+TUNSETIFF, IFF_TAP, IFF_NO_PI = 0x400454ca, 0x2, 0x1000
+
+
+def routed() -> str:
+    """The form of the routed network, soft or nic, or "" for the bridge."""
+    return os.environ.get("PVRDMA_ROUTED", "")
+
+
+def use_routed(form: str = "soft") -> None:
+    """Chooses the network of host(), Guest and second_host() from now on.
+
+    With nic, the holder's VLAN is taken, so that Soft-RoCE gets the recipe of
+    a RoCE NIC. A change ends every fixture.
+    """
+    if form != routed():
+        release()
+        os.environ["PVRDMA_ROUTED"] = form
+
+
+@contextlib.contextmanager
+def open_tap(name: str):
+    """Its far end. A tap that this makes goes away again."""
+    fd = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
+    try:
+        fcntl.ioctl(fd, TUNSETIFF,
+                    struct.pack("16sH22x", name.encode(), IFF_TAP | IFF_NO_PI))
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def address(number):
@@ -57,6 +92,8 @@ def need_lab(why):
 
 class Host(Local):
     device = DEVICE
+    # The far end of a plain interface that leads to no second host.
+    wire: int | None = None
 
     def __init__(self, number):
         self.address = address(number)
@@ -87,6 +124,31 @@ def _borrow(machine):
         machine.run(f"ip address del {added[0]}; ip address del {added[1]}")
 
 
+def _plain(machine: Host, number: int):
+    with contextlib.ExitStack() as stack:
+        if wire := os.environ.get("PVRDMA_WIRE"):
+            machine.run(f"ip link set {wire} down && "
+                        f"ip link set {wire} name {BRIDGE}")
+            stack.callback(machine.run, f"ip link set {BRIDGE} down && "
+                           f"ip address flush dev {BRIDGE} && "
+                           f"ip link set {BRIDGE} name {wire}")
+        else:
+            machine.wire = stack.enter_context(open_tap(BRIDGE))
+        machine.run(f"""set -e
+            ip link set {BRIDGE} address 52:54:00:77:00:0{number} mtu {MTU} up
+            ip address add {machine.address}/24 dev {BRIDGE}
+            ip address add {machine.address6}/64 dev {BRIDGE} nodad""")
+        if routed() == "nic":
+            machine.run(f"ip link add link {BRIDGE} name {BRIDGE}v "
+                        f"type vlan id {holder.VLAN}")
+            stack.callback(machine.run, f"ip link del {BRIDGE}v")
+        machine.until(f"ip address show dev {BRIDGE} scope link -tentative | "
+                      "grep -q fe80")
+        stack.callback(machine.run, f"rdma link del {DEVICE}")
+        machine.add_device()
+        yield machine
+
+
 @fixture
 def host():
     need_module()
@@ -98,6 +160,9 @@ def host():
     if not machine.succeeds("modprobe -a rdma_rxe rdma_ucm bridge && "
                             "command -v rdma tc"):
         raise Skip("needs Soft-RoCE, bridging and iproute2")
+    if routed():
+        yield from _plain(machine, number)
+        return
     # A bridge has a carrier only while one of its ports does.
     machine.run(f"""set -e
         ip link add {BRIDGE} address 52:54:00:77:00:0{number} \\

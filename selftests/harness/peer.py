@@ -8,17 +8,21 @@ import sys
 
 from . import SELFTESTS, ktap
 from .guest import Guest
-from .host import DEVICE, address, address6, host
+from .host import DEVICE, address, address6, host, routed
 from .ktap import Skip, fixture, wait_for
 from .machine import Remote
 
 HOST_NUMBER, GUEST_NUMBER = 2, 21
 EMULATOR_FAULT = "emulator fault"
+OTHER_FORM = {"": "", "soft": "nic", "nic": "soft"}
 
 
 @fixture
 def second_host():
-    """Its .guest is the guest on it."""
+    """Its .guest is the guest on it.
+
+    If this host is routed, so is that one, in the other form.
+    """
     if "PVRDMA_PEER" not in os.environ:
         raise Skip("no second host; PVRDMA_PEER is not set")
     host()
@@ -28,6 +32,7 @@ def second_host():
                            address(GUEST_NUMBER), address6(GUEST_NUMBER))
     wait_for(machine.answers, "the second host", 120)
     with machine.start(f"cd {SELFTESTS}; PVRDMA_HOST_NUMBER={HOST_NUMBER} "
+                       f"PVRDMA_ROUTED={OTHER_FORM[routed()]} "
                        "exec python3 -m harness.peer", 3000) as keeper:
         keeper.expect("ready")
         yield machine

@@ -41,6 +41,14 @@ def snapshot(machine=None):
         }} | grep -v 'fe80:' | sed 's/refcnt [0-9]*//'""")
 
 
+def routed_snapshot() -> str:
+    """With what only the routed network changes, and link-local addresses."""
+    return snapshot() + host().run("""cd /proc/sys/net
+        ip neigh show proxy; ip neigh show nud permanent
+        ip -o address | grep 'metric 4791'
+        grep -s '' ipv[46]/conf/*/* ipv[46]/neigh/*/proxy_delay; true""")
+
+
 @contextlib.contextmanager
 def created(options="", command=CREATE):
     before = snapshot()

@@ -1,0 +1,222 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""pvrdmactl and the direct path, workers, priorities and migration."""
+
+import contextlib
+import json
+import re
+import shlex
+from ipaddress import ip_address
+from typing import Iterator
+from xml.etree import ElementTree
+
+from driver.device import Device
+from driver.fixtures import user_pd
+from driver.objects import Link, Mr
+from harness import TOP, ktap
+from harness.host import BRIDGE, DEVICE, host, use_routed
+from harness.ktap import Skip, case, equal
+from harness.tool import (CLEAN, CREATE, DEFINE, PATH, UUID, V4, V6, created,
+                          ctl, finds, need_mdevctl, one_line, routed_snapshot)
+from pvrdma_mdev import checks_migration, latency, network, tracing
+from pvrdma_mdev.mdev import MIGRATABLE_TYPE, Mdev, Parent
+
+SETTINGS = "--direct ALL --workers 3 --traffic-class 106 --service-level 3"
+VALUES = dict(direct="all", workers=3, traffic_class=106, service_level=3)
+MIGRATABLE = "--migratable --doorbell poll --mac 52:54:00:00:00:0a"
+TWIN = UUID[:-1] + "0"
+
+
+def shown(uuid: str = UUID) -> dict[str, object]:
+    return json.loads(ctl(f"show --json {uuid}"))
+
+
+def need_migration() -> None:
+    host()
+    if not Parent(DEVICE).type_folder(MIGRATABLE_TYPE).exists():
+        raise Skip("this kernel has no migratable type")
+
+
+@contextlib.contextmanager
+def running(uuid: str = UUID) -> Iterator[Device]:
+    with Device(Mdev(uuid), V4, 128) as device:
+        yield device.start()
+
+
+def held() -> list[bool]:
+    return [bool(network.places_of(BRIDGE, ip_address(text)))
+            for text in (V4, V6)]
+
+
+@case
+def options_become_writes() -> None:
+    script = ctl(f"{CREATE} {SETTINGS} --migratable --dry-run")
+    for name, value in VALUES.items():
+        assert f"echo {value} >{PATH}/{name}\n" in script, script
+    assert f"/{MIGRATABLE_TYPE}/create\n" in script, script
+    assert f"address add {V4}" not in script, script
+    for option in ("--direct on", "--workers 0", "--workers 17",
+                   "--traffic-class 256", "--service-level 8"):
+        one_line(f"pvrdmactl {CREATE} {option}", repr(option.split()[1]))
+
+
+@case
+def latency_joins_direct_copies() -> None:
+    lines = ("post_recv: dev=2 qp=1 cq_id=1 cid=5",
+             "post_send: dev=1 qp=1 cq_id=1 cid=7 opcode=SEND",
+             "post_send: dev=1 qp=2 cq_id=1 cid=8 opcode=SEND",
+             "direct_copy: dev=1 qp=1 cid=7 peer_dev=2 peer_cid=5 length=9",
+             "wc_recv: dev=2 cid=5 status=SUCCESS",
+             "wc_send: dev=1 cid=7 status=SUCCESS",
+             "wc_send: dev=1 cid=8 status=SUCCESS")
+    equal(latency.join(tracing.parse(
+        f" 1.{index ** 2:06}: pvrdma_{line}"
+        for index, line in enumerate(lines))),
+        {("2", "RECV", "direct", 1): [16], ("1", "SEND", "direct", 1): [24],
+         ("1", "SEND", "host", 1): [32]})
+
+
+@case
+def pins_have_a_threshold() -> None:
+    equal(list(checks_migration.explain_pins(38 * 256)), [])
+    finding, = checks_migration.explain_pins(128 * 256)
+    assert "downtime-limit 1300;" in finding.fix, finding
+
+
+@case
+def settings_are_made_stored_and_shown() -> None:
+    need_mdevctl()
+    with created(SETTINGS, DEFINE):
+        assert shown().items() >= VALUES.items(), shown()
+        assert re.search(r"^workers +3$", ctl(f"show {UUID}"), re.M)
+        host().run(f"mdevctl stop --uuid {UUID}; mdevctl start --uuid {UUID}")
+        equal({name: Mdev(UUID).get(name) for name in VALUES},
+              {name: str(value) for name, value in VALUES.items()})
+
+
+@case
+def only_workers_wait_for_a_restart() -> None:
+    with created():
+        with running():
+            output = ctl(f"set {UUID} {SETTINGS}")
+            equal(re.findall(r"(\w+) becomes", output), ["workers"])
+            assert shown().items() >= (VALUES | dict(
+                workers=1, after_restart=["workers=3"])).items(), shown()
+            ctl(f"set {UUID} --traffic-class guest")
+            equal(shown()["traffic_class"], "guest")
+        with running():
+            equal(shown()["workers"], 3)
+
+
+def paths_seen(mode: str) -> None:
+    with created(f"--direct {mode}"), running() as device:
+        link = Link(user_pd(device))
+        link.check()
+        with host().start(f"exec pvrdmactl latency -d 100 --json {V4}") as job:
+            job.expect("tracing for")
+            for _ in range(10):
+                link.check()
+            job.stop("INT")
+        entries = json.loads(job.output.partition("\n")[2])["histograms"]
+        path = "host" if mode == "off" else "direct"
+        equal({(entry["opcode"], entry["path"]) for entry in entries},
+              {("SEND", path), ("RECV", path)})
+        metrics = ctl(f"stat --prometheus {V4}")
+        assert "# TYPE pvrdma_mdev_direct_links gauge" in metrics, metrics
+        sent = re.search(r"^pvrdma_mdev_direct_tx_bytes_total\S* (\d+)",
+                         metrics, re.M)[1]
+        equal(sent != "0", mode != "off", "whether bytes went directly")
+
+
+for mode in ("off", "self"):
+    ktap.add_case(f"latency_and_metrics_with_direct_{mode}", paths_seen, mode)
+
+
+@case
+def migratable_configuration() -> None:
+    need_migration()
+    need_mdevctl()
+    with created(MIGRATABLE, DEFINE) as output:
+        assert output.endswith(f"{PATH},enable-migration=on\n"), output
+        equal(ctl(DEFINE), output)
+        assert shown().items() >= dict(
+            migratable=True, running=False,
+            migration_state="running").items(), shown()
+        xml = ElementTree.fromstring(f"<a>{ctl(f'{DEFINE} --libvirt')}</a>")
+        equal(xml.find("{*}override/{*}device").get("alias"),
+              xml.find("hostdev/alias").get("name"))
+        equal(xml.find(".//{*}property").attrib,
+              dict(name="enable-migration", type="string", value="on"))
+        host().run(f"mdevctl stop --uuid {UUID}")
+        equal((shown()["state"], shown()["migratable"]), ("stopped", True))
+        one_line(f"pvrdmactl {CREATE} -u {TWIN}", f"granted to {UUID}")
+    with created():
+        one_line(f"pvrdmactl {CREATE} --migratable", "is not migratable")
+
+
+@case
+def doctor_explains_a_migration_that_cannot_converge() -> None:
+    need_migration()
+    with created(MIGRATABLE), running() as device:
+        ctl("network")
+        equal(ctl("doctor"), CLEAN)
+        mr = Mr(user_pd(device), 40 << 20)
+        assert "downtime-limit" in finds("cannot converge", fix=False)
+        mr.destroy()
+        equal(ctl("doctor"), CLEAN)
+
+
+def addresses_follow_the_guest(form: str) -> None:
+    use_routed(form)
+    need_migration()
+    assert 'ENV{PVRDMA_EVENT}=="running"' in (
+        TOP / "tools/integration/70-pvrdma-mdev.rules").read_text()
+    before, tap = routed_snapshot(), "vnet7"
+    host().run(f"ip tuntap add {tap} mode tap; ip link set {tap} up" +
+               ("" if form else f" master {BRIDGE}"))
+    with created(f"{MIGRATABLE} --libvirt") as xml:
+        domain = "<domain><devices>" + xml.replace(
+            "<mac ", f'<target dev="{tap}"/><mac ') + "</devices></domain>"
+        host().run(f"echo {shlex.quote(domain)} | "
+                   "pvrdmactl libvirt-hook vm started begin -")
+        ctl(f"network --tap {tap} {UUID}")
+        equal(held(), [False, False])
+        waiting = routed_snapshot()
+        for _ in range(2):
+            with running():
+                finds(f"the address {V4} on", fix=False)
+                ctl(f"network {UUID}")
+                equal(held(), [True, True])
+                assert V4 in host().run(f"ip route show dev {tap}; "
+                                        f"tc filter show dev {tap} egress")
+            finds("does not run here")
+            equal(routed_snapshot(), waiting)
+    host().run(f"ip link del {tap}")
+    equal(routed_snapshot(), before)
+
+
+def an_address_stays_while_either_end_runs(form: str) -> None:
+    use_routed(form)
+    need_migration()
+    with created(MIGRATABLE):
+        ctl(f"{CREATE} {MIGRATABLE} -u {TWIN}")
+        try:
+            equal(ctl("doctor"), CLEAN)
+            with running():
+                ctl(f"network {UUID}")
+            # The source's event comes late.
+            with running(TWIN):
+                ctl(f"network {UUID}")
+                equal(held(), [True, True])
+                equal(ctl("network --dry-run"), "")
+            ctl("network")
+            equal(held(), [False, False])
+        finally:
+            ctl(f"remove {TWIN}")
+
+
+for name, form in (("bridged", ""), ("routed", "soft")):
+    for function in (addresses_follow_the_guest,
+                     an_address_stays_while_either_end_runs):
+        ktap.add_case(f"{function.__name__}_{name}", function, form)
+ktap.main()
