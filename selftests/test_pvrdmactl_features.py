@@ -14,7 +14,7 @@ from driver.device import Device
 from driver.fixtures import user_pd
 from driver.objects import Link, Mr
 from harness import TOP, ktap
-from harness.host import BRIDGE, DEVICE, host, use_routed
+from harness.host import BRIDGE, DEVICE, host, open_tap, routed, use_routed
 from harness.ktap import Skip, case, equal
 from harness.tool import (CLEAN, CREATE, DEFINE, PATH, UUID, V4, V6, created,
                           ctl, finds, need_mdevctl, one_line, routed_snapshot)
@@ -41,6 +41,14 @@ def need_migration() -> None:
 def running(uuid: str = UUID) -> Iterator[Device]:
     with Device(Mdev(uuid), V4, 128) as device:
         yield device.start()
+
+
+@contextlib.contextmanager
+def libvirts_tap(tap: str) -> Iterator[None]:
+    with open_tap(tap):
+        host().run(f"ip link set {tap} up" +
+                   ("" if routed() else f" master {BRIDGE}"))
+        yield
 
 
 def held() -> list[bool]:
@@ -172,9 +180,7 @@ def addresses_follow_the_guest(form: str) -> None:
     assert 'ENV{PVRDMA_EVENT}=="running"' in (
         TOP / "tools/integration/70-pvrdma-mdev.rules").read_text()
     before, tap = routed_snapshot(), "vnet7"
-    host().run(f"ip tuntap add {tap} mode tap; ip link set {tap} up" +
-               ("" if form else f" master {BRIDGE}"))
-    with created(f"{MIGRATABLE} --libvirt") as xml:
+    with libvirts_tap(tap), created(f"{MIGRATABLE} --libvirt") as xml:
         domain = "<domain><devices>" + xml.replace(
             "<mac ", f'<target dev="{tap}"/><mac ') + "</devices></domain>"
         host().run(f"echo {shlex.quote(domain)} | "
@@ -191,7 +197,6 @@ def addresses_follow_the_guest(form: str) -> None:
                                         f"tc filter show dev {tap} egress")
             finds("does not run here")
             equal(routed_snapshot(), waiting)
-    host().run(f"ip link del {tap}")
     equal(routed_snapshot(), before)
 
 

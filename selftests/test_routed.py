@@ -339,6 +339,16 @@ def all_returns_after_a_boot() -> None:
     equal(routed_snapshot(), before)
 
 
+@guestless("soft")
+def remove_outlives_the_rdma_device() -> None:
+    need_mdevctl()
+    try:
+        with created(command=DEFINE):
+            host().run(f"rdma link del {DEVICE}")
+    finally:
+        host().add_device()
+
+
 @guestless("soft", "nic")
 def doctor_finds_each_fault() -> None:
     faults = (

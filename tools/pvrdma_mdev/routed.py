@@ -266,3 +266,14 @@ class Routed:
         if (sign := mark(tap, "up")).present():
             revert([sign, up_state(tap)], dry_run)
         forwarding.restore_tap(tap, dry_run)
+
+
+def left_for(addresses: list[Address]) -> Routed | None:
+    """The network that addresses are still in, though their parent is gone."""
+    for address, link in _routed(4) + _routed(6):
+        if address in addresses:
+            if not (NET / holder_name(link)).exists():
+                link = next((name for name in links.interfaces() for one
+                             in links_of(name)[1:] if one.name == link), link)
+            return Routed(link, False)
+    return None

@@ -10,7 +10,7 @@ from .devices import Device
 from .links import Address
 from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, find_parent
 from .options import FIRST_SLOT, Options
-from .routed import Routed
+from .routed import Routed, left_for
 from .steps import Step, Write, applied, apply, revert
 from .taps import creation
 
@@ -212,7 +212,8 @@ def remove(text: str, dry_run: bool) -> None:
     if device.is_open():
         raise Error(f"a VM has {mdev.uuid} open; shut it down first")
     # Even with --no-network now, it may have had rules.
-    if parent.exists() and (recipe := wiring.recipe_of(parent)):
+    if recipe := (wiring.recipe_of(parent) if parent.exists()
+                  else left_for(device.grants())):
         wiring.release(device, recipe, device.grants(), dry_run)
         wiring.release_taps(mdev, recipe, dry_run)
     revert([creation(mdev.tap)], dry_run)
