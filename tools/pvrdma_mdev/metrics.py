@@ -5,7 +5,7 @@ from typing import Mapping
 
 GAUGES = ("missing_cqe", "pinned_pages", "cached_pages", "queue_bytes",
           "pd_used", "mr_used", "uc_used", "cq_used", "qp_used", "srq_used",
-          "cached_ahs", "cqe_ctx_used")
+          "cached_ahs", "cqe_ctx_used", "direct_links")
 MEANINGS = {
     "tx": "send-queue requests that the host accepted",
     "tx_len": "bytes of the send-queue requests that the host accepted",
@@ -68,10 +68,21 @@ MEANINGS = {
     "bad_state": "refusals because the device was not active",
     "bad_value": "refusals of any other value",
     "inline_late": "inline sends that were seen only by polling",
+    "pin_waits": "requests that had to wait for memory to be pinned",
+    "direct_tx": "send-queue requests that were copied directly",
+    "direct_tx_len": "bytes of the requests that were copied directly",
+    "direct_rx": "receives that a direct copy consumed",
+    "direct_fallbacks": "times that a request left the direct path",
+    "direct_links": "QPs that are linked to their peer for direct copies",
+    "mig_states": "changes of the migration state",
+    "mig_saved": "device states saved",
+    "mig_loaded": "device states loaded",
+    "mig_refused": "saved states that were refused",
 }
 # For a size whose name does not say bytes: another name, a factor, a meaning.
 IN_BYTES = {
     "tx_len": ("tx_bytes", 1, MEANINGS["tx_len"]),
+    "direct_tx_len": ("direct_tx_bytes", 1, MEANINGS["direct_tx_len"]),
     "rx_bufs_len": ("rx_bufs_bytes", 1, MEANINGS["rx_bufs_len"]),
     "pinned_pages": ("pinned_bytes", 4096, "guest memory that is pinned"),
     "cached_pages": ("cached_bytes", 4096,
