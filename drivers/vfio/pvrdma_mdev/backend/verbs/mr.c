@@ -51,11 +51,12 @@ static bool pvrdma_key_is_taken(struct xarray *taken, struct ib_mr *mr)
 static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct xarray *taken)
 {
 	struct ib_mr *mr, *reject;
-	DEFINE_XARRAY_ALLOC(rejects);
+	struct xarray rejects;
 	unsigned long index;
 	u32 size = entries, id;
 	int err;
 
+	xa_init_flags(&rejects, XA_FLAGS_ALLOC);
 	for (;;) {
 		mr = ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, size);
 		if (IS_ERR(mr) || (size == entries && !pvrdma_key_is_taken(taken, mr)))
