@@ -16,7 +16,7 @@ from driver.abi import PAGE, Access, Cmd, Event, Flag, Op, State, Status, Type
 from driver.device import Device
 from driver.fixtures import bystander, counted, hostile, user_pd
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
-from harness import ktap
+from harness import ktap, strict
 from harness.ktap import equal, raises, wait_for
 
 BOTH = ("trap", "poll")
@@ -203,6 +203,7 @@ def c16_bad_local_keys(device):
 
 @hostile()
 def c16_bad_remote_keys(device):
+    strict.need(strict.ATOMICS)
     pd, theirs = Pd(device), bystander().link
     secret = theirs.sink.randomize()
     dma, unregistered = DmaMr(pd), FastMr(pd)
@@ -455,6 +456,7 @@ def c25_unknown_opcodes_and_flags(device):
     link.write(flags=0x1f)
     link.a.cq.take()
     fails(link, "bad_value", Status.LOC_QP_OP_ERR, Op.SEND, flags=0x20)
+    strict.need(strict.ATOMICS)
     link = Link(pd)
     fails(link, "bad_sge", Status.LOC_LEN_ERR, Op.FETCH_ADD,
           link.source.sge(7), **link.sink.target())

@@ -9,7 +9,7 @@ from driver.abi import PAGE, Cmd, Op
 from driver.device import Device, gid
 from driver.fixtures import bystander, hostile, user_pd
 from driver.objects import MAD_SIZE, Cq, Gsi, Link, Mr, Pd, Qp, cm_message
-from harness import ktap
+from harness import ktap, strict
 from harness.host import address
 from harness.ktap import equal, wait_for
 
@@ -132,6 +132,7 @@ def start_registration(device, pd, page, count):
 
 @hostile()
 def an_abandoned_registration_leaves_nothing(device):
+    strict.need_mr_pages(100000)
     pd, page = user_pd(device), device.allocate(PAGE)
     Mr(pd).destroy()
     start_registration(device, pd, page, 100000)

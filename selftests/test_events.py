@@ -19,7 +19,7 @@ from driver.fixtures import (BAD_KEY_EVENT, OURS, SPARE, THEIRS, addresses,
                              bystander, counted, refused, user_pd)
 from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                             cm_message)
-from harness import TOP, ktap
+from harness import TOP, ktap, strict
 from harness.host import BRIDGE, DEVICE, address, host
 from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.mdev import GAUGES, Mdev
@@ -107,6 +107,7 @@ def every_opcode(device):
     b.receive(link.sink.sge(100), link.sink.sge(200, 100), wr_id=0xabc)
     a.post(Op.SEND_IMM, source.sge(70), source.sge(80), imm=0x5ec2e7, flags=0)
     b.cq.take()
+    strict.need(strict.ATOMICS)
     for opcode, length in ((Op.WRITE, 11), (Op.READ, 12), (Op.FETCH_ADD, 8)):
         a.post(opcode, source.sge(length), **link.sink.target())
         a.cq.take()

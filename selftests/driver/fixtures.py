@@ -8,7 +8,7 @@ import mmap
 import os
 from ipaddress import ip_address
 
-from harness import ktap
+from harness import ktap, strict
 from harness.host import BRIDGE, address, host, need_lab
 from harness.ktap import equal, fixture, raises, wait_for
 from harness.mdev import Mdev
@@ -18,6 +18,7 @@ from .abi import Event, Reg
 from .device import Device
 from .kvm import need_kvm
 from .objects import Link, Pd
+from .profiled import SkippingDevice
 from .vfio import REGS_BAR, Vfio
 
 OURS, THEIRS, SPARE = address(31), address(32), address(33)
@@ -43,8 +44,9 @@ def new_device(own=OURS, megabytes=64, kvm=False, **settings):
     if kvm:
         need_kvm()
     addresses()
+    kind = SkippingDevice if strict.CHOSEN else Device
     with Mdev(**{"addresses": own} | settings) as mdev, \
-            Device(mdev, own, megabytes, kvm) as device:
+            kind(mdev, own, megabytes, kvm) as device:
         yield device.start()
 
 

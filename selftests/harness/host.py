@@ -19,6 +19,7 @@ from pathlib import Path
 from pvrdma_mdev import holder
 from pvrdma_mdev.mdev import Parent
 
+from . import strict
 from .ktap import Skip, fixture, release, wait_for
 from .machine import Local
 
@@ -100,6 +101,8 @@ class Host(Local):
         self.address6 = address6(number)
 
     def add_device(self):
+        if strict.CHOSEN:
+            return strict.add_device(self, BRIDGE, strict.CHOSEN)
         self.run(f"rdma link add {DEVICE} type rxe netdev {BRIDGE}")
         wait_for((PARENTS / DEVICE).exists, "the mdev parent")
 
