@@ -150,7 +150,7 @@ prepare_kernel()
 
 	stamp=$(digest "$LAB/kernel.sh" "$LAB/initramfs-init")
 	[ "$1" != debug ] || stamp+=$(digest "$LAB/debug.config" "$LAB/debug-kernel.sh")
-	! is_uml "$1" || stamp+=$(digest "$LAB"/{uml.config,"$1.config",uml.sh,uml-stacktrace.patch,debug-kernel.sh})
+	! is_uml "$1" || stamp+=$(digest "$LAB"/{uml.config,"$1.config",uml.sh,uml-*.patch,debug-kernel.sh})
 	is_current "$dir" "$stamp" && return
 	kernel_source
 	say "preparing kernel $1"

@@ -55,13 +55,14 @@ package_list()
 
 build_rootfs()
 {
-	local suite=$1 dir=$CACHE/rootfs-$1 stamp
+	local suite=$1 dir=$CACHE/rootfs-$1 lists=("$LAB/packages.list") stamp
 
-	stamp=$(digest "$LAB/packages.list" "$LAB/rootfs.sh")
+	[ ! -e "$LAB/$suite.list" ] || lists+=("$LAB/$suite.list")
+	stamp=$(digest "${lists[@]}" "$LAB/rootfs.sh")
 	is_current "$dir" "$stamp" && return
 	say "building a Debian $suite root file system (a few minutes, once)"
 	mkdir -p "$dir"
-	bootstrap "$suite" "$dir/tree" "$(package_list "$LAB/packages.list")"
+	bootstrap "$suite" "$dir/tree" "$(package_list "${lists[@]}")"
 	# Debian compresses some of rdma-core's test modules.
 	as_root find "$dir/tree/usr/share/doc/rdma-core/tests" -name '*.gz' \
 		-exec gunzip {} +

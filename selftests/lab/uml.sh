@@ -12,7 +12,7 @@ uml_source()
 {
 	local tree=$CACHE/uml-source stamp
 
-	stamp=$UML_VERSION-$(digest "$LAB/uml-stacktrace.patch")
+	stamp=$UML_VERSION-$(digest "$LAB"/uml-*.patch)
 	is_current "$tree" "$stamp" && return
 	need_packages patch
 	say "unpacking Linux $UML_VERSION"
@@ -24,7 +24,7 @@ uml_source()
 		tar -x -C "$tree" --strip-components=1
 	rm -r "$tree/deb"
 	add_lab_option "$tree" VFIO_IOMMU_TYPE1 VHOST_TASK
-	patch -s -d "$tree" -p1 <"$LAB/uml-stacktrace.patch"
+	cat "$LAB"/uml-*.patch | patch -s -d "$tree" -p1
 	echo "$stamp" >"$tree/stamp"
 }
 
