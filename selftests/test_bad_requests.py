@@ -309,7 +309,7 @@ def c24_regions_for_single_requests(device):
     straddling = (device.allocate(2 * PAGE) + PAGE - 1, 2, dma.key)
     for _ in range(32):
         qp.receive(*[straddling] * 32)
-    equal(device.mdev.stats()["rx_bufs"], 32)
+    wait_for(lambda: device.mdev.stats()["rx_bufs"] == 32, "the receives", 60)
     with counted(device, "over_limit"):
         qp.receive(*[straddling] * 32)
 
@@ -380,12 +380,13 @@ def c19_memory_unplugged(device):
     link.check()
 
     device.map(ELSEWHERE, extra)
+    rings = device.mdev.stats()["pinned_pages"] - 2 * 256
     target = Mr(pd, len(extra), pdir=device.describe(ELSEWHERE, 256))
     for _ in range(12):
         link.write(**target.target())
     with counted(device, "mem_revoked"):
         device.unmap(ELSEWHERE, len(extra))
-    equal(device.mdev.stats()["pinned_pages"], 0)
+    equal(device.mdev.stats()["pinned_pages"], rings)
     extra[:] = bytes(len(extra))
     device.await_event(Event.DEVICE_FATAL, 1)
     with raises(ENODEV):

@@ -9,7 +9,8 @@ import os
 import re
 import struct
 import time
-from errno import EACCES, EBUSY, EDQUOT, EFAULT, EINVAL, EPROTONOSUPPORT
+from errno import (EACCES, EBUSY, EDQUOT, EFAULT, EINVAL, ENODEV,
+                   EPROTONOSUPPORT)
 from pathlib import Path
 
 from driver import abi, vfio
@@ -338,10 +339,43 @@ def remaining_counters(device):
     device.moved = {name for name in GAUGES if gauges[name]}
     with counted(device, "mem_revoked"):
         device.unmap(NOWHERE, len(extra))
-    with counted(device, "bad_state"):
-        device.ring(0, abi.BELL_SEND, 0)
+    with refused(device, "bad_state", ENODEV):
+        Cq(device)
     trace = yield
     trace.one("dev_state", state="REVOKED")
+
+
+@scenario()
+def direct_path_and_states(device):
+    pd = Pd(device)
+    link, dma = Link(pd), DmaMr(pd)
+    link.check()
+    strict.need(strict.ATOMICS)
+    link.a.post(Op.FETCH_ADD, link.source.sge(8), **link.sink.target())
+    link.a.cq.take()
+    device.mdev.set("max_pinned_bytes", PAGE)
+    with counted(device, "pin_waits"):
+        link.b.receive((link.sink.memory, 8, dma.key))
+    device.moved = {name for name, value in device.mdev.gauges().items()
+                    if value}
+    device.mdev.set("direct", "off")
+    link.a.modify(state=State.ERR)
+    trace = yield
+
+    ours, a, b = device.mdev.id, link.a.handle, link.b.handle
+    equal([(event["cause"], event["from"], event["to"])
+           for event in trace.of("qp_state", qp=a)],
+          [("TO_INIT", "RESET", "INIT"), ("TO_RTR", "INIT", "RTR"),
+           ("TO_RTS", "RTR", "RTS"), ("TO_ERR", "RTS", "ERR"),
+           ("TO_RESET", "ERR", "RESET")])
+    equal([(event["up"], event["reason"]) for event in trace.of(
+        "direct_link", qp=a, peer_dev=ours, peer_qp=b)],
+        [(1, "CONNECTED"), (0, "SETTING")])
+    trace.one("direct_copy", qp=a, cid=trace.one("post_send")["cid"],
+              peer_dev=ours, peer_cid=trace.one("post_recv")["cid"],
+              length=PAGE)
+    trace.one("direct_fallback", qp=a, cid=trace.one("post_rw")["cid"],
+              reason="OPCODE")
 
 
 @scenario("poll")
@@ -459,7 +493,7 @@ def decoded_by(record, report):
         recorder.expect("begun")
         for name in ("setup_and_commands", "every_opcode_trap",
                      "full_send_queue_trap", "failed_requests_trap",
-                     "connection_messages"):
+                     "connection_messages", "direct_path_and_states"):
             run = scenarios[name]
             traces.append(run.func.__wrapped__(*run.args))
         Path(f"{data}.stop").touch()

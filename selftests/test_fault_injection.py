@@ -63,6 +63,29 @@ def failing(nth, outcome):
         os.pwrite(fd, b"0", 0)
 
 
+@contextlib.contextmanager
+def failing_in(name, nth, outcome):
+    """Likewise in the other threads whose names match a pattern."""
+    files = [task / "fail-nth" for task in Path("/proc").glob("[0-9]*/task/*")
+             if re.match(name, comm(task))]
+    assert files, f"no thread is called {name}"
+    for file in files:
+        file.write_text(str(nth))
+    try:
+        yield
+    finally:
+        outcome["injected"] = False
+        for file in filter(Path.exists, files):
+            outcome["injected"] |= file.read_text() == "0\n"
+            file.write_text("0")
+
+
+def comm(task):
+    with contextlib.suppress(OSError):
+        return (task / "comm").read_text()
+    return ""
+
+
 def each_fault(attempt):
     """attempt(nth, outcome) returns whether it failed."""
     failures = 0
@@ -76,8 +99,11 @@ def each_fault(attempt):
     ktap.note(f"{nth - 1} allocations, {failures} failures")
 
 
-def in_device(prepare, region=vfio.REGS_BAR, offset=Reg.REQUEST):
-    """prepare(device) returns the action; its last such write gets faults."""
+def in_device(prepare, region=vfio.REGS_BAR, offset=Reg.REQUEST, thread=None):
+    """prepare(device) returns the action; its last such write gets faults.
+
+    If the write only hands the action to another thread, that gets them.
+    """
     def attempt(nth, outcome):
         def write(*arguments):
             with (failing(nth, outcome) if arguments[:2] == (region, offset)
@@ -88,9 +114,12 @@ def in_device(prepare, region=vfio.REGS_BAR, offset=Reg.REQUEST):
         with new_device(megabytes=4) as device:
             action = prepare(device)
             before = device.mdev.gauges()
-            device.write = write
+            if not thread:
+                device.write = write
             try:
-                return bool(action() is False)
+                with (failing_in(thread.format(device.mdev.id), nth, outcome)
+                      if thread else contextlib.nullcontext()):
+                    return bool(action() is False)
             except OSError:
                 if offset == Reg.REQUEST:
                     equal(device.mdev.gauges(), before)
@@ -108,7 +137,8 @@ def with_pd(create):
     return prepare
 
 
-def posting(post):
+def posting(post, retried=False):
+    """A request that is retried must succeed, but counts as a failure."""
     def prepare(device):
         link = Link(Pd(device), length=40 * PAGE)
         link.dma, link.fast = DmaMr(link.a.pd), FastMr(link.a.pd)
@@ -116,8 +146,10 @@ def posting(post):
 
         def action():
             post(link)
-            return not abi.CQE.unpack(wait_for(link.a.cq.ring.pop,
-                                               "a CQE")).status
+            status = abi.CQE.unpack(wait_for(link.a.cq.ring.pop,
+                                             "a CQE")).status
+            assert not (retried and status), f"status {status}"
+            return not (status or device.mdev.stats()["pin_waits"])
         return action
     return prepare
 
@@ -125,7 +157,7 @@ def posting(post):
 def dma_write(length):
     return posting(lambda link: link.a.post(
         Op.WRITE, (link.source.memory, length, link.dma.key),
-        **link.sink.target()))
+        **link.sink.target()), True)
 
 
 def activation(device):
@@ -140,16 +172,18 @@ for name, *arguments in (
         ("context", lambda device: device.new_context),
         ("pd", lambda device: lambda: Pd(device)),
         ("cq", lambda device: lambda: Cq(device)),
-        ("user_mr", with_pd(lambda pd: Mr(pd, 3 * PAGE))),
+        ("user_mr", with_pd(lambda pd: Mr(pd, 3 * PAGE)), vfio.REGS_BAR,
+         Reg.REQUEST, "pvrdma-cmd/{}$"),
         ("dma_mr", with_pd(DmaMr)), ("fast_mr", with_pd(FastMr)),
         ("srq", with_pd(Srq)),
         ("rc_qp", with_pd(lambda pd: Qp(pd, cq=pd.cq))),
         ("ud_qp", with_pd(lambda pd: Qp(pd, Type.UD, cq=pd.cq))),
         ("qp1", with_pd(lambda pd: Qp(pd, Type.GSI, cq=pd.cq))),
         ("cached_pages", dma_write(2 * PAGE), vfio.UAR_BAR, 0),
-        ("region_of_a_request", dma_write(10 * PAGE), vfio.UAR_BAR, 0),
+        ("region_of_a_request", dma_write(10 * PAGE), vfio.UAR_BAR, 0,
+         r"kworker/\d"),
         ("fast_registration", posting(
-            lambda link: link.fast.register(link.a)), vfio.UAR_BAR, 0),
+            lambda link: link.fast.register(link.a), True), vfio.UAR_BAR, 0),
         ("inline_payload", posting(lambda link: link.a.post(
             Op.WRITE, link.source.sge(8), **link.sink.target(),
             flags=abi.Flag.SIGNALED | abi.Flag.INLINE)), vfio.UAR_BAR, 0),

@@ -303,9 +303,13 @@ def memlock_limit_holds():
         try:
             with refused(device, "over_limit", ENOMEM):
                 Mr(pd, 1 << 20, pdir=pdir)
-            with refused(device, "over_limit", EDQUOT):
-                Mr(pd, 1 << 20, pdir=pdir)
             Mr(pd, 10 * PAGE, pdir=pdir)
+            # VFIO logs each refusal, so a guest must not get many.
+            with contextlib.closing(ktap.Log("/dev/kmsg")) as log:
+                for _ in range(20):
+                    with refused(device, "over_limit", ENOMEM):
+                        Mr(pd, 1 << 20, pdir=pdir)
+                assert 0 < log.read().count("RLIMIT_MEMLOCK") < 10
         finally:
             resource.setrlimit(resource.RLIMIT_MEMLOCK, limits)
 
@@ -322,11 +326,12 @@ def removal_stops_dma_and_waits_for_close():
             removal.start()
             assert vfio.take_signal(device.unplug, 20)
         trace.one("dev_state", state="REMOVED")
-        mdev.check_released()
+        equal(host().verbs_objects(), [])
         equal(link.b.cq.take(5).wr_id, 3)
         device.await_event(Event.DEVICE_FATAL, 1)
         with raises(ENODEV):
             device.start()
+        mdev.check_released()
         assert removal.is_alive()
     removal.join(60)
     assert not mdev.debug.exists()

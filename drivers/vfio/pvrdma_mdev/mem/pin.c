@@ -243,7 +243,7 @@ int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **p
 
 	locked = pvrdma_mem_locked(mem);
 	err = vfio_pin_pages(mem->vdev, iova, npages, IOMMU_READ | IOMMU_WRITE, pages);
-	if (err == -ENOMEM && mem->task)
+	if (err == -ENOMEM)
 		pvrdma_mem_backs_off(mem, true);
 	if (err < 0)
 		return pvrdma_mem_pin_failed(mem, iova, npages, err);
