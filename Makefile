@@ -89,6 +89,10 @@ test-debug:
 test-install:
 	@selftests/lab/series install
 
+test-migration:
+	@HOST_SUITE=trixie LAB_TIME_LIMIT=7200 LAB_BEFORE=TEST_TIMEOUT=7200 \
+		selftests/lab/test $(or $(T),moves)
+
 test-matrix:
 	@selftests/lab/series matrix
 
@@ -118,4 +122,4 @@ bench-cpu:
 
 .PHONY: modules install install-tool install-source install-guest uninstall deb clean
 .PHONY: demo shell test test-fast test-debug test-install test-matrix lint fuzz soak coverage
-.PHONY: bench bench-cpu
+.PHONY: test-migration bench bench-cpu

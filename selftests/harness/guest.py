@@ -216,10 +216,14 @@ class Guest(Machine):
         """The output of a human monitor command."""
         return self.qmp("human-monitor-command", {"command-line": command})
 
-    def qmp(self, command, arguments):
+    def monitor_link(self) -> socket.socket:
         with socket.socket(socket.AF_UNIX) as link:
-            link.settimeout(120)
             link.connect(f"{self.folder}/qmp")
+            return link.dup()
+
+    def qmp(self, command, arguments):
+        with self.monitor_link() as link:
+            link.settimeout(120)
             stream = link.makefile("rw")
             for request in ({"execute": "qmp_capabilities"},
                             {"execute": command, "arguments": arguments}):

@@ -1,0 +1,202 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""A stock guest is paused, saved and migrated while its storage is busy."""
+
+import contextlib
+import json
+import os
+import time
+
+from harness import ktap, storage, traffic
+from harness.host import address, host, use_routed
+from harness.ktap import equal, wait_for
+from harness.migratable import NUMBER, FarHome, Home, need_migration
+from harness.tool import ctl, finds
+
+VERIFY = ("--rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32"
+          " --bs=16k --iodepth=8 --size=2m --loops=100000 --direct=1 --thread "
+          "--ioengine=libaio --verify_state_save=0 --output-format=json")
+WRITES = "ib_write_bw -s 8192 -t 16 -n 100000000"
+
+
+def await_progress(counter, what):
+    before = counter()
+    wait_for(lambda: counter() > before + 50, what, 150)
+
+
+@contextlib.contextmanager
+def verified_storage(guest):
+    """fio writes and checks on NVMe-oF and NFS. Yields a wait for both."""
+    def disk_writes():
+        return int(guest.run(f"cat /sys/block/{disk[5:]}/stat").split()[4])
+
+    def nfs_writes():
+        return int(guest.run("grep WRITE: /proc/self/mountstats").split()[1])
+
+    def both_go_on():
+        await_progress(disk_writes, "writes on NVMe-oF")
+        await_progress(nfs_writes, "writes on NFS")
+
+    with storage.nvme_disk(guest, host(), 8) as disk, \
+            storage.nfs_mount(guest, host()) as (mounted, _):
+        pid = int(guest.run(
+            f"setsid fio {VERIFY} --name=nvme --filename={disk} --name=nfs "
+            f"--filename={mounted}/file >/tmp/fio 2>&1 & echo $!"))
+        try:
+            both_go_on()
+            yield both_go_on
+            both_go_on()
+        finally:
+            guest.run(f"kill -INT {pid}", check=False)
+        guest.until(f"! grep -qs '^State:.[RSD]' /proc/{pid}/status", 120)
+        notes, _, report = guest.run("cat /tmp/fio").partition("{")
+        equal(notes.split(), "fio: terminating on signal 2".split())
+        for job in json.loads("{" + report)["jobs"]:
+            equal(job["error"], 0, job["jobname"])
+            assert job["read"]["io_bytes"], "nothing was verified"
+
+
+def pings_both_ways(guest, *peers):
+    for peer in peers:
+        traffic.rping(guest, peer, count=2)
+        traffic.rping(peer, guest, count=2)
+
+
+@contextlib.contextmanager
+def connection(guest, peer, counter="tx"):
+    """Yields the client of one that is busy."""
+    with traffic.start_perftest(guest, peer, WRITES, 600) as (caller, _):
+        await_progress(lambda: guest.mdev.stats()[counter], counter)
+        yield caller
+
+
+def ends_with_an_error(job):
+    assert "Completion with error" in job.wait(check=False), job.output
+
+
+def stop_and_cont():
+    with Home() as guest, verified_storage(guest):
+        with connection(guest, host()) as caller:
+            guest.monitor("stop")
+            equal(json.loads(ctl(f"show --json {guest.uuid}"))[
+                "migration_state"], "stop")
+            time.sleep(1)
+            guest.monitor("cont")
+            ends_with_an_error(caller)
+        pings_both_ways(guest, host())
+
+
+def file_across_a_module_reload():
+    path = "/dev/shm/saved"
+    with Home() as guest, verified_storage(guest):
+        guest.start_migration(f"file:{path}")
+        guest.await_migration("completed")
+        guest.kill()
+        guest.remove_device()
+        host().run("rmmod pvrdma_mdev && modprobe pvrdma_mdev")
+        guest.make_device()
+        guest.restart_incoming()
+        guest.receive(f"file:{path}")
+        guest.await_running()
+        os.unlink(path)
+        assert guest.mdev.stats()["mig_loaded"] > 100
+        pings_both_ways(guest, host())
+        traffic.verbs_check(guest, host(), "mtus,events")
+
+
+def add_qcow2(guest, path):
+    """A snapshot needs one. The lab has no qemu-img."""
+    open(path, "w").close()
+    guest.qmp("blockdev-add", {"driver": "file", "node-name": "file",
+                               "filename": path})
+    guest.qmp("blockdev-create", {"job-id": "format", "options": {
+        "driver": "qcow2", "file": "file", "size": 1 << 20}})
+    wait_for(lambda: guest.qmp("query-jobs", {})[0]["status"] == "concluded",
+             "the image")
+    guest.qmp("blockdev-add", {"driver": "qcow2", "node-name": "snapshots",
+                               "file": "file"})
+
+
+def savevm_and_loadvm():
+    """The disk is not in the snapshot, so it is written before and after."""
+    with Home() as guest, storage.nvme_disk(guest, host(), 8) as disk:
+        add_qcow2(guest, f"{guest.folder}/snapshots")
+        read = f"dd if={disk} iflag=direct bs=64k count=16 status=none"
+        guest.run("head -c 1M /dev/urandom >/tmp/data && "
+                  f"dd if=/tmp/data of={disk} oflag=direct bs=64k")
+        equal(guest.monitor("savevm before"), "")
+        guest.run(f"{read} | cmp - /tmp/data && rm /tmp/data")
+        equal(guest.monitor("loadvm before"), "")
+        guest.run(f"{read} | cmp - /tmp/data")
+        pings_both_ways(guest, host())
+
+
+def cancelled_before_and_after_the_stop():
+    with Home() as guest, verified_storage(guest):
+        with connection(guest, host()) as caller:
+            guest.start_migration("exec:cat >/dev/null", max_bandwidth=1 << 16,
+                                  downtime_limit=1)
+            guest.await_migration("active")
+            guest.monitor("migrate_cancel")
+            guest.await_migration("cancelled")
+            await_progress(lambda: guest.mdev.stats()["tx"], "its writes")
+            equal(guest.mdev.stats()["wc_err"], 0)
+            assert guest.succeeds(f"kill -0 {caller.pid}")
+
+            guest.monitor("migrate_set_capability pause-before-switchover on")
+            guest.start_migration("exec:cat >/dev/null")
+            guest.await_migration("pre-switchover")
+            guest.monitor("migrate_cancel")
+            guest.await_migration("cancelled")
+            guest.await_running()
+            ends_with_an_error(caller)
+        pings_both_ways(guest, host())
+
+
+def refused_with_its_cause():
+    with Home() as guest, verified_storage(guest) as both_go_on:
+        for create, cause in (
+                (f"-a {guest.address},{guest.address6} --limit qp=99",
+                 "max_qp"), (f"-a {address(NUMBER + 1)}", "not-granted")):
+            with Home(1, True, create) as other:
+                other.receive()
+                guest.start_migration(other.uri)
+                guest.await_migration("failed")
+                guest.await_running()
+                assert other.qemu.wait(60)
+                finds(f"refused, with the cause '{cause}'", other.uuid, False)
+            both_go_on()
+
+
+def there_and_back(form):
+    use_routed(form)
+    with Home() as guest, FarHome() as far, \
+            verified_storage(guest) as both_go_on:
+        with connection(guest, guest, "direct_tx") as caller:
+            guest.move_to(far)
+            ends_with_an_error(caller)
+        equal(guest.mdev.get("running"), "0")
+        guest.restart_incoming()
+        both_go_on()
+        pings_both_ways(guest, host(), far.host)
+
+        guest.uri = guest.uri.replace("127.0.0.1", "10.78.0.1")
+        far.move_to(guest)
+        both_go_on()
+        pings_both_ways(guest, host(), far.host)
+        with connection(guest, guest, "direct_tx"):
+            pass
+
+
+def where_it_can(function, *arguments):
+    need_migration()
+    function(*arguments)
+
+
+for step in (stop_and_cont, file_across_a_module_reload, savevm_and_loadvm,
+             cancelled_before_and_after_the_stop, refused_with_its_cause):
+    ktap.add_case(step.__name__, where_it_can, step, seconds=900)
+for name, form in (("bridged", ""), ("routed", "soft")):
+    ktap.add_case(f"there_and_back_{name}", where_it_can, there_and_back, form,
+                  seconds=1500)
+ktap.main()
