@@ -68,16 +68,16 @@ MEANINGS = {
     "bad_state": "refusals because the device was not active",
     "bad_value": "refusals of any other value",
     "inline_late": "inline sends that were seen only by polling",
-    "pin_waits": "requests that had to wait for memory to be pinned",
+    "pin_waits": "requests that waited because no more could be pinned",
     "direct_tx": "send-queue requests that were copied directly",
     "direct_tx_len": "bytes of the requests that were copied directly",
     "direct_rx": "receives that a direct copy consumed",
-    "direct_fallbacks": "times that a request left the direct path",
+    "direct_fallbacks": "requests of linked QPs that went to the host device",
     "direct_links": "QPs that are linked to their peer for direct copies",
     "mig_states": "changes of the migration state",
-    "mig_saved": "device states saved",
-    "mig_loaded": "device states loaded",
-    "mig_refused": "saved states that were refused",
+    "mig_saved": "records of device state that were saved",
+    "mig_loaded": "records of device state that were loaded",
+    "mig_refused": "loads that were refused, and saves of a failed device",
 }
 # For a size whose name does not say bytes: another name, a factor, a meaning.
 IN_BYTES = {
