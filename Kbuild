@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 
-PVRDMA_MDEV_VERSION := 0.2.0
+PVRDMA_MDEV_VERSION := 0.3.0
 
 pvrdma-dir := drivers/vfio/pvrdma_mdev
 

@@ -155,6 +155,7 @@ union pvrdma_send_wr {
 
 /* The host queues that one thread at a time serves, under a lock of the caller's. */
 struct pvrdma_channel {
+	struct mutex *lock;		/* only asserted */
 	/* A queue has become ready. Called in any context. */
 	void (*wake)(struct pvrdma_channel *channel);
 	struct list_head ready;		/* under the host's ready_lock */
@@ -194,7 +195,8 @@ struct pvrdma_turn {
  * @halt: moves the QP to RESET; if that fails, only @destroy can end its DMA
  * @destroy: frees the queue, which is on no channel
  *
- * The first six run under the channel's lock, and the last four outside it.
+ * The first six run under the channel's lock, and the last four outside it. But
+ * @query runs under it too, once a request of a UD QP has failed.
  */
 struct pvrdma_backend {
 	void (*post_send)(struct pvrdma_hq *hq, struct list_head *works, struct pvrdma_turn *turn);
@@ -271,7 +273,7 @@ static inline bool pvrdma_hq_is_dead(const struct pvrdma_hq *hq)
 }
 
 /* channel.c */
-int pvrdma_channel_create(struct pvrdma_channel *channel,
+int pvrdma_channel_create(struct pvrdma_channel *channel, struct mutex *lock,
 			  void (*wake)(struct pvrdma_channel *channel));
 void pvrdma_channel_destroy(struct pvrdma_channel *channel);
 void pvrdma_channel_collect(struct pvrdma_host *host, struct pvrdma_channel *channel, bool retry);

@@ -14,14 +14,16 @@
 /**
  * pvrdma_channel_create() - make a channel with no queue
  * @channel: the channel
+ * @lock: the caller's, which guards it
  * @wake: called when one of its queues becomes ready
  *
  * Context: may sleep.
  * Return: 0 or -ENOMEM.
  */
-int pvrdma_channel_create(struct pvrdma_channel *channel,
+int pvrdma_channel_create(struct pvrdma_channel *channel, struct mutex *lock,
 			  void (*wake)(struct pvrdma_channel *channel))
 {
+	channel->lock = lock;
 	channel->wake = wake;
 	INIT_LIST_HEAD(&channel->ready);
 	INIT_LIST_HEAD(&channel->active);
@@ -103,6 +105,10 @@ void pvrdma_works_flush(struct list_head *works, struct pvrdma_turn *turn)
  */
 void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_channel *channel)
 {
+	if (hq->channel)
+		lockdep_assert_held(hq->channel->lock);
+	if (channel)
+		lockdep_assert_held(channel->lock);
 	if (pvrdma_hq_is_dead(hq))
 		return;
 	spin_lock_irq(&hq->host->ready_lock);
@@ -127,6 +133,7 @@ void pvrdma_channel_collect(struct pvrdma_host *host, struct pvrdma_channel *cha
 {
 	struct pvrdma_hq *hq, *next;
 
+	lockdep_assert_held(channel->lock);
 	if (!list_empty(&channel->ready)) {
 		spin_lock_irq(&host->ready_lock);
 		list_for_each_entry_safe(hq, next, &channel->ready, ready) {
@@ -150,6 +157,7 @@ void pvrdma_channel_collect(struct pvrdma_host *host, struct pvrdma_channel *cha
  */
 void pvrdma_channel_polled(struct pvrdma_hq *hq, bool found)
 {
+	lockdep_assert_held(hq->channel->lock);
 	if (found)
 		hq->empty_polls = 0;
 	else if (++hq->empty_polls >= PVRDMA_EMPTY_POLLS && hq->ops->arm(hq))
@@ -167,6 +175,7 @@ bool pvrdma_channel_arm(struct pvrdma_channel *channel)
 {
 	struct pvrdma_hq *hq, *next;
 
+	lockdep_assert_held(channel->lock);
 	list_for_each_entry_safe(hq, next, &channel->active, active)
 		if (hq->ops->arm(hq))
 			list_del_init(&hq->active);

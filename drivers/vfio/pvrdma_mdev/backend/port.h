@@ -35,11 +35,13 @@
  * @relaxes_order: its kernel MRs use PCIe relaxed ordering
  * @resets_cleanly: a move to RESET ends all DMA and deletes no completion
  * @any_entries: it takes a page list of any length, whatever it reports
- * @software: the workarounds that Soft-RoCE needs even when it stands in for a NIC
  * @resets_twice: after one reset, it would run the slots of dropped sends again
  * @flat_page_list: an MR's page list is one physically contiguous block
  * @copies_late: a copy can still be running after an invalidation has completed
  * @cq_tasklet: older versions free a CQ without waiting for its handler
+ *
+ * The last four are the group "software": Soft-RoCE needs them even when it stands in
+ * for a NIC.
  */
 struct pvrdma_quirks {
 	const char *name;

@@ -318,6 +318,7 @@ void pvrdma_qp_reap(struct pvrdma_qp *qp)
  */
 void pvrdma_qp_check_host(struct pvrdma_qp *qp)
 {
+	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
 	pvrdma_qp_reap(qp);
 	if (qp->state != IB_QPS_ERR && qp->state != IB_QPS_RESET)
 		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);

@@ -164,6 +164,19 @@ static inline bool pvrdma_is_up(const struct pvrdma_datapath *dp)
 	return dp->state >= PVRDMA_STATE_ACTIVE;
 }
 
+/* For what may be read under the command lock or under any one lane's. */
+static inline void pvrdma_assert_locked(const struct pvrdma_datapath *dp)
+{
+#ifdef CONFIG_LOCKDEP
+	u32 i;
+
+	for (i = 0; i < dp->nr_lanes; i++)
+		if (lockdep_is_held(&dp->lanes[i].lock))
+			return;
+	lockdep_assert_held(dp->cmd_lock);
+#endif
+}
+
 static inline struct pvrdma_lane *pvrdma_obj_lane(const struct pvrdma_obj *obj)
 {
 	return obj->share->lane;

@@ -70,6 +70,7 @@ void pvrdma_interrupts_cause(struct pvrdma_datapath *dp, u32 vectors)
  */
 void pvrdma_event_raise(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info)
 {
+	pvrdma_assert_locked(dp);
 	if (pvrdma_event_try(dp, type, info) || !pvrdma_is_up(dp))
 		return;
 	pvrdma_inc(&dp->obs, events_lost);
@@ -102,6 +103,7 @@ void pvrdma_interrupts_flush(struct pvrdma_datapath *dp)
 	unsigned long vectors;
 	unsigned int vector;
 
+	pvrdma_assert_locked(dp);
 	if (!READ_ONCE(events->causes) || !pvrdma_is_up(dp) || dp->holds_interrupts)
 		return;
 	spin_lock(&events->lock);

@@ -36,7 +36,8 @@ u64 pvrdma_lane_patience(const struct pvrdma_lane *lane)
  * pvrdma_lane_lock() - lock one lane
  * @lane: the lane
  *
- * Context: waits for at most a pass. The caller holds no other lane.
+ * Context: waits for a pass, or for a step of the control path. The caller holds no
+ * other lane.
  */
 void pvrdma_lane_lock(struct pvrdma_lane *lane)
 {
@@ -52,6 +53,7 @@ void pvrdma_lane_lock(struct pvrdma_lane *lane)
  */
 void pvrdma_lane_unlock(struct pvrdma_lane *lane)
 {
+	lockdep_assert_held(&lane->lock);
 	if (pvrdma_is_running(lane->dp)) {
 		pvrdma_interrupts_flush(lane->dp);
 		if (!pvrdma_channel_arm(&lane->channel) || pvrdma_lane_has_work(lane) ||
@@ -71,6 +73,7 @@ void pvrdma_lanes_lock(struct pvrdma_datapath *dp)
 {
 	u32 i;
 
+	lockdep_assert_held(dp->cmd_lock);
 	for (i = 0; i < dp->nr_lanes; i++) {
 		mutex_lock_nest_lock(&dp->lanes[i].lock, dp->cmd_lock);
 		dp->lanes[i].now = pvrdma_clock();
@@ -87,6 +90,7 @@ void pvrdma_lanes_unlock(struct pvrdma_datapath *dp)
 {
 	u32 i = dp->nr_lanes;
 
+	lockdep_assert_held(dp->cmd_lock);
 	while (i)
 		pvrdma_lane_unlock(&dp->lanes[--i]);
 }

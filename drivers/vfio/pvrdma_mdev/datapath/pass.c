@@ -117,6 +117,7 @@ u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes)
  */
 void pvrdma_lane_run(struct pvrdma_lane *lane)
 {
+	lockdep_assert_held(&lane->lock);
 	if (pvrdma_is_running(lane->dp))
 		pvrdma_pass_run(lane, PVRDMA_RINGER_BYTES);
 }

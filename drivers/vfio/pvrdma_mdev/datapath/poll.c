@@ -275,6 +275,7 @@ void pvrdma_poll_set_ringer(struct pvrdma_lane *lane, struct task_struct *task)
  */
 void pvrdma_poll_probation(struct pvrdma_share *share)
 {
+	lockdep_assert_held(&share->lane->lock);
 	if (share->lane->dp->route != PVRDMA_ROUTE_AUTO || pvrdma_ctx_is_kernel(share->ctx))
 		return;
 	WRITE_ONCE(share->ctx->probation, PVRDMA_PROBATION);

@@ -60,7 +60,7 @@ void pvrdma_ring_init(struct pvrdma_ring *ring, struct pvrdma_pins *pins, u32 st
  * pvrdma_ring_room() - count the entries that we may write
  * @ring: one that we produce into
  *
- * Context: under the lock that guards the ring.
+ * Context: any. The caller keeps our own index from changing.
  * Return: their number, or -EINVAL if the guest's index is impossible.
  */
 int pvrdma_ring_room(const struct pvrdma_ring *ring)

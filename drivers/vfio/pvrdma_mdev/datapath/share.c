@@ -105,6 +105,7 @@ static void pvrdma_qp_add(struct pvrdma_qp *qp, struct pvrdma_share *share)
  */
 void pvrdma_cq_join(struct pvrdma_datapath *dp, struct pvrdma_cq *cq)
 {
+	lockdep_assert_held(&dp->lanes[0].lock);
 	pvrdma_cq_add(cq, pvrdma_share_choose(dp, cq->obj.ctx));
 	cq->created = pvrdma_obj_lane(&cq->obj)->now;
 	pvrdma_share_follow(cq->obj.share, NULL);
@@ -138,6 +139,7 @@ void pvrdma_cq_leave(struct pvrdma_cq *cq)
  */
 void pvrdma_srq_join(struct pvrdma_datapath *dp, struct pvrdma_srq *srq)
 {
+	lockdep_assert_held(&dp->lanes[0].lock);
 	pvrdma_srq_add(srq, pvrdma_share_choose(dp, srq->obj.ctx));
 	pvrdma_share_follow(srq->obj.share, NULL);
 }
@@ -218,6 +220,7 @@ void pvrdma_qp_join(struct pvrdma_qp *qp)
 	struct pvrdma_share *from, *to = parts[0]->share;
 	int i;
 
+	lockdep_assert_held(&to->lane->lock);
 	for (i = ARRAY_SIZE(parts) - 1; i >= 0; i--)
 		if (parts[i]->users)
 			to = parts[i]->share;

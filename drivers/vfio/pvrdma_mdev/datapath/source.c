@@ -52,6 +52,7 @@ bool pvrdma_gid_is_granted(const struct pvrdma_datapath *dp, const union ib_gid 
 {
 	u32 i;
 
+	pvrdma_assert_locked(dp);
 	for (i = 0; i < dp->nr_grants; i++)
 		if (!memcmp(&dp->grants[i], gid, sizeof(*gid)))
 			return true;
@@ -73,6 +74,7 @@ int pvrdma_gid_refuse(struct pvrdma_datapath *dp, enum pvrdma_refused what,
 	bool granted = pvrdma_gid_is_granted(dp, gid);
 	char buf[PVRDMA_GID_STRLEN];
 
+	pvrdma_assert_locked(dp);
 	pvrdma_gid_format(buf, gid);
 	if (granted)
 		pvrdma_log(&dp->obs,
@@ -125,6 +127,7 @@ int pvrdma_dest_init(struct pvrdma_datapath *dp, struct pvrdma_dest *dest, u32 s
 	const struct in6_addr *to = (const struct in6_addr *)&dest->dgid;
 	struct pvrdma_gid *gid;
 
+	pvrdma_assert_locked(dp);
 	if (sgid_index >= PVRDMA_MAX_GIDS)
 		return pvrdma_refuse(&dp->obs, bad_value, -EINVAL);
 	gid = &dp->gids[array_index_nospec(sgid_index, PVRDMA_MAX_GIDS)];

@@ -106,12 +106,13 @@ void pvrdma_qp_stop(struct pvrdma_qp *qp)
  * pvrdma_qp_reset() - move a QP to RESET; nothing refers to it afterwards, and it gets no CQE
  * @qp: in any state
  *
- * Context: as pvrdma_qp_stop().
+ * Context: under the command lock alone. It may wait a second for the host device.
  */
 void pvrdma_qp_reset(struct pvrdma_qp *qp)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
 
+	lockdep_assert_held(lane->dp->cmd_lock);
 	pvrdma_lane_lock(lane);
 	qp->mute = true;
 	pvrdma_cq_forget(qp);

@@ -41,6 +41,7 @@ void *pvrdma_obj_find(struct pvrdma_datapath *dp, enum pvrdma_type type, u32 han
  */
 struct pvrdma_ctx *pvrdma_ctx_find(struct pvrdma_datapath *dp, u32 handle)
 {
+	lockdep_assert_held(dp->cmd_lock);
 	return handle ? pvrdma_obj_find(dp, PVRDMA_UC, handle, NULL) : dp->kernel_ctx;
 }
 
@@ -110,6 +111,7 @@ void pvrdma_obj_free(struct pvrdma_datapath *dp, enum pvrdma_type type, struct p
  */
 int pvrdma_access_check(struct pvrdma_datapath *dp, u32 flags, bool of_mr)
 {
+	pvrdma_assert_locked(dp);
 	if ((flags & ~(PVRDMA_ACCESS_FLAGS | PVRDMA_ACCESS_IGNORED)) ||
 	    (of_mr && (flags & (IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC)) &&
 	     !(flags & IB_ACCESS_LOCAL_WRITE)))

@@ -246,7 +246,7 @@ static int pvrdma_lane_start(struct pvrdma_datapath *dp, struct pvrdma_lane *lan
 		snprintf(role, sizeof(role), "io%u", (u8)lane->index);
 
 	lane->pace = kzalloc(sizeof(*lane->pace), GFP_KERNEL_ACCOUNT);
-	if (lane->pace && !pvrdma_channel_create(&lane->channel, pvrdma_worker_wake)) {
+	if (lane->pace && !pvrdma_channel_create(&lane->channel, &lane->lock, pvrdma_worker_wake)) {
 		lane->pace->avoiding = -1;
 		err = pvrdma_thread_start(&lane->worker, pvrdma_worker_run, role, dp->obs.id);
 	}

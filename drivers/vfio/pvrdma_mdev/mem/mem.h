@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Guest memory: page directories, pins and unmap notices. Every function
- * sleeps, and may be called from any thread while the VFIO device is open.
+ * Guest memory: page directories, pins and unmap notices. Its functions
+ * may be called from any thread while the VFIO device is open.
  */
 #ifndef PVRDMA_MEM_H
 #define PVRDMA_MEM_H

@@ -58,6 +58,8 @@ static struct bench *bench_in(struct kunit *test, enum ib_qp_state state)
 
 	KUNIT_ASSERT_NOT_NULL(test, b);
 	mutex_init(&b->lane.lock);
+	b->dp.lanes = &b->lane;
+	b->dp.nr_lanes = 1;
 	b->lane.dp = &b->dp;
 	b->share.lane = &b->lane;
 	b->hq.ops = &ops;

@@ -164,6 +164,7 @@ int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64
 	struct scatterlist *sg = channel->scratch->sg;
 	u32 i, offset = offset_in_page(start), left = length;
 
+	lockdep_assert_held(channel->lock);
 	sg_init_table(sg, hmr->nr_held);
 	for (i = 0; i < hmr->nr_held; i++, offset = 0) {
 		sg_dma_address(&sg[i]) = hmr->held[i]->dma + offset;

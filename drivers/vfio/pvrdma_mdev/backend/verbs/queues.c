@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The host's PDs, QPs and SRQs.
+ * The host's QPs and SRQs.
  *
  * Each QP and each SRQ has a host CQ of its own that is as deep as its queues.
  * So a host CQ cannot overflow whatever CQ sizes the guest picks, and the
