@@ -7,8 +7,8 @@ pvrdma-dir := drivers/vfio/pvrdma_mdev
 pvrdma-objs := main.o \
 	$(addprefix vfio/, config.o irq.o mdev.o migration.o ops.o stream.o sysfs.o uar.o) \
 	$(addprefix control/, caps.o command.o context.o cq.o destroy.o device.o gid.o \
-		listings.o load.o mr.o object.o pause.o qp.o qp_attr.o regs.o save.o \
-		settings.o setup.o srq.o teardown.o) \
+		listings.o load.o load_device.o load_object.o mr.o object.o pause.o qp.o \
+		qp_attr.o regs.o save.o settings.o setup.o srq.o teardown.o) \
 	$(addprefix datapath/, complete.o cq.o doorbell.o event.o fastreg.o inline.o \
 		lane.o notify.o opcode.o pass.o poll.o qp_state.o queue.o refusals.o \
 		request.o ring.o run.o sge.o share.o source.o stop.o table.o thread.o \
