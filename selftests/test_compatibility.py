@@ -48,7 +48,7 @@ def definition_starts(release):
     equal(snapshot(), before)
 
 
-for path in sorted((SELFTESTS / "releases").iterdir()):
+for path in sorted(SELFTESTS.glob("releases/[0-9]*")):
     for function in (script_runs, definition_starts, nothing_is_lost):
         ktap.add_case(f"{function.__name__}_{path.name}", function, path)
 ktap.main()

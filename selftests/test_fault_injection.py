@@ -7,23 +7,22 @@ reaches their error paths too.
 """
 
 import contextlib
-import itertools
-import os
-import re
 import uuid
 from pathlib import Path
 
 from driver import abi, vfio
 from driver.abi import PAGE, Ctl, Op, Reg, State, Type
+from driver.allocations import DEBUGFS, countdown, each_fault, failing
 from driver.device import Device
-from driver.fixtures import OURS, addresses, new_device
+from driver.fixtures import OURS, new_device
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
 from harness import ktap, memory
 from harness.host import host
-from harness.ktap import Skip, case, equal, fixture, wait_for
+from harness.ktap import case, equal, wait_for
 from harness.mdev import Mdev
 from pvrdma_mdev.mdev import Parent
 
+<<<<<<< HEAD
 DEBUGFS = Path("/sys/kernel/debug")
 PRINTK = Path("/proc/sys/kernel/printk")
 # vmalloc reports an injected failure with a stack trace, which is no fault.
@@ -98,6 +97,8 @@ def each_fault(attempt):
     assert not failed and failures, f"{failures} failures in {nth} attempts"
     ktap.note(f"{nth - 1} allocations, {failures} failures")
 
+=======
+>>>>>>> e070c30 (Test migration and the loader of saved states without a guest)
 
 def in_device(prepare, region=vfio.REGS_BAR, offset=Reg.REQUEST, thread=None):
     """prepare(device) returns the action; its last such write gets faults.

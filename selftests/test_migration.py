@@ -1,0 +1,902 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Stops, saves and loads a device as a VMM would, with no guest."""
+
+import collections
+import contextlib
+import errno
+import itertools
+import os
+import socket
+import struct
+import threading
+import time
+
+from driver import abi, exercise, saved
+from driver.abi import PAGE, Cmd, Ctl, Event, Op, Reg, State, Status, Type
+from driver.device import RAM, gid
+from driver.fixtures import OURS, SPARE, THEIRS, new_device, refused, user_pd
+from driver.migration import (
+    DEVICE_STATE, GET, LINK_LOCAL, MIGRATION, OFFERS_P2P, OFFERS_STOP_COPY,
+    SET, Furnished, Mig, Migratable, both_ends, destination, feature, new_mdev,
+    source)
+from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
+                            cm_message, entry)
+from driver.saved import Rec
+from driver.vfio import CONFIG, REGS_BAR, take_signal
+from harness import ktap
+from harness.host import host
+from harness.ktap import case, equal, raises, wait_for
+from harness.trace import Trace
+
+STATES = (Mig.RUNNING, Mig.RUNNING_P2P, Mig.STOP, Mig.STOP_COPY, Mig.RESUMING)
+OBJECTS = [f"{kind}_used" for kind in ("uc", "pd", "cq", "srq", "mr", "qp")]
+NETLINK_KOBJECT_UEVENT = 15
+RECEIVED = 128
+
+
+def cases(*variants):
+    """Adds a case for each (name, arguments...)."""
+    def register(function):
+        for name, *arguments in variants:
+            ktap.add_case(f"{function.__name__}_{name}", function, *arguments)
+    return register
+
+
+on_each_route = cases(("trap", dict(doorbell="trap")),
+                      ("poll", dict(doorbell="poll")),
+                      ("workers", dict(doorbell="poll", workers=3)))
+
+
+def connected(pd, other_pd=None, **options):
+    a, b = Qp(pd), Qp(other_pd or pd, **options)
+    return a.connect(b), b.connect(a)
+
+
+def objects(device):
+    stats = device.mdev.stats()
+    return {name: stats[name] for name in OBJECTS}
+
+
+def drain(cq, count):
+    """Takes that many CQEs, and makes sure that no other follows."""
+    def pop():
+        cq.bell(abi.BELL_POLL)
+        return cq.ring.pop()
+    cqes = [abi.CQE.unpack(cq.ring.pop() or wait_for(pop, "a CQE"))
+            for _ in range(count)]
+    time.sleep(0.05)
+    equal(pop(), None, "one more CQE")
+    return cqes
+
+
+def await_events(device, count):
+    events = []
+    wait_for(lambda: events.extend(device.events()) or len(events) >= count,
+             f"{count} events")
+    time.sleep(0.05)
+    return events + device.events()
+
+
+def fails_remotely(pd, target):
+    """A peer's write and read fail, each on a new connection to the PD."""
+    own = Pd(pd.device)
+    for opcode in (Op.WRITE, Op.READ):
+        peer, _ = connected(own, pd)
+        mr = Mr(own, 64)
+        mr.randomize()
+        peer.post(opcode, mr.sge(), **target)
+        peer.cq.take(Status.REM_ACCESS_ERR)
+
+
+@on_each_route
+def every_object_moves(settings):
+    with both_ends(8, **settings) as (device, other):
+        guest = Furnished(device)
+        before = objects(device)
+        records = saved.parse(device.move_to(other))
+        equal({record.type for record in records}, set(Rec), "record types")
+        equal(objects(device), before)
+        other.mdev.check_released()
+        equal([cqe.wr_id for cqe in drain(guest.crowded.cq, 4)], [0, 1, 2, 3])
+
+        device.move_to(other)
+        equal(objects(device), before)
+        for pd in (guest.kernel, guest.user):
+            exercise.transfers(pd)
+            exercise.datagram(pd)
+        guest.gsi.tell(guest.gsi, cm_message(), flags=0)
+        equal(guest.gsi.message(), cm_message())
+        for one in (guest.crowded, guest.unused, guest.taker, guest.srq,
+                    guest.mr, guest.ud, guest.fast, guest.dma, guest.gsi,
+                    guest.crowded.cq):
+            one.destroy()
+    equal(host().verbs_objects(), [])
+
+
+@case
+def a_loaded_device_saves_the_same_state():
+    with both_ends() as (device, other):
+        Furnished(device)
+        first = device.save()
+        equal(device.save(), first, "a second save")
+        other.restore(first)
+        records = saved.parse(first)
+        for mr in saved.find(records, Rec.MR):
+            mr.access &= abi.Access.LOCAL_WRITE
+        equal([vars(record) for record in saved.parse(other.save())],
+              [vars(record) for record in records], "the records")
+
+
+@case
+def a_device_moves_at_each_step_of_its_set_up():
+    with destination() as device, destination() as other:
+        device.write(CONFIG, 0x18, 0xfe000000)
+        device.write(REGS_BAR, Reg.IMR, 6)
+        device.move_to(other)
+        equal(device.read(CONFIG, 0x18), 0xfe000004, "the UAR's BAR")
+        equal(device.read(REGS_BAR, Reg.IMR), 6, "IMR")
+        device.write(REGS_BAR, Reg.IMR, 0)
+        device.share()
+        device.move_to(other)
+        device.register(Reg.CTL, Ctl.ACTIVATE)
+        with raises(errno.EINVAL):
+            device.register(Reg.CTL, 99)
+        device.move_to(other)
+        equal(device.read(REGS_BAR, Reg.ERR), errno.EINVAL, "ERR")
+        device.bind(0, device.gid)
+        Link(Pd(device)).check()
+
+
+@case
+def standard_offers_no_migration():
+    with new_device() as device:
+        for flags in (GET | MIGRATION, GET | DEVICE_STATE, SET | DEVICE_STATE):
+            with raises(errno.ENOTTY):
+                feature(device, flags, "Q", Mig.STOP)
+        for name in ("running", "migration_state"):
+            assert not (device.mdev.path / name).exists(), name
+
+
+@case
+def every_arc():
+    with source() as device:
+        equal(feature(device, GET | MIGRATION, "Q", 0),
+              (OFFERS_STOP_COPY | OFFERS_P2P,), "the offer")
+        pd = Pd(device)
+        data = device.save()
+        for start, goal in itertools.product(STATES, repeat=2):
+            for state in (start, goal):
+                old = device.state()
+                device.enter(state)
+                equal(device.state(), state)
+                equal(device.mdev.get("migration_state"), state.name.lower())
+                if state == Mig.RESUMING != old:
+                    device.stream.write(data)
+            for state in (Mig.ERROR, Mig.PRE_COPY, 99):
+                with raises(errno.EINVAL):
+                    device.enter(state)
+            equal(device.state(), goal, "the state after a bad request")
+            device.enter(Mig.RUNNING)
+            equal(device.command(Cmd.QUERY_PKEY, port=1).handle, 0xffff)
+            equal(objects(device)["pd_used"], 1, "PDs")
+        Link(pd).check()
+
+
+@case
+def a_file_ends_with_its_state():
+    with source() as device:
+        device.enter(Mig.STOP_COPY)
+        with raises(errno.EBADF):
+            os.write(device.stream.fileno(), b"x")
+        data = b"".join(iter(lambda: device.stream.read(7), b""))
+        device.enter(Mig.STOP)
+        with raises(errno.ENODEV):
+            device.stream.read(1)
+
+        device.enter(Mig.RESUMING)
+        with raises(errno.EBADF):
+            os.read(device.stream.fileno(), 1)
+        for at in range(len(data)):
+            device.stream.write(data[at:at + 1])
+        device.stream.close()
+        device.enter(Mig.RUNNING)
+        Link(Pd(device)).check()
+
+
+def by_reset(device):
+    device.reset()
+    equal(device.state(), Mig.RUNNING)
+    device.mdev.check_released()
+    Link(Pd(device.start())).check()
+
+
+def by_close(device):
+    device.close()
+    device.mdev.check_released()
+    with Migratable(device.mdev, OURS, 2) as again:
+        equal(again.state(), Mig.RUNNING)
+        Link(Pd(again.start())).check()
+
+
+def by_unmap(device):
+    device.unmap(RAM, len(device.ram))
+    device.mdev.check_released()
+    device.map(RAM, device.ram)
+    by_reset(device)
+
+
+def by_removal(device):
+    remover = threading.Thread(target=device.mdev.set, args=("remove", 1))
+    remover.start()
+    try:
+        assert take_signal(device.unplug, 20), "no request to unplug"
+        equal(host().verbs_objects(), [])
+        # The VMM knows nothing yet, and goes on with its migration.
+        for state in (Mig.RUNNING, Mig.STOP_COPY, Mig.RUNNING):
+            with contextlib.suppress(OSError):
+                device.enter(state)
+        equal(host().verbs_objects(), [])
+    finally:
+        device.close()
+        remover.join()
+
+
+@cases(*((function.__name__, function)
+         for function in (by_reset, by_close, by_unmap, by_removal)))
+def each_state_ends(end):
+    """RESUMING comes with half of a state, and with all of one."""
+    for state, share in (*((state, 2) for state in STATES), (Mig.RESUMING, 1),
+                         (Mig.ERROR, 2)):
+        with source() as device:
+            Furnished(device)
+            if state in (Mig.RESUMING, Mig.ERROR):
+                data = device.save()
+                device.enter(Mig.RESUMING)
+                device.stream.write(data[:len(data) // share])
+            if state == Mig.ERROR:
+                with raises(errno.EINVAL):
+                    device.enter(Mig.STOP)
+            else:
+                device.enter(state)
+            equal(device.mdev.get("migration_state"), state.name.lower())
+            end(device)
+            if stream := device.stream:
+                with raises(errno.ENODEV):
+                    stream.read(1) if stream.readable() else stream.write(b"x")
+    equal(host().verbs_objects(), [])
+
+
+@case
+def a_device_that_fails_in_stop_says_so_and_cannot_be_saved():
+    with source() as device:
+        guest = Furnished(device)
+        extra = device.add_memory(2 * RAM, PAGE)
+        Mr(guest.user, pdir=device.directory([2 * RAM]))
+        device.enter(Mig.STOP)
+        memory = device.ram[:]
+        device.unmap(2 * RAM, len(extra))
+        with refused(device, "mig_refused", errno.EIO):
+            device.enter(Mig.STOP_COPY)
+        equal(device.state(), Mig.STOP)
+        assert device.ram[:] == memory, "memory changed in STOP"
+        device.enter(Mig.RUNNING)
+        device.await_event(Event.DEVICE_FATAL, 1)
+
+
+@cases(("rxe", "off"), ("direct", "all"))
+def a_stop_keeps_each_acknowledged_write_and_takes_no_other(direct):
+    """A peer writes a new number to each slot of an MR, and on past STOP."""
+    slot, slots, window = 1024, 2048, 16
+
+    def write():
+        for number in range(slots):
+            if number >= window:
+                cqe = abi.CQE.unpack(wait_for(writer.cq.ring.pop, "a CQE"))
+                if cqe.status:
+                    return
+                acknowledged.append(cqe.wr_id)
+            writer.post(Op.WRITE, data.sge(slot, number * slot), wr_id=number,
+                        **sink.target(number * slot))
+
+    with both_ends(4, direct=direct) as (device, other), \
+            new_device(THEIRS, 4, doorbell="trap", direct=direct) as peer:
+        writer, target = Qp(Pd(peer), size=32), Qp(user_pd(device))
+        writer.connect(target, timeout=12, retry_cnt=2)
+        target.connect(writer)
+        data, sink = Mr(writer.pd, slot * slots), Mr(target.pd, slot * slots)
+        expected, acknowledged = data.randomize(), []
+        thread = threading.Thread(target=write)
+        thread.start()
+        try:
+            while len(acknowledged) < 50 and thread.is_alive():
+                time.sleep(0.001)
+            device.enter(Mig.STOP)
+            memory = device.ram[:]
+        finally:
+            thread.join()
+        count = len(acknowledged)
+        assert 50 <= count < slots - window, f"{count} writes succeeded"
+        equal(acknowledged, list(range(count)))
+        equal(device.mdev.stats()["direct_rx"] > 0, direct == "all", "direct")
+        assert device.ram[:] == memory, "memory changed in STOP"
+        device.move_to(other)
+        assert sink.read()[:count * slot] == expected[:count * slot], "lost"
+
+
+@on_each_route
+def a_stopped_device_is_silent(settings):
+    with source(**settings) as device, new_device(THEIRS, 2) as peer:
+        guest, caller = Furnished(device), Gsi(peer)
+        sender = Qp(caller.pd, Type.UD).connect()
+        guest.ud.receive((device.allocate(PAGE), PAGE, guest.dma.key))
+        guest.ud.cq.bell(abi.BELL_ARM)
+        device.enter(Mig.STOP)
+        guest.taker.queue(Op.SEND, wr_id=77)
+        device.store(device.cmd_slot, abi.HEADER.pack(code=Cmd.CREATE_PD))
+        for vector in device.vectors:
+            take_signal(vector, 0)
+        memory, before = device.ram[:], objects(device)
+
+        guest.taker.bell()
+        caller.tell(guest.gsi, cm_message())
+        sender.send_to(guest.ud)
+        for register, value in ((Reg.REQUEST, 0), (Reg.CTL, Ctl.RESET),
+                                (Reg.DSRHIGH, 0)):
+            device.write(REGS_BAR, register, value)
+        time.sleep(0.2)
+        assert device.ram[:] == memory, "memory changed in STOP"
+        equal(objects(device), before)
+        equal([take_signal(one, 0) for one in device.vectors], [False] * 3)
+
+        device.enter(Mig.RUNNING)
+        equal([take_signal(one, 0) for one in device.vectors],
+              [False, True, True], "interrupts")
+        equal(guest.taker.cq.take(Status.WR_FLUSH_ERR).wr_id, 77)
+        equal(guest.gsi.message(), cm_message())
+
+
+@case
+def a_slow_command_is_answered_on_the_destination():
+    with both_ends(8) as (device, other):
+        pd, count = Pd(device), 1024
+        base = device.allocate(count * PAGE)
+        device.store(device.cmd_slot, abi.HEADER.pack(code=Cmd.CREATE_MR) +
+                     abi.REQUESTS[Cmd.CREATE_MR].pack(
+                         length=count * PAGE, pd=pd.handle, npages=count,
+                         pdir=device.describe(base, count)))
+        device.write(REGS_BAR, Reg.REQUEST, 0)
+        device.move_to(other)
+        answers = [take_signal(end.vectors[0], 0) for end in (other, device)]
+        equal(sum(answers), 1, "responses")
+        ktap.note(f"answered on the {'destination' * answers[1] or 'source'}")
+        response = device.load(device.resp_slot, abi.RESPONSE_SIZE)
+        equal(abi.HEADER.unpack(response).code, abi.ACK + Cmd.CREATE_MR)
+        device.command(Cmd.DESTROY_MR, handle=abi.HANDLE.unpack(
+            response, abi.HEADER.size).handle)
+
+
+@case
+def a_pause_or_a_cancelled_save_costs_only_the_connections():
+    with source() as device:
+        link = Link(user_pd(device))
+        device.enter(Mig.RUNNING_P2P)
+        link.check()
+        for psn, stop in enumerate((Mig.STOP, Mig.STOP_COPY), 1):
+            device.enter(stop)
+            device.enter(Mig.RUNNING)
+            equal(await_events(device, 2), [(Event.QP_FATAL, qp.handle)
+                                            for qp in (link.a, link.b)])
+            for qp, peer in ((link.a, link.b), (link.b, link.a)):
+                equal(qp.state(), State.ERR)
+                qp.reset()
+                qp.connect(peer, psn << 12)
+            data = link.source.randomize()
+            link.write()
+            link.a.cq.take()
+            exercise.arrived(link.sink, data)
+
+
+@case
+def handles_stay_and_are_not_reused_early():
+    with both_ends() as (device, other):
+        pd = user_pd(device)
+        makers = (lambda: Pd(device, pd.ctx), lambda: Cq(device, pd.ctx),
+                  lambda: Srq(pd), lambda: Mr(pd), lambda: Qp(pd, cq=cq))
+        cq = Cq(device, pd.ctx)
+        made = [[make() for _ in range(3)] for make in makers]
+        for first, _, last in made:
+            first.destroy()
+            last.destroy()
+        device.move_to(other)
+        for make, (first, kept, last) in zip(makers, made):
+            equal(make().handle, last.handle + 1, f"a new {kept.kind}")
+            with raises(errno.ENOENT):
+                first.destroy()
+            kept.destroy()
+
+
+@case
+def capabilities_stay_until_a_reset():
+    with source(max_pd=2) as device, destination(max_pd=3) as other:
+        device.move_to(other)
+        Pd(device), Pd(device)
+        with raises(errno.EDQUOT):
+            Pd(device)
+        equal(device.start().caps.max_pd, 3)
+
+
+@on_each_route
+def an_srq_keeps_its_receives_and_its_limit(settings):
+    with both_ends(**settings) as (device, other):
+        guest = Furnished(device)
+        device.move_to(other)
+        device.move_to(other)
+        equal(device.command(Cmd.QUERY_SRQ, handle=guest.srq.handle).limit, 2)
+        guest.srq.receive(guest.mr.sge(16, 48), wr_id=3)
+        sender, taker = connected(guest.user, shared=guest.srq)
+        mr = Mr(guest.user, 64)
+        data = mr.randomize()
+        device.events()
+        for number in range(4):
+            sender.post(Op.SEND, mr.sge(16, 16 * number))
+            equal(taker.cq.take().wr_id, number)
+            if number == 1:
+                device.await_event(Event.SRQ_LIMIT, guest.srq.handle)
+        exercise.arrived(guest.mr, data)
+        equal(device.word(guest.srq.rq.head_at), 4, "the ring's head")
+
+
+@case
+def local_keys_stay_and_remote_ones_end():
+    with both_ends() as (device, other):
+        pd = Pd(device)
+        mr, dma, readonly = Mr(pd, 2 * PAGE, 9), DmaMr(pd), Mr(pd, access=0)
+        scattered = [device.allocate(2 * PAGE) for _ in range(3)][::-1]
+        odd = Mr(pd, 3 * PAGE, pdir=device.directory(scattered))
+        for page in scattered:
+            device.store(page, os.urandom(PAGE))
+        data = mr.randomize()
+        device.move_to(other)
+
+        link = Link(pd, length=3 * PAGE)
+        for sge, expected in (
+                (mr.sge(), data), ((mr.memory, 99, dma.key), data[:99]),
+                (odd.sge(), b"".join(device.load(page, PAGE)
+                                     for page in scattered))):
+            link.sink.randomize()
+            link.a.post(Op.WRITE, sge, **link.sink.target())
+            link.a.cq.take()
+            exercise.arrived(link.sink, expected)
+        data = link.sink.randomize()[:mr.size]
+        for into, status in ((mr, Status.SUCCESS),
+                             (readonly, Status.LOC_PROT_ERR)):
+            link.a.post(Op.READ, into.sge(), **link.sink.target())
+            link.a.cq.take(status)
+        fails_remotely(pd, mr.target())
+        exercise.arrived(mr, data)
+
+
+@case
+def a_fast_mr_is_invalid_and_then_local():
+    with both_ends() as (device, other):
+        guest = Furnished(device)
+        fast = guest.fast
+        device.move_to(other)
+        link = Link(guest.kernel)
+        link.a.post(Op.WRITE, fast.sge(64), **link.sink.target())
+        link.a.cq.take(Status.LOC_PROT_ERR)
+
+        link = Link(guest.kernel)
+        for _ in range(2):
+            link.a.post(Op.LOCAL_INV, imm=fast.key)
+            link.a.cq.take()
+            fast.register(link.a)
+            link.a.cq.take()
+            data = fast.randomize()
+            link.a.post(Op.WRITE, fast.sge(64), **link.sink.target())
+            link.a.cq.take()
+            exercise.arrived(link.sink, data[:64])
+        fails_remotely(guest.kernel, fast.target())
+
+
+@case
+def a_stale_rkey_reaches_nothing():
+    """The saved keys become those that the host is about to give out."""
+    count = 20
+    with both_ends(4) as (device, other):
+        pd = Pd(device)
+        old = [Mr(pd) for _ in range(count)]
+        records = saved.parse(device.save())
+        other.ram[:] = device.ram[:]
+        device.reset()
+        # The load takes the next indexes, and new MRs would get later ones.
+        first = (old[-1].key >> 8) + count // 2 + 1
+        for index, record in enumerate(saved.find(records, Rec.MR)):
+            old[index].key = record.key = first + 3 * index << 8
+        other.restore(saved.build(records))
+        device.become(other)
+        device.enter(Mig.RUNNING)
+
+        stale = {mr.key >> 8 for mr in old}
+        new = [Mr(pd) for _ in range(3 * count)]
+        fresh = {mr.key >> 8 for mr in new}
+        assert min(fresh) < max(stale) < max(fresh), "the keys never met"
+        equal(fresh & stale, set(), "shared key indexes")
+        for mr in (old[0], old[count // 2], old[-1]):
+            fails_remotely(pd, mr.target())
+        equal({mr.read() for mr in old + new}, {bytes(PAGE)}, "the memory")
+
+
+@on_each_route
+def loaded_qps_are_dead(settings):
+    with both_ends(**settings) as (device, other):
+        pd = user_pd(device)
+        link, ud, unused = Link(pd), Qp(pd, Type.UD).connect(), Qp(pd)
+        device.move_to(other)
+        equal([line for line in host().verbs_objects()
+               if "type UD" in line], [])
+        equal(unused.state(), State.RESET)
+        for qp in (link.a, ud):
+            equal(qp.state(), State.ERR)
+            qp.modify(state=State.ERR)
+            qp.receive(link.sink.sge(), wr_id=1)
+            qp.post(Op.SEND, link.source.sge(), wr_id=2, flags=0)
+            equal({qp.cq.take(Status.WR_FLUSH_ERR).wr_id for _ in range(2)},
+                  {1, 2})
+            qp.reset()
+        for qp in (link.a, ud, unused):
+            with raises(errno.ENODEV):
+                qp.init()
+            equal(qp.state(), State.RESET)
+            qp.destroy()
+        Link(pd).check()
+
+
+@case
+def qp1_keeps_its_receives():
+    with both_ends() as (device, other), new_device(THEIRS, 2) as peer:
+        gsi, caller = Gsi(device), Gsi(peer)
+        for number in range(gsi.rq.size):
+            gsi.receive((gsi.inbox, PAGE, gsi.key), wr_id=number)
+        Qp(gsi.pd).init()
+        for number in range(gsi.rq.size):
+            if number % 5 == 1:
+                device.move_to(other)
+            elif number % 5 == 3:
+                device.pause()
+            message = cm_message(data=bytes([number]))
+            caller.tell(gsi, message, flags=0)
+            equal(gsi.message(), message)
+            equal(abi.CQE.unpack(gsi.cq.raw).wr_id, number)
+        equal(gsi.state(), State.RTS)
+        caller.listen()
+        gsi.tell(caller, cm_message(), flags=0)
+        equal(caller.message(), cm_message())
+
+
+@case
+def gids_keep_their_indexes():
+    with both_ends(addresses=f"{OURS} {SPARE}") as (device, other):
+        device.bind(7, gid(SPARE))
+        device.bind(9, gid(LINK_LOCAL))
+        device.move_to(other)
+        for index in (0, 7, 9):
+            with raises(errno.EBUSY):
+                device.bind(index, gid(SPARE))
+        qp = Qp(Pd(device), Type.UD).connect()
+        mr = Mr(qp.pd)
+        qp.receive(mr.sge())
+        qp.send_to(qp, gid_index=7, flags=0)
+        qp.cq.take()
+        equal(mr.read()[32:36], gid(SPARE)[12:], "the source address")
+
+
+@case
+def caches_are_dropped():
+    with both_ends() as (device, other):
+        pd = Pd(device)
+        exercise.dma_key(pd)
+        exercise.datagram(pd)
+        assert device.mdev.stats()["cached_ahs"], "no address handle is cached"
+        records = saved.parse(device.save())
+        other.restore(saved.build(records))
+        stats = other.mdev.stats()
+        slots = 2
+        listed = sum(run[1] for record in records for run in record.tail)
+        assert device.mdev.stats()["pinned_pages"] > listed + slots
+        equal((stats["cached_ahs"], stats["pinned_pages"]), (0, listed + slots))
+
+
+@on_each_route
+def an_armed_cq_is_notified(settings):
+    """One is armed before the flush, and one has its first CQE after it."""
+    with both_ends(**settings) as (device, other):
+        qps = [Qp(pd).init() for pd in exercise.both_pds(device)
+               for _ in range(2)]
+        for qp in qps:
+            qp.cq.bell(abi.BELL_ARM)
+        for qp in qps[::2]:
+            qp.receive()
+        device.move_to(other)
+        assert take_signal(device.vectors[2], 0), "no interrupt"
+        for qp in qps[1::2]:
+            qp.receive()
+        missing = {struct.pack("I", qp.cq.handle) for qp in qps}
+        wait_for(lambda: missing.difference_update(iter(
+            device.notify_ring.pop, None)) or not missing, "notifications")
+
+
+@on_each_route
+def each_request_ends_once(settings):
+    """They wait in the host, in the ring, and for room in a small CQ."""
+    with both_ends(**settings) as (device, other):
+        pd = user_pd(device)
+        cq, mr = Cq(device, pd.ctx, 4), Mr(pd)
+        qp, peer = Qp(pd, cq=cq), Qp(pd)
+        qp.connect(peer)
+        peer.connect(qp)
+        sends, receives = list(range(14)), list(range(100, 112))
+        for number in sends[:6]:
+            qp.post(Op.WRITE, mr.sge(8), wr_id=number, **mr.target(8))
+        device.await_event(Event.CQ_ERR, cq.handle)
+        wait_for(lambda: device.mdev.stats()["completions"] == 6, "the writes")
+        for number in sends[6:10]:
+            qp.post(Op.SEND, mr.sge(8), wr_id=number)
+        for number in sends[10:]:
+            qp.queue(Op.SEND, mr.sge(8), wr_id=number)
+        for number in receives[:8]:
+            qp.receive(mr.sge(), wr_id=number)
+        for number in receives[8:]:
+            qp.rq.push(entry(abi.WQE_RECV, [mr.sge()], dict(wr_id=number)))
+
+        device.move_to(other)
+        device.pause()
+        device.move_to(other)
+        cqes = drain(cq, len(sends + receives))
+        equal([(cqe.wr_id, cqe.status) for cqe in cqes
+               if cqe.opcode < RECEIVED],
+              [(number, Status.WR_FLUSH_ERR * (number >= 6))
+               for number in sends], "the sends")
+        equal([(cqe.wr_id, cqe.status) for cqe in cqes
+               if cqe.opcode >= RECEIVED],
+              [(number, Status.WR_FLUSH_ERR) for number in receives])
+        equal({cqe.qp for cqe in cqes}, {qp.handle})
+        device.mdev.check_gauges(dict(cqe_ctx_used=0, missing_cqe=0))
+
+
+@case
+def a_thousand_qps_each_end_once():
+    """Their events do not fit the ring, nor their completions the CQ."""
+    with both_ends(24) as (device, other):
+        pd = user_pd(device)
+        cq, srq = Cq(device, pd.ctx, 256), Srq(pd)
+        plain = [Qp(pd, size=1, cq=cq).init() for _ in range(900)]
+        sharing = [Qp(pd, size=1, cq=cq, shared=srq).init()
+                   for _ in range(100)]
+        for qp in plain:
+            qp.receive(wr_id=qp.handle)
+        device.move_to(other)
+        expected = collections.Counter(
+            [(Event.QP_FATAL, qp.handle) for qp in plain + sharing] +
+            [(Event.LAST_WQE, qp.handle) for qp in sharing])
+        events = collections.Counter(await_events(device, len(expected)))
+        del events[Event.CQ_ERR, cq.handle]
+        equal((events - expected, expected - events), ({}, {}), "odd events")
+        equal(sorted((cqe.qp, cqe.wr_id) for cqe in drain(cq, len(plain))),
+              [(qp.handle, qp.handle) for qp in plain], "the completions")
+
+
+@case
+def a_later_stop_repeats_no_event():
+    with both_ends() as (device, other):
+        pd = user_pd(device)
+        qp = Qp(pd, shared=Srq(pd)).init()
+        device.move_to(other)
+        equal(await_events(device, 2), [(Event.QP_FATAL, qp.handle),
+                                        (Event.LAST_WQE, qp.handle)])
+        device.pause()
+        device.move_to(other)
+        equal(await_events(device, 0), [])
+
+
+@cases(("rxe", "off"), ("direct", "all"))
+def the_dirty_bitmap_covers_every_change(direct):
+    """The test itself stores nothing between a copy and its comparison."""
+    def changed_by(action):
+        device.dirty_pages()
+        before = device.ram[:]
+        action()
+        after, dirty = device.ram[:], device.dirty_pages()
+        changed = {RAM + at for at in range(0, len(after), PAGE)
+                   if before[at:at + PAGE] != after[at:at + PAGE]}
+        equal(changed - dirty, set(), "changed pages that are not dirty")
+        assert untouched not in dirty, "every page is dirty"
+        return changed
+
+    def traffic():
+        for qp in (link.a, guest.gsi):
+            qp.bell()
+        for qp in (link.a, guest.gsi):
+            wait_for(lambda: device.word(qp.cq.ring.tail_at) ==
+                     (4 if qp is link.a else 2), "the completions")
+
+    with source(direct=direct) as device:
+        device.track_dirty_pages()
+        untouched = RAM + len(device.ram) - PAGE
+        device.store(device.dsr + abi.DSR.size, bytes(abi.CAPS.size))
+        equal(changed_by(lambda: device.register(Reg.DSRHIGH, 0)),
+              {device.dsr})
+        guest = Furnished(device.start())
+        link = Link(guest.kernel, length=10 * PAGE)
+        link.source.randomize()
+        small, large = device.allocate(PAGE), device.allocate(10 * PAGE)
+        link.a.queue(Op.WRITE, link.source.sge(), **link.sink.target())
+        link.a.queue(Op.WRITE, link.source.sge(PAGE), **guest.fast.target())
+        for address, size in ((small, PAGE), (large, 10 * PAGE)):
+            link.a.queue(Op.READ, (address, size, guest.dma.key),
+                         **link.source.target())
+        gsi = guest.gsi
+        device.store(gsi.outbox, cm_message())
+        gsi.queue(Op.SEND, (gsi.outbox, 256, gsi.key), qpn=1, dgid=device.gid,
+                  port_pd=1 << 24 | gsi.pd.handle)
+        assert changed_by(traffic) >= {link.sink.memory, guest.fast.memory,
+                                       small, large, gsi.inbox}
+        assert guest.crowded.cq.ring.entries in changed_by(
+            lambda: device.enter(Mig.STOP))
+
+
+@case
+def running_says_where_the_addresses_belong():
+    def expect(running, changes):
+        equal(device.mdev.get("running"), str(running), "running")
+        told = 0
+        with contextlib.suppress(BlockingIOError):
+            while message := events.recv(4096):
+                told += (b"PVRDMA_EVENT=running" in message and
+                         device.mdev.uuid.encode() in message)
+        equal(told, changes, "uevents")
+
+    def address_is_free():
+        try:
+            rival.start().reset()
+        except OSError as error:
+            equal(error.errno, errno.EACCES)
+            return False
+        return True
+
+    events = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM |
+                           socket.SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT)
+    with events, destination() as rival, new_mdev() as mdev, \
+            Migratable(mdev, OURS, 2) as device:
+        events.bind((0, 1))
+        device.share()
+        expect(0, 0)
+        device.start()
+        expect(1, 1)
+        device.enter(Mig.STOP)
+        expect(1, 0)
+        assert not address_is_free(), "a pause gave the address up"
+        data = device.save()
+        expect(0, 1)
+        assert address_is_free(), "a save kept the address"
+        device.enter(Mig.RUNNING)
+        expect(1, 1)
+        device.restore(data)
+        expect(0, 1)
+        assert address_is_free(), "a load claimed the address"
+        device.enter(Mig.RUNNING)
+        expect(1, 1)
+        assert not address_is_free(), "the running guest has no claim"
+        device.reset()
+        expect(0, 1)
+        device.start().close()
+        expect(0, 2)
+        device.stream.close()
+
+
+@case
+def a_destination_that_offers_less_refuses_and_says_why():
+    with source(max_pinned_bytes=1 << 20) as device, \
+            contextlib.closing(ktap.Log("/dev/kmsg")) as log:
+        guest = Furnished(device)
+        data = device.save()
+        for settings, error, cause, words in (
+                *(({name: 9}, errno.EDQUOT, "limit", f"promised {name} ")
+                  for name in ("max_pd", "max_cq", "max_qp", "max_srq",
+                               "max_mr", "max_ah")),
+                (dict(max_fast_reg_pages=9), errno.EDQUOT, "limit",
+                 "promised max_fast_reg"),
+                (dict(max_pinned_bytes=1 << 19), errno.EDQUOT, "limit",
+                 "promised max_mr_size "),
+                (dict(max_queue_bytes=PAGE), errno.EDQUOT, "limit",
+                 "max_queue_bytes"),
+                (dict(addresses=SPARE), errno.EACCES, "not-granted",
+                 f"address {OURS} is not granted")):
+            with destination(**settings) as other:
+                other.enter(Mig.RESUMING)
+                with refused(other, "mig_refused", error):
+                    other.stream.write(data)
+                other.mdev.check_released()
+                equal(other.mdev.listing("refusals"),
+                      [dict(kind="load", address="-", cause=cause)])
+                assert words in (text := log.read()), text
+        device.enter(Mig.RUNNING)
+        Link(guest.user).check()
+
+
+@case
+def events_and_counters_follow_a_migration():
+    def steps(trace):
+        return [(event["to"], event["err"]) for event in trace.of("mig_state")]
+
+    def listed(trace, name):
+        return [(Rec[event["record"]], event["handle"], event["bytes"])
+                for event in trace.of(name)]
+
+    with both_ends() as (device, other):
+        Furnished(device)
+        with Trace(device.mdev, 1) as saving:
+            data = device.save()
+        records = saved.parse(data)
+        with Trace(other.mdev, 1) as loading:
+            other.restore(data)
+            other.enter(Mig.RUNNING)
+        records[-1].reserved = 1
+        with Trace(device.mdev, 1) as refusing:
+            with raises(errno.EINVAL):
+                device.restore(saved.build(records))
+            with raises(errno.EINVAL):
+                device.enter(Mig.STOP)
+            device.reset()
+
+    expected = [(one.type, one.handle, one.bytes) for one in records]
+    equal(listed(saving, "mig_save"), expected)
+    equal(listed(loading, "mig_load"), expected)
+    equal(steps(saving), [(name, 0) for name in (
+        "RUNNING_P2P", "STOP", "STOP_COPY", "STOP")])
+    equal(steps(refusing), [("RESUMING", 0), ("ERROR", -errno.EINVAL),
+                            ("RUNNING", 0)])
+    refusing.one("mig_refuse", cause="malformed",
+                 offset=len(data) - records[-1].bytes)
+    for trace in (saving, loading, refusing):
+        for counter, event in (("states", "state"), ("saved", "save"),
+                               ("loaded", "load"), ("refused", "refuse")):
+            equal(trace.counters[f"mig_{counter}"],
+                  len(trace.of(f"mig_{event}")), counter)
+
+
+@case
+def the_state_grows_linearly():
+    def add_objects(count):
+        for _ in range(count):
+            pd = user_pd(device)
+            Qp(pd, shared=Srq(pd)), DmaMr(pd), FastMr(pd, 1)
+
+    def add_memory(count):
+        """No two pages are consecutive, which is the worst case."""
+        pages = range(RAM + 200 * count * PAGE, RAM, -2 * PAGE)
+        Mr(pd, length=len(pages) * PAGE, npages=len(pages),
+           pdir=device.directory(pages))
+
+    def growth(add, count):
+        before = len(device.save())
+        device.enter(Mig.RUNNING)
+        add(count)
+        guess = device.data_size()
+        after = len(device.save())
+        assert guess >= max(after, 1 << 16), f"{guess} bytes were announced"
+        return after - before
+
+    with source(16) as device:
+        pd = Pd(device)
+        fixed = saved.LAYOUTS[Rec.MR].size
+        equal(growth(add_objects, 20), 10 * growth(add_objects, 2))
+        for count in (1, 10):
+            equal(growth(add_memory, count),
+                  fixed + 100 * count * saved.RUN.size)
+        equal(growth(lambda size: Mr(pd, size), 2 << 20),
+              fixed + saved.RUN.size, "2 MiB of consecutive pages")
+
+
+ktap.main()
