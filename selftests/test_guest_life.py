@@ -30,6 +30,7 @@ class CreatedGuest(Guest):
             name = self.printed[-1].rpartition("/")[2]
             stack.callback(host().run, f"pvrdmactl remove {name}")
         self.mdev = Mdev.existing(self.printed[5].rpartition("/")[2])
+        self.mdev.configure()
 
     def command_line(self):
         return ["qemu-system-x86_64", "-accel", "kvm", "-name", "web",

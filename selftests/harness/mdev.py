@@ -1,7 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
-"""An mdev, through sysfs and debugfs as an administrator sees it."""
+"""An mdev, through sysfs and debugfs as an administrator sees it.
+
+PVRDMA_DIRECT and PVRDMA_WORKERS give those two settings to every mdev whose
+test does not choose them.
+"""
 
 import contextlib
+import os
 import uuid
 from pathlib import Path
 
@@ -10,6 +15,9 @@ from pvrdma_mdev.stats import GAUGES
 
 from .host import DEVICE
 from .ktap import equal, wait_for
+
+DEFAULTS = {name: value for name in ("direct", "workers")
+            if (value := os.environ.get(f"PVRDMA_{name.upper()}"))}
 
 
 class Mdev:
@@ -28,7 +36,10 @@ class Mdev:
     def __init__(self, parent=DEVICE, **settings):
         Parent(parent).create_file.write_text(name := str(uuid.uuid4()))
         self.locate(name)
-        for name, value in settings.items():
+        self.configure(**settings)
+
+    def configure(self, **settings):
+        for name, value in (DEFAULTS | settings).items():
             self.set(name, value)
 
     def vfio_node(self):
@@ -81,13 +92,21 @@ class Mdev:
     def check_released(self):
         self.check_gauges(dict.fromkeys(GAUGES, 0))
 
-    def cpu_seconds(self):
-        """The run time of the device's two threads."""
-        names = {f"pvrdma-io/{self.id}\n", f"pvrdma-cmd/{self.id}\n"}
+    def thread_seconds(self):
+        """The run time of each thread, by its role: cmd, io, io1 and so on."""
+        roles = ["cmd", "io", *(
+            f"io{lane}" for lane in range(1, int(self.get("workers"))))]
+        # The kernel cuts the name of a thread that is in a process.
+        names = {f"pvrdma-{role}/{self.id}"[:length]: role
+                 for role in roles for length in (15, None)}
         times = []
         for task in Path("/proc").glob("[0-9]*/task/*"):
             with contextlib.suppress(OSError):
-                if (task / "comm").read_text() in names:
-                    times.append((task / "schedstat").read_text().split()[0])
-        equal(len(times), len(names), "threads")
-        return sum(map(int, times)) / 1e9
+                if role := names.get((task / "comm").read_text().strip()):
+                    run_time = (task / "schedstat").read_text().split()[0]
+                    times.append((role, int(run_time) / 1e9))
+        equal(sorted(role for role, _ in times), sorted(roles), "threads")
+        return dict(times)
+
+    def cpu_seconds(self):
+        return sum(self.thread_seconds().values())
