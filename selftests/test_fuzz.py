@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Fuzzes one device beside a well-behaved one. Each epoch has its own seed.
+"""Fuzzes one device, or two that are linked, beside a well-behaved one.
 
+Each epoch has its own seed, which also chooses the number of workers.
 FUZZ_SEED is the first epoch's, and FUZZ_OPERATIONS how many to make at least.
 With KCOV, a case that reaches new code joins the corpus, and most later cases
 are mutations of those. lab/fuzz sets the other variables.
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from driver import kcov
 from driver.cases import Case
-from driver.fixtures import KVM_ROUTES, bystander, new_device
+from driver.fixtures import KVM_ROUTES, SPARE, bystander, new_device
 from driver.fuzzer import EXTRA_RAM, LIMITS, Epoch
 from driver.kvm import need_kvm
 from driver.objects import Link, Pd
@@ -27,7 +28,8 @@ SEED = int(os.environ.get("FUZZ_SEED") or 1)
 OPERATIONS = int(os.environ.get("FUZZ_OPERATIONS") or 100000)
 # Proof that the moves get past the first check.
 DEEP = ("tx", "rx_bufs", "completions", "wc_err", "mad_tx", "mad_rx",
-        "bad_key", "bad_ring", "bad_value")
+        "bad_key", "bad_ring", "bad_value", "direct_tx", "direct_rx",
+        "direct_fallbacks", "partner_copies")
 MUTATED_SHARE = 0.6
 # The case that is running. It stays there if it fails, or the kernel dies.
 CURRENT = RESULTS / "fuzz.case"
@@ -41,10 +43,17 @@ def epoch(case):
     with open(CURRENT, "w") as file:
         print(case, end="", file=file, flush=True)
         os.fsync(file.fileno())
-    with new_device(megabytes=16, doorbell=case.route,
-                    kvm=case.route in KVM_ROUTES, **LIMITS) as device:
+    settings = dict(LIMITS, megabytes=16, doorbell=case.route,
+                    kvm=case.route in KVM_ROUTES, workers=case.workers)
+    if case.partner:
+        settings["direct"] = "all"
+    with new_device(**settings) as device, (
+            new_device(SPARE, **settings) if case.partner
+            else contextlib.nullcontext()) as partner:
         device.extra = device.add_memory(EXTRA_RAM, 1 << 20)
-        counts = {"operations": Epoch(device, case).run()}
+        counts = {"operations": Epoch(device, case, partner).run()}
+        if partner:
+            counts["partner_copies"] = partner.mdev.stats()["direct_tx"]
         counts |= device.mdev.stats()
         device.reset()
         device.mdev.check_released()

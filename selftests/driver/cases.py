@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """The fuzzer's cases: making, mutating, shrinking and storing them.
 
-A case is a doorbell route and a list of moves. Each move has a seed of its
-own, so it does much the same when others are added or taken away.
+A case is a doorbell route, a number of workers, whether a second device takes
+part, and a list of moves. Each move has a seed of its own, so it does much the
+same when others are added or taken away.
 """
 
 import collections
@@ -12,7 +13,7 @@ MOVES = dict(send=12, receive=6, lists=45, drain=4, datagram=5,
              key_operation=6, message=3, doorbell=6, scribble=2,
              change_state=3, reconnect=7, create=3, destroy=0.7,
              mutated_command=5, register=0.6, unplug=0.15, address=0.5,
-             observe=0.2)
+             observe=0.2, join=0.5, direct=0.2, partner_restart=0.2)
 LENGTH = 500
 
 
@@ -25,13 +26,20 @@ def _moves(random, count, weights=MOVES.values()):
             for name in random.choices(list(MOVES), list(weights), k=count)]
 
 
-class Case(collections.namedtuple("Case", "route rewriter moves chunk start",
-                                  defaults=(LENGTH, 0))):
-    """The last two fields say how far shrinking has got."""
+def _shape(random):
+    return dict(workers=random.choice((1, 1, 2, 4)),
+                partner=random.choice((0, 1)))
+
+
+class Case(collections.namedtuple(
+        "Case", "route rewriter moves chunk start workers partner",
+        defaults=(LENGTH, 0, 1, 0))):
+    """The fields chunk and start say how far shrinking has got."""
 
     @classmethod
     def generate(cls, random, route):
-        return cls(route, _seed(random), _moves(random, LENGTH))
+        return cls(route, _seed(random), _moves(random, LENGTH),
+                   **_shape(random))
 
     @classmethod
     def parse(cls, text):
@@ -65,7 +73,7 @@ class Case(collections.namedtuple("Case", "route rewriter moves chunk start",
                 [(name, _seed(random)) for name, _ in moves[at:at + count]],
                 _moves(random, count // 4, [1] * len(MOVES)),
                 _moves(random, count)))
-        return Case(route, _seed(random), moves[:2 * LENGTH])
+        return Case(route, _seed(random), moves[:2 * LENGTH], **_shape(random))
 
     def shorter(self):
         """Cases to try, in order. Each that fails yields the next ones."""

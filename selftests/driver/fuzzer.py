@@ -4,6 +4,7 @@
 An epoch starts the device, builds objects and then makes the moves of a case,
 while another process rewrites shared pages. What a move does follows from its
 seed; how moves interleave with that process and the device's threads does not.
+With a partner, some connections lead to that second device, and are linked.
 
 It steers clear of a WARN in Soft-RoCE that no user of it can prevent (see
 security.rst): reads fit one packet, and a new connection has new PSNs.
@@ -27,6 +28,8 @@ from .objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
 # The share of WQEs that are spoiled, where they come singly and in lists.
 SPOILED, SPOILED_IN_LISTS = 0.06, 0.01
 EXTRA_RAM = 0x4000000000
+# More than the direct path copies in one piece.
+LONG = 17 * PAGE
 EDGES = (0, 1, 2, 3, 7, 8, 16, 31, 32, 33, 127, 128, 129, 255, 256, 512, 4095,
          4096, 4097, 0xffff, 0xffffff, 1 << 24, 2**31 - 1, 1 << 31, 2**32 - 1)
 BELLS = (abi.BELL_SEND, abi.BELL_RECV, abi.BELL_SRQ, abi.BELL_ARM,
@@ -36,8 +39,9 @@ LIMITS = dict(max_qp=48, max_cq=64, max_mr=64, max_pd=8, max_srq=4, max_ah=4,
 
 
 class Epoch:
-    def __init__(self, device, case):
+    def __init__(self, device, case, partner=None):
         self.device = device
+        self.partner = partner
         self.case = case
         self.random = random.Random()
         self.pick = self.random.choice
@@ -55,9 +59,10 @@ class Epoch:
             return self.random.randrange(RAM, self.device.free) & -8
         return self.random.getrandbits(32)
 
-    def mutate(self, address, size):
-        self.device.set_word(address + self.random.randrange(0, size, 4),
-                             self.number())
+    def spoil(self, ring, slot):
+        ring.device.set_word(
+            slot + self.random.randrange(0, min(ring.stride, 112), 4),
+            self.number())
 
     def build(self):
         device = self.device.start()
@@ -67,6 +72,10 @@ class Epoch:
         shared = Link(self.pds[1], length=3 * PAGE, shared=self.srq,
                       cq=Cq(device, 1, 8))
         self.links += [shared, self.links[0]]
+        if self.partner:
+            far = Pd(self.partner.start(), self.partner.new_context())
+            self.links += [Link(*pds, length=LONG, size=64)
+                           for pds in ((self.pds[1], far), (far, self.pds[0]))]
         self.uds = [Qp(pd, Type.UD).connect() for pd in self.pds]
         self.gsi = Gsi(device)
         self.dma = DmaMr(self.pds[0])
@@ -78,11 +87,14 @@ class Epoch:
         self.rings = [device.async_ring, device.notify_ring, self.srq.rq, *(
             ring for qp in self.qps for ring in (qp.sq, qp.rq, qp.cq.ring))]
 
-    def sges(self, link, most=1 << 30):
+    def sges(self, link, qp, most=1 << 30):
         def one():
-            mr = self.pick((link.source, link.sink))
+            mr = self.pick([mr for mr in (link.source, link.sink)
+                            if mr.device is qp.device])
             length = self.pick((0, 1, 8, 8, 100, 1025, 5000))
-            if not link.a.ctx and self.chance(0.4):
+            if mr.size == LONG and self.chance(0.02):
+                return mr.sge()
+            if not qp.ctx and self.chance(0.4):
                 if self.chance(0.1):
                     return (EXTRA_RAM + 9, self.pick((8, 40 * PAGE)),
                             self.dma.key)
@@ -94,16 +106,16 @@ class Epoch:
     @contextlib.contextmanager
     def entry_of(self, ring, owner, bell):
         """Now and then spoils what the block queues, then rings."""
-        slot, real = ring.slot(), self.device.ring
-        self.device.ring = lambda *arguments: None
+        device = ring.device
+        slot, real = ring.slot(), device.ring
+        device.ring = lambda *arguments: None
         try:
             yield
         finally:
-            self.device.ring = real
-        self.entries[ring, owner, bell].append(
-            self.device.load(slot, ring.stride))
+            device.ring = real
+        self.entries[ring, owner, bell].append(device.load(slot, ring.stride))
         if self.chance(SPOILED):
-            self.mutate(slot, min(ring.stride, 112))
+            self.spoil(ring, slot)
         if self.chance(0.8):
             real(owner.ctx, bell, owner.handle)
 
@@ -112,10 +124,11 @@ class Epoch:
         opcode = self.pick(list(Op)[:7])
         atomic = opcode in (Op.CMP_SWAP, Op.FETCH_ADD)
         target = link.sink
-        if not link.a.ctx and self.chance(0.03):
+        if not link.b.ctx and self.chance(0.03):
             target = self.pick(self.fast)
         sges = ([link.source.sge(8)] if atomic else
-                self.sges(link, 512) if opcode == Op.READ else self.sges(link))
+                self.sges(link, link.a, 512) if opcode == Op.READ else
+                self.sges(link, link.a))
         flags = self.random.getrandbits(3) | Flag.INLINE * self.chance(0.05)
         with self.entry_of(link.a.sq, link.a, abi.BELL_SEND):
             link.a.post(opcode, *sges, flags=flags, **target.target())
@@ -126,26 +139,26 @@ class Epoch:
         if link is self.links[2]:
             queue, bell = self.srq, abi.BELL_SRQ
         with self.entry_of(queue.rq, queue, bell):
-            queue.receive(*self.sges(link)[:1], link.sink.sge())
+            queue.receive(*self.sges(link, link.b)[:1], link.sink.sge())
 
     def lists(self):
         """Fills a ring or two with entries that it has had before."""
         self.drain()
         for ring, owner, bell in self.random.sample(
                 list(self.entries), min(2, len(self.entries))):
-            used = (ring.index - self.device.word(ring.head_at)) % (
+            used = (ring.index - ring.device.word(ring.head_at)) % (
                 2 * ring.size)
             count = max(1, ring.size - used)
             for entry in self.random.choices(self.entries[ring, owner, bell],
                                              k=count):
                 slot = ring.slot()
-                self.device.store(slot, entry)
+                ring.device.store(slot, entry)
                 if self.chance(SPOILED_IN_LISTS):
-                    self.mutate(slot, min(ring.stride, 112))
+                    self.spoil(ring, slot)
                 ring.index += 1
             ring.index -= 1
             ring.advance(ring.tail_at)
-            self.device.ring(owner.ctx, bell, owner.handle)
+            ring.device.ring(owner.ctx, bell, owner.handle)
             self.operations += count
 
     def datagram(self):
@@ -177,8 +190,8 @@ class Epoch:
 
     def drain(self):
         for ring in self.rings[:2] + self.rings[5::3]:
-            ring.index = self.device.word(ring.tail_at) % (2 * ring.size)
-            self.device.set_word(ring.head_at, ring.index)
+            ring.index = ring.device.word(ring.tail_at) % (2 * ring.size)
+            ring.device.set_word(ring.head_at, ring.index)
 
     def doorbell(self):
         if self.chance(0.7):
@@ -190,7 +203,7 @@ class Epoch:
 
     def scribble(self):
         ring = self.pick(self.rings)
-        self.device.set_word(self.pick((ring.tail_at, ring.head_at)),
+        ring.device.set_word(self.pick((ring.tail_at, ring.head_at)),
                              self.number() % self.pick((64, 2**32)))
 
     def change_state(self):
@@ -223,6 +236,39 @@ class Epoch:
             lambda: Mr(pd, kind=self.pick(list(Kind)), access=1),
             lambda: Srq(pd), lambda: Cq(device, pd.ctx),
             lambda: Pd(device, device.new_context())))())
+
+    def join(self):
+        """A QP on two CQs, and perhaps the SRQ, brings lanes together."""
+        pd = self.pick(self.pds)
+        send, recv = self.random.choices(
+            [qp.cq for qp in self.qps
+             if (qp.device, qp.ctx) == (self.device, pd.ctx)], k=2)
+        self.objects.append(Qp(
+            pd, cq=send, recv_cq=recv.handle,
+            shared=self.srq if pd.ctx and self.chance(0.3) else None))
+
+    def direct(self):
+        """The administrator lowers the setting, which breaks links."""
+        mdev = self.pick((self.device, self.partner or self.device)).mdev
+        old = mdev.get("direct")
+        for value in (self.pick(("off", "self")), old):
+            mdev.set("direct", value)
+
+    def partner_restart(self):
+        """Its QPs vanish under their peers. Their successors get the rings."""
+        if not self.partner:
+            return
+        far = Pd(self.partner.start(), self.partner.new_context())
+        for link, (qp, mr) in zip(self.links[4:], (("b", "sink"),
+                                                   ("a", "source"))):
+            old = getattr(link, qp)
+            new = Qp(far, size=64)
+            old.handle, old.qpn, old.pd = new.handle, new.qpn, far
+            old.cq.handle = new.cq.handle
+            for ring, successor in ((old.sq, new.sq), (old.rq, new.rq),
+                                    (old.cq.ring, new.cq.ring)):
+                vars(ring).update(vars(successor))
+            vars(getattr(link, mr)).update(vars(Mr(far, LONG)))
 
     def destroy(self):
         self.pick(self.objects).destroy()
@@ -276,7 +322,8 @@ class Epoch:
         self.random.seed(self.case.rewriter)
         device, parent = self.device, os.getppid()
         while os.getppid() == parent:
-            ring = self.pick(self.rings)
+            ring = self.pick([ring for ring in self.rings
+                              if ring.device is device])
             address = self.pick((
                 device.cmd_slot + self.random.randrange(8, 80, 4),
                 ring.entries + self.random.randrange(0, PAGE, 4), ring.tail_at,

@@ -1,0 +1,204 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A seeded list of requests on one connection, and what a guest sees of it.
+
+Both ends send at once. What one end's requests touch, the other's do not, so
+the outcome follows from the seed alone. One fault then ends the connection.
+"""
+
+import random
+import zlib
+
+from harness.ktap import equal, wait_for
+
+from .abi import PAGE, Access, Flag, Op, State
+from .linked import End, connect, events
+from .objects import DmaMr, Mr, Pd
+
+SIZE = 40 * PAGE
+# Around a word, a request that is always copied, a page, and a piece.
+LENGTHS = (0, 1, 7, 8, 9, 100, 255, 256, 257, 1000, 4095, 4096, 4097, 9000) * 2
+LENGTHS += (65535, 65536, 65537, 140000)
+OPCODES = (Op.WRITE, Op.WRITE_IMM, Op.SEND, Op.SEND_IMM, Op.READ) * 2 + (
+    Op.CMP_SWAP, Op.FETCH_ADD)
+MESSAGES = (Op.WRITE_IMM, Op.SEND, Op.SEND_IMM)
+ATOMICS = (Op.CMP_SWAP, Op.FETCH_ADD)
+# Only the first leaves the peer's QP working.
+FAULTS = ("local_key", "remote_key", "range", "right", "other_pd",
+          "short_receive", "receive_key", "alignment")
+BATCHES, BATCH, SGES = 3, 12, 4
+RECEIVE = 1 << 32
+
+
+class Player(End):
+    """Reads and atomics land in .results, and the peer's requests in .sink."""
+
+    def __init__(self, device, generator, kernel):
+        super().__init__(device, SIZE, 64, kernel, sges=SGES)
+        self.results = Mr(self.pd, SIZE, generator.randrange(PAGE))
+        self.dma = DmaMr(self.pd) if kernel else None
+        for mr in (self.source, self.sink):
+            device.store(mr.memory, generator.randbytes(SIZE))
+        self.sends = self.receives = 0
+        self.seen = {"sends": [], "receives": []}
+        # What the direct path can take: its requests, bytes and messages.
+        self.copies = [0, 0, 0]
+
+    def receive(self, *sges):
+        self.receives += 1
+        self.qp.receive(*sges, wr_id=RECEIVE + self.receives)
+
+    def queue(self, opcode, *sges, **fields):
+        self.sends += 1
+        self.qp.queue(opcode, *sges, wr_id=self.sends, **fields)
+
+    def has_seen(self, queue, wr_id):
+        for cqe in self.completions():
+            equal(cqe.qp, self.qp.handle, "the CQE's QP")
+            self.seen["receives" if cqe.wr_id > RECEIVE else "sends"].append(
+                cqe._replace(qp=0))
+        return any(cqe.wr_id == wr_id for cqe in self.seen[queue])
+
+    def await_sends(self):
+        wait_for(lambda: self.has_seen("sends", self.sends), "the last send")
+
+    def await_receives(self):
+        wait_for(lambda: not self.receives or self.has_seen(
+            "receives", RECEIVE + self.receives), "the last receive")
+
+    def memory(self):
+        """A checksum for each page, so that a difference has a place."""
+        mrs = self.source, self.sink, self.results
+        return [zlib.crc32(data[at:at + PAGE]) for data in map(Mr.read, mrs)
+                for at in range(0, SIZE, PAGE)]
+
+
+class Script:
+    def __init__(self, seed, one, other):
+        self.random = random.Random(seed)
+        self.pick = self.random.choice
+        self.fault = FAULTS[seed % len(FAULTS)]
+        self.a, self.b = connect(*(
+            Player(device, self.random, kernel=self.random.random() < 0.4)
+            for device in (one, other)))
+
+    def sges(self, end, mr, length):
+        """They have that length in all, some are empty, and none overlap."""
+        cuts = sorted(self.pick((0, self.random.randint(0, length)))
+                      for _ in range(self.random.randrange(SGES)))
+        lengths = [high - low
+                   for low, high in zip([0, *cuts], [*cuts, length])]
+        sges, at = [], 0
+        for part in lengths:
+            at += self.random.randrange((SIZE - length) // SGES)
+            by_address = end.dma and self.random.random() < 0.3
+            sges.append((mr.memory + at, part, end.dma.key) if by_address
+                        else mr.sge(part, at))
+            at += part
+        self.random.shuffle(sges)
+        return sges
+
+    def request(self, end, peer, signalled):
+        opcode, length = self.pick(OPCODES), self.pick(LENGTHS)
+        flags = self.pick((0, Flag.SOLICITED)) | (
+            Flag.SIGNALED if signalled else self.pick((0, Flag.SIGNALED)))
+        if opcode in ATOMICS:
+            at = 8 * self.random.randrange(SIZE // 8)
+            return end.queue(opcode, end.results.sge(8, at), flags=flags,
+                             operand=self.random.getrandbits(64), swap=7,
+                             **peer.sink.target(at))
+        mr = end.results if opcode == Op.READ else end.source
+        if opcode != Op.READ and self.random.random() < 0.2:
+            mr, flags = end.results, flags | Flag.FENCE
+        elif opcode != Op.READ and length <= 1000:
+            flags |= self.pick((0, 0, Flag.INLINE))
+        target = peer.sink.target(self.pick((
+            0, SIZE - length, self.random.randint(0, SIZE - length))))
+        if not length:
+            target["rkey"] ^= self.pick((0, 0x5500))
+        if opcode == Op.WRITE_IMM:
+            peer.receive(*self.sges(peer, peer.sink, self.pick((0, 50))))
+        elif opcode in MESSAGES:
+            peer.receive(*self.sges(peer, peer.sink,
+                                    length + self.pick((0, 1, 3000))))
+        end.queue(opcode, *self.sges(end, mr, length), flags=flags,
+                  imm=self.random.getrandbits(32), **target)
+        for index, step in enumerate((1, length, opcode in MESSAGES)):
+            end.copies[index] += step
+
+    def batch(self, *directions):
+        for end, peer in directions:
+            for number in range(BATCH):
+                self.request(end, peer, number == BATCH - 1)
+
+    def queue_fault(self):
+        a, b, fault = self.a, self.b, self.fault
+        opcode = self.pick((Op.WRITE, Op.READ))
+        sge, target = a.results.sge(5000), b.sink.target()
+        if fault == "local_key":
+            sge = a.results.sge(5000, SIZE - 4999)
+        elif fault == "remote_key":
+            target["rkey"] ^= 1
+        elif fault == "range":
+            target = b.sink.target(SIZE - 4999)
+        elif fault == "right":
+            target = Mr(b.pd, 2 * PAGE, access=Access.LOCAL_WRITE).target()
+        elif fault == "other_pd":
+            target = Mr(Pd(b.device, b.pd.ctx), 2 * PAGE).target()
+        elif fault == "alignment":
+            opcode, sge = Op.FETCH_ADD, a.results.sge(8)
+            target = b.sink.target(4)
+        elif fault == "short_receive":
+            opcode = Op.SEND
+            b.receive(b.sink.sge(4999))
+        else:
+            opcode, doomed = Op.SEND, Mr(b.pd, 2 * PAGE)
+            b.receive(doomed.sge())
+            wait_for(lambda: self.posted(b), "the receive")
+            doomed.destroy()
+        a.queue(opcode, sge, flags=Flag.FENCE, **target)
+
+    @staticmethod
+    def posted(end):
+        """Whether the device has checked every receive of an end."""
+        row, = (row for row in end.device.mdev.listing("qps")
+                if row["handle"] == str(end.qp.handle))
+        return int(row["rq_active"]) + end.device.word(
+            end.qp.rq.head_at) == end.receives
+
+    def run(self):
+        a, b = ends = self.a, self.b
+        outcome = {}
+        for number in range(BATCHES):
+            self.batch((a, b), (b, a))
+            for end in ends:
+                end.qp.bell()
+            for end in ends:
+                end.await_sends()
+                end.await_receives()
+            outcome[f"memory after batch {number}"] = a.memory() + b.memory()
+
+        # Good requests precede the fault, and both queues have some to flush.
+        self.batch((a, b))
+        self.queue_fault()
+        for end in ends * 2:
+            end.receive(end.sink.sge())
+        a.queue(Op.SEND, a.source.sge(64), flags=0)
+        a.qp.bell()
+        a.await_sends()
+        a.await_receives()
+        if self.fault != "local_key":
+            b.await_receives()
+        outcome["states"] = [State(end.qp.state()) for end in ends]
+        b.qp.modify(state=State.ERR)
+        b.await_receives()
+
+        outcome["final memory"] = a.memory() + b.memory()
+        names = {(end.device, end.qp.handle): name
+                 for name, end in zip("ab", ends)}
+        outcome["events"] = sorted(
+            (names[device, event.info], event.type)
+            for device in {a.device, b.device} for event in events(device))
+        for name, end in zip("ab", ends):
+            for queue, cqes in end.seen.items():
+                outcome[f"{queue} of {name}"] = cqes
+        return outcome
