@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Making this thread's allocations in the kernel fail."""
+"""Making a thread's allocations in the kernel fail."""
 
 import contextlib
 import itertools
@@ -49,6 +49,29 @@ def failing(nth, outcome):
     finally:
         outcome["injected"] = nth and os.pread(fd, 16, 0) == b"0\n"
         os.pwrite(fd, b"0", 0)
+
+
+@contextlib.contextmanager
+def failing_in(name, nth, outcome):
+    """Likewise in the other threads whose names match a pattern."""
+    files = [task / "fail-nth" for task in Path("/proc").glob("[0-9]*/task/*")
+             if re.match(name, comm(task))]
+    assert files, f"no thread is called {name}"
+    for file in files:
+        file.write_text(str(nth))
+    try:
+        yield
+    finally:
+        outcome["injected"] = False
+        for file in filter(Path.exists, files):
+            outcome["injected"] |= file.read_text() == "0\n"
+            file.write_text("0")
+
+
+def comm(task):
+    with contextlib.suppress(OSError):
+        return (task / "comm").read_text()
+    return ""
 
 
 def each_fault(attempt):
