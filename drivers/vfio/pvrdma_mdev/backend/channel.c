@@ -117,8 +117,8 @@ void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_channel *channel)
 	spin_unlock_irq(&hq->host->ready_lock);
 	list_del_init(&hq->active);
 	list_del_init(&hq->blocked);
-	if (channel)
-		pvrdma_hq_activate(hq);
+	/* A notification may just have been dropped, and the new thread may be asleep. */
+	pvrdma_hq_ready(hq);
 }
 
 /**

@@ -173,8 +173,10 @@ static void pvrdma_req_complete(struct pvrdma_req *req)
 		req->wq->flushing = true;
 		req->refused = work->status != PVRDMA_WC_WR_FLUSH_ERR;
 	}
-	if (completed && !req->qp)
+	if (completed && !req->qp) {
 		req->qp = work->recv.taker;
+		completed = req->qp;
+	}
 	if (work->no_source)
 		pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_SOURCE, &work->ud.dest.sgid);
 

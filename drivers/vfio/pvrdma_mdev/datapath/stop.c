@@ -51,6 +51,8 @@ static void pvrdma_hq_bury(struct pvrdma_lane *lane, struct pvrdma_hq **slot)
 
 	pvrdma_hq_move(hq, NULL);
 	*slot = &lane->dp->dead;
+	/* A QP that did not stop can still complete a receive of its SRQ. */
+	hq->owner = NULL;
 	pvrdma_lane_unlock(lane);
 	hq->ops->destroy(hq);
 	pvrdma_lane_lock(lane);

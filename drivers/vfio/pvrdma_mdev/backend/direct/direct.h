@@ -51,7 +51,7 @@ struct pvrdma_end {
 	/* The requester, under its channel's lock. */
 	struct list_head queue;
 	u32 copied;			/* of the oldest in @queue */
-	bool out_of_time;		/* the turn had no bytes left for it */
+	bool yielded;			/* it goes on in the next turn */
 	bool behind_keys;		/* the host has a key operation of ours */
 	bool reads;			/* it may have a read outstanding */
 	bool waits;			/* for a receive, without end */

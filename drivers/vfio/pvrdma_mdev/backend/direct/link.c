@@ -260,7 +260,7 @@ void pvrdma_end_reset(struct pvrdma_end *end)
 	mutex_unlock(&pvrdma_end_port(end)->link_lock);
 	INIT_LIST_HEAD(&end->queue);
 	end->copied = 0;
-	end->out_of_time = false;
+	end->yielded = false;
 }
 
 /**

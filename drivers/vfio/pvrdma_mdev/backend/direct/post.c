@@ -91,8 +91,8 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 		if (!recv || (is_send && recv->length < work->length))
 			return PVRDMA_REASON_RECEIVE;
 	}
-	end->out_of_time = turn->bytes <= 0 && work->length > PVRDMA_CRUMB;
-	if (end->out_of_time)
+	end->yielded = turn->bytes <= 0 && work->length > PVRDMA_CRUMB;
+	if (end->yielded)
 		return PVRDMA_WAITS;
 	count = min_t(u32, count, max(turn->bytes, PVRDMA_CRUMB));
 	if (!pvrdma_direct_copy(hq->hpd, work, peer->hq->hpd, is_send ? recv : NULL, end->copied,
@@ -162,7 +162,7 @@ static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
 	LIST_HEAD(for_host);
 	int result;
 
-	end->out_of_time = false;
+	end->yielded = false;
 	end->behind_keys = hq->key_ops;
 	if (hq->has_failed)
 		pvrdma_works_flush(&end->queue, turn);
@@ -184,7 +184,7 @@ static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
 		hq->lower->post_send(hq, &for_host, turn);
 	if (hq->has_failed)
 		pvrdma_works_flush(&end->queue, turn);
-	if (end->out_of_time)
+	if (end->yielded)
 		pvrdma_hq_attend(hq, turn);
 }
 
@@ -224,6 +224,7 @@ static void pvrdma_direct_post_recv(struct pvrdma_hq *hq, struct list_head *work
 static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
 	struct pvrdma_end *end = hq->end;
+	u32 key_ops = hq->key_ops;
 
 	if (!list_empty(&end->filled)) {
 		spin_lock(&end->lock);
@@ -231,7 +232,13 @@ static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 		spin_unlock(&end->lock);
 	}
 	hq->lower->reap(hq, turn);
-	if (!list_empty(&end->queue))
+	if (list_empty(&end->queue))
+		return;
+	/* An MR opens only once the caller has seen its registration end. */
+	end->yielded = hq->key_ops < key_ops;
+	if (end->yielded)
+		pvrdma_hq_attend(hq, turn);
+	else
 		pvrdma_direct_run(end, turn);
 }
 
@@ -240,7 +247,7 @@ static bool pvrdma_direct_arm(struct pvrdma_hq *hq)
 	struct pvrdma_end *end = hq->end;
 	bool quiet;
 
-	if (end->out_of_time && !list_empty(&end->queue))
+	if (end->yielded && !list_empty(&end->queue))
 		return false;
 	spin_lock(&end->lock);
 	quiet = list_empty(&end->filled);

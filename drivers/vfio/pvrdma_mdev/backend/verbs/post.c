@@ -134,7 +134,7 @@ static int pvrdma_datagram_address(struct pvrdma_hq *hq, struct pvrdma_work *wor
 	/* The administrator may have withdrawn the source meanwhile. */
 	if (pvrdma_claim_owner(hq->host->port, &work->ud.dest.sgid) != hq->host)
 		return -EACCES;
-	ah = work->ah ?: pvrdma_ah_get(hq->host, hq->hpd->pd, &work->ud.dest);
+	ah = pvrdma_ah_get(hq->host, hq->hpd->pd, &work->ud.dest);
 	if (IS_ERR(ah))
 		return PTR_ERR(ah);
 	work->ah = ah;
@@ -184,12 +184,18 @@ static void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works
 	if (hq->qp->qp_type == IB_QPT_UD)
 		list_for_each_entry(work, works, link)
 			parks |= !work->ah;
-	if (parks) {
-		list_splice_tail_init(works, &hq->parked);
-		pvrdma_datagrams_resume(hq, turn);
-	} else {
+	if (!parks) {
 		pvrdma_sends_post(hq, works, turn);
+		return;
 	}
+	/* Parked works hold no handle, or they could have all that an earlier one waits for. */
+	list_for_each_entry(work, works, link) {
+		if (work->ah)
+			pvrdma_ah_put(work->ah);
+		work->ah = NULL;
+	}
+	list_splice_tail_init(works, &hq->parked);
+	pvrdma_datagrams_resume(hq, turn);
 }
 
 static void pvrdma_recv_translate(struct pvrdma_work *work, struct ib_recv_wr *wr)
