@@ -28,10 +28,13 @@ def take_signal(fd, seconds):
 class Vfio(contextlib.ExitStack):
     """With kvm, it also has a VM, so that the module can track stores."""
 
+    # iommufd, the other back end, takes the same ioctls on /dev/iommu.
+    back_end = os.environ.get("PVRDMA_CONTAINER", "/dev/vfio/vfio")
+
     def __init__(self, mdev, kvm=False):
         super().__init__()
         self.mdev = mdev
-        self.container = self.keep(os.open("/dev/vfio/vfio", os.O_RDWR))
+        self.container = self.keep(os.open(self.back_end, os.O_RDWR))
         try:
             group = self.keep(os.open(mdev.vfio_node(), os.O_RDWR))
             fcntl.ioctl(group, SET_CONTAINER, struct.pack("i", self.container))

@@ -51,6 +51,8 @@ struct pvrdma_dev {
 	bool removed;
 	bool running;			/* the guest's addresses belong on this host */
 	bool handed_over;		/* its state has been saved, or is being loaded */
+	bool loading;			/* from pvrdma_dev_clear() to pvrdma_dev_load_end() */
+	bool evicted;			/* meanwhile, the VMM has unmapped what was loaded */
 	struct pvrdma_settings settings;
 	struct pvrdma_settings next_settings;	/* take over at close */
 
@@ -98,6 +100,7 @@ u64 pvrdma_dev_saved_size(struct pvrdma_dev *dev);
 void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length);
 s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_header *header);
 int pvrdma_dev_load(struct pvrdma_dev *dev, const void *stream, u8 *config);
+int pvrdma_dev_load_end(struct pvrdma_dev *dev, const void *stream);
 void pvrdma_dev_load_refuse(struct pvrdma_dev *dev, u64 offset, const char *cause,
 			    const char *detail);
 

@@ -11,6 +11,7 @@ static void pvrdma_dev_rest(struct pvrdma_dev *dev)
 	pvrdma_dev_teardown(dev);
 	dev->dsr_low = 0;
 	dev->handed_over = false;
+	dev->loading = false;
 	WRITE_ONCE(dev->err, 0);
 	pvrdma_lanes_lock(&dev->dp);
 	dev->dp.stopped = false;
@@ -96,11 +97,15 @@ void pvrdma_dev_unmap(struct pvrdma_dev *dev, u64 iova, u64 length)
 {
 	struct pvrdma_datapath *dp = &dev->dp;
 	u64 last = iova + length - 1;
-	bool patient;
+	bool patient, hit;
 
 	mutex_lock(&dev->cmd_lock);
 	patient = dev->open && pvrdma_mem_leaving(&dp->mem, iova, last);
-	if (dev->open && (!patient || pvrdma_dev_uses(dp, iova, last))) {
+	hit = dev->open && (!patient || pvrdma_dev_uses(dp, iova, last));
+	if (hit && dev->loading) {
+		dev->evicted = true;
+		pvrdma_dev_teardown(dev);
+	} else if (hit) {
 		pvrdma_inc(&dp->obs, mem_revoked);
 		pvrdma_dev_fail(dev);
 		if (pvrdma_dev_uses(dp, iova, last))
@@ -125,6 +130,7 @@ static void pvrdma_dev_help(struct pvrdma_thread *thread)
 {
 	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, helper);
 	struct pvrdma_datapath *dp = &dev->dp;
+	ktime_t due;
 
 	if (READ_ONCE(dev->deferred) || READ_ONCE(dp->has_stuck_qp) ||
 	    pvrdma_host_is_wedged(&dp->host)) {
@@ -136,8 +142,9 @@ static void pvrdma_dev_help(struct pvrdma_thread *thread)
 			pvrdma_dev_fail(dev);
 		mutex_unlock(&dev->cmd_lock);
 	}
-	if (!pvrdma_pins_reap_some(&dp->mem))
-		pvrdma_thread_sleep(thread, NULL);
+	due = pvrdma_pins_expire(&dp->mem);
+	if (due > ktime_get())
+		pvrdma_thread_sleep(thread, due == KTIME_MAX ? NULL : &due);
 }
 
 static void pvrdma_dev_call_helper(struct pvrdma_datapath *dp)

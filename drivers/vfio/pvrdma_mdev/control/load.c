@@ -166,6 +166,24 @@ s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_hea
 	return -EINVAL;
 }
 
+static int pvrdma_load_all(struct pvrdma_dev *dev, const void *stream, u8 *config)
+{
+	const struct pvrdma_saved_header *header = stream;
+	struct pvrdma_reader r = { .dev = dev, .config = config };
+	int err = -ENODEV;
+
+	lockdep_assert_held(&dev->cmd_lock);
+	dev->evicted = false;
+	pvrdma_refusals_forget(&dev->dp, PVRDMA_REFUSED_LOAD, NULL);
+	if (dev->removed || pvrdma_host_is_wedged(&dev->dp.host))
+		pvrdma_dev_load_refuse(dev, 0, "host", "the host's device has failed or is gone");
+	else
+		err = pvrdma_load_records(&r, stream, header->length);
+	if (err)
+		pvrdma_dev_teardown(dev);
+	return err;
+}
+
 /**
  * pvrdma_dev_load() - build a device from a saved state
  * @dev: paused and cleared
@@ -178,8 +196,7 @@ s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_hea
 int pvrdma_dev_load(struct pvrdma_dev *dev, const void *stream, u8 *config)
 {
 	const struct pvrdma_saved_header *header = stream;
-	struct pvrdma_reader r = { .dev = dev, .config = config };
-	int err = -ENODEV;
+	int err;
 
 	if (header->crc != ~crc32_le(~0, stream + sizeof(*header),
 				     header->length - sizeof(*header))) {
@@ -187,13 +204,32 @@ int pvrdma_dev_load(struct pvrdma_dev *dev, const void *stream, u8 *config)
 		return -EBADMSG;
 	}
 	mutex_lock(&dev->cmd_lock);
-	pvrdma_refusals_forget(&dev->dp, PVRDMA_REFUSED_LOAD, NULL);
-	if (dev->removed || pvrdma_host_is_wedged(&dev->dp.host))
-		pvrdma_dev_load_refuse(dev, 0, "host", "the host's device has failed or is gone");
-	else
-		err = pvrdma_load_records(&r, stream, header->length);
-	if (err)
-		pvrdma_dev_teardown(dev);
+	err = pvrdma_load_all(dev, stream, config);
+	mutex_unlock(&dev->cmd_lock);
+	return err;
+}
+
+/**
+ * pvrdma_dev_load_end() - make sure that a loaded device is still whole
+ * @dev: the device
+ * @stream: the state that pvrdma_dev_load() has accepted
+ *
+ * QEMU loads its chipset after us. If the guest's firmware has changed the layout of
+ * memory, as UEFI does, QEMU then unmaps the guest's RAM and maps it again. That takes
+ * our pins, and with them the objects, so we build those once more.
+ *
+ * Context: a thread of the VMM. It takes the command lock.
+ * Return: as pvrdma_dev_load().
+ */
+int pvrdma_dev_load_end(struct pvrdma_dev *dev, const void *stream)
+{
+	u8 config[PVRDMA_CONFIG_SIZE];
+	int err = 0;
+
+	mutex_lock(&dev->cmd_lock);
+	dev->loading = false;
+	if (dev->evicted)
+		err = pvrdma_load_all(dev, stream, config);
 	mutex_unlock(&dev->cmd_lock);
 	return err;
 }

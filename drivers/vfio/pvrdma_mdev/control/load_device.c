@@ -33,7 +33,9 @@ static int pvrdma_load_caps(struct pvrdma_reader *r, const struct pvrdma_saved_s
 	struct pvrdma_caps *ours = &dev->dp.caps;
 	int i, err;
 
-	if (memchr_inv(saved->unused1, 0, sizeof(saved->unused1)) || saved->unused2 ||
+	/* Every queue has room for one SGE, which an empty request also writes. */
+	if (!saved->max_sge ||
+	    memchr_inv(saved->unused1, 0, sizeof(saved->unused1)) || saved->unused2 ||
 	    memchr_inv(saved->unused3, 0, sizeof(saved->unused3)) ||
 	    memchr_inv(saved->unused4, 0, sizeof(saved->unused4)))
 		return -EINVAL;

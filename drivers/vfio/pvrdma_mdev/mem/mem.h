@@ -77,6 +77,7 @@ struct pvrdma_pins {
 	u64 *iovas;
 	struct page **pages;
 	void *vaddr;
+	ktime_t due;			/* once it is released: when its unpinning begins */
 };
 
 /* How many pages a range touches. The caller has ruled out an overflow. */
@@ -110,7 +111,7 @@ struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova, u32
 struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins);
 u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end);
 void pvrdma_pins_release(struct pvrdma_pins *pins);
-bool pvrdma_pins_reap_some(struct pvrdma_mem *mem);
+ktime_t pvrdma_pins_expire(struct pvrdma_mem *mem);
 void pvrdma_pins_reap(struct pvrdma_mem *mem);
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last);
 

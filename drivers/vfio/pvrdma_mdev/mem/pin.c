@@ -112,7 +112,11 @@ int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages, unsigned int flags)
 		WRITE_ONCE(mem->pins, mem->pins + npages);
 	spin_unlock(&mem->lock);
 
-	return fits ? 0 : pvrdma_refuse(mem->obs, over_limit, -EDQUOT);
+	if (fits)
+		return 0;
+	/* A pass cannot wait for released pages to be unpinned, but it tries again. */
+	mem->wake(mem);
+	return pvrdma_refuse(mem->obs, over_limit, -EDQUOT);
 }
 
 /**

@@ -4,6 +4,9 @@
  *
  * A page directory is copied once, and only the copy is used. A set is pinned
  * whole or not at all, and stays listed so that an unmap notice can find it.
+ *
+ * A large set that is released stays pinned for a second, since programs often register
+ * the same buffer again. It counts against the limits, and goes as soon as they are tight.
  */
 #include <linux/highmem.h>
 #include <linux/slab.h>
@@ -11,6 +14,10 @@
 #include <linux/vmalloc.h>
 
 #include "mem/mem.h"
+
+#define PVRDMA_LINGER_MS	1000
+/* How many released sets are compared with a new one. */
+#define PVRDMA_LINGER_TRIES	16
 
 /**
  * pvrdma_pins_run() - count the pages of a set that are consecutive in the guest
@@ -64,35 +71,52 @@ static void pvrdma_pins_drop(struct pvrdma_pins *pins, u32 pinned)
 		pvrdma_pins_free(pins);
 		return;
 	}
+	pins->due = ktime_add_ms(ktime_get(), PVRDMA_LINGER_MS);
 	spin_lock(&mem->lock);
 	list_add_tail(&pins->link, &mem->released);
 	spin_unlock(&mem->lock);
 	mem->wake(mem);
 }
 
-/**
- * pvrdma_pins_reap_some() - unpin a few pages of the large sets that were released
- * @mem: the guest's memory
- *
- * Context: may sleep.
- * Return: false if there were none.
- */
-bool pvrdma_pins_reap_some(struct pvrdma_mem *mem)
+/* Unpins a few pages of the oldest released set, if that is due by @now. Returns when it is. */
+static ktime_t pvrdma_pins_reap_due(struct pvrdma_mem *mem, ktime_t now)
 {
 	struct pvrdma_pins *pins;
+	ktime_t due;
 
 	mutex_lock(&mem->reap_lock);
 	spin_lock(&mem->lock);
 	pins = list_first_entry_or_null(&mem->released, struct pvrdma_pins, link);
 	spin_unlock(&mem->lock);
-	if (pins && pvrdma_pins_shrink(pins)) {
+	due = pins ? pins->due : KTIME_MAX;
+	if (pins && due <= now && pvrdma_pins_shrink(pins)) {
 		spin_lock(&mem->lock);
 		list_del(&pins->link);
 		spin_unlock(&mem->lock);
 		pvrdma_pins_free(pins);
 	}
 	mutex_unlock(&mem->reap_lock);
-	return pins;
+	return due;
+}
+
+/* Likewise whether it is due or not. Returns false if there was none. */
+static bool pvrdma_pins_reap_some(struct pvrdma_mem *mem)
+{
+	return pvrdma_pins_reap_due(mem, KTIME_MAX) != KTIME_MAX;
+}
+
+/**
+ * pvrdma_pins_expire() - unpin a few pages of the sets that were released a while ago
+ * @mem: the guest's memory
+ *
+ * Context: may sleep.
+ * Return: when to call again, which may have passed, or KTIME_MAX.
+ */
+ktime_t pvrdma_pins_expire(struct pvrdma_mem *mem)
+{
+	if (pvrdma_mem_is_tight(mem, PVRDMA_FEW_PAGES, PVRDMA_PIN_USER))
+		return pvrdma_pins_reap_some(mem) ? 0 : KTIME_MAX;
+	return pvrdma_pins_reap_due(mem, ktime_get());
 }
 
 /**
@@ -136,6 +160,40 @@ static struct pvrdma_pins *pvrdma_pins_alloc(struct pvrdma_mem *mem, u32 npages,
 	return pins;
 }
 
+/* Takes over the pins of a released set with the same addresses, if one of the newest has them. */
+static bool pvrdma_pins_adopt(struct pvrdma_pins *pins)
+{
+	struct pvrdma_pins *old, *found = NULL;
+	struct pvrdma_mem *mem = pins->mem;
+	int tries = PVRDMA_LINGER_TRIES;
+
+	if (pins->npages <= PVRDMA_FEW_PAGES)
+		return false;
+	/* Under this mutex, sets can join the list but neither leave it nor shrink. */
+	mutex_lock(&mem->reap_lock);
+	spin_lock(&mem->lock);
+	list_for_each_entry_reverse(old, &mem->released, link) {
+		spin_unlock(&mem->lock);
+		if (old->npages == pins->npages &&
+		    !memcmp(old->iovas, pins->iovas, pins->npages * sizeof(*pins->iovas)))
+			found = old;
+		spin_lock(&mem->lock);
+		if (found || !--tries)
+			break;
+	}
+	if (found)
+		list_del(&found->link);
+	spin_unlock(&mem->lock);
+	mutex_unlock(&mem->reap_lock);
+	if (!found)
+		return false;
+
+	swap(pins->pages, found->pages);
+	pvrdma_mem_unreserve(mem, found->npages);
+	pvrdma_pins_free(found);
+	return true;
+}
+
 /* Pins and lists a set whose addresses are filled in, or frees it. */
 static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins, unsigned int flags,
 					      const bool *cancel)
@@ -144,7 +202,7 @@ static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins, unsigned
 	u32 i, n;
 	int err;
 
-	for (i = 0; i < pins->npages; i += n) {
+	for (i = pvrdma_pins_adopt(pins) ? pins->npages : 0; i < pins->npages; i += n) {
 		n = pvrdma_pins_run(pins, i, pins->npages);
 		err = cancel && READ_ONCE(*cancel) ? -ECANCELED :
 		      pvrdma_mem_pin(mem, pins->iovas[i], n, &pins->pages[i], flags);
@@ -283,7 +341,7 @@ struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova, u32
  * pvrdma_pins_release() - give up a set
  * @pins: the set, NULL or an error pointer
  *
- * A small set is unpinned now. A large one waits for pvrdma_pins_reap_some().
+ * A small set is unpinned now. A large one waits for pvrdma_pins_expire().
  *
  * Context: may sleep.
  */

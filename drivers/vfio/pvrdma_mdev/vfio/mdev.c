@@ -66,10 +66,22 @@ bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use)
 }
 
 /* A udev rule now moves the guest's addresses to this host, or off it. */
+static void pvrdma_mdev_uevent(struct work_struct *work)
+{
+	struct pvrdma_pci *pci = container_of(work, struct pvrdma_pci, announcement.work);
+
+	WRITE_ONCE(pci->announced, jiffies);
+	kobject_uevent_env(&pci->vdev.dev->kobj, KOBJ_CHANGE,
+			   (char *[]){ "PVRDMA_EVENT=running", NULL });
+}
+
+/* A guest can reset its device at will, so the changes of one second share an event. */
 static void pvrdma_mdev_announce(struct pvrdma_dev *dev)
 {
-	kobject_uevent_env(&container_of(dev, struct pvrdma_pci, dev)->vdev.dev->kobj, KOBJ_CHANGE,
-			   (char *[]){ "PVRDMA_EVENT=running", NULL });
+	struct pvrdma_pci *pci = container_of(dev, struct pvrdma_pci, dev);
+	unsigned long age = jiffies - READ_ONCE(pci->announced);
+
+	queue_delayed_work(system_long_wq, &pci->announcement, HZ - min_t(unsigned long, age, HZ));
 }
 
 static int pvrdma_mdev_probe(struct mdev_device *mdev)
@@ -87,6 +99,8 @@ static int pvrdma_mdev_probe(struct mdev_device *mdev)
 	spin_lock_init(&pci->irq_lock);
 	mutex_init(&pci->migration.lock);
 	pci->migration.state = VFIO_DEVICE_STATE_RUNNING;
+	INIT_DELAYED_WORK(&pci->announcement, pvrdma_mdev_uevent);
+	pci->announced = jiffies - HZ;
 	/*
 	 * QEMU stops such a device at every pause of its VM, and a stop ends connections.
 	 * Dirty pages are the container's to report: we write only pages that are pinned.
@@ -126,6 +140,7 @@ static void pvrdma_mdev_remove(struct mdev_device *mdev)
 	/* DMA ends now. The next step waits for as long as the VMM likes. */
 	pvrdma_dev_remove(&pci->dev);
 	vfio_unregister_group_dev(&pci->vdev);
+	flush_delayed_work(&pci->announcement);
 	pvrdma_parent_disown(pci->parent, pci);
 	pvrdma_dev_destroy(&pci->dev);
 	vfio_put_device(&pci->vdev);

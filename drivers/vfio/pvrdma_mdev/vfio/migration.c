@@ -59,6 +59,9 @@ static struct file *pvrdma_migration_set(struct vfio_device *vdev, enum vfio_dev
 	int err = 0;
 
 	mutex_lock(&migration->lock);
+	/* VFIO's table has no way out of ERROR, and warns if it is asked for one. */
+	if (migration->state == VFIO_DEVICE_STATE_ERROR)
+		err = -EINVAL;
 	while (!err && migration->state != goal) {
 		err = vfio_mig_get_next_state(vdev, migration->state, goal, &next);
 		if (err)

@@ -160,6 +160,7 @@ int pvrdma_stream_end(struct file *file, bool judge)
 		err = stream->err;
 		if (!err && stream->done < stream->length)
 			err = pvrdma_stream_refuse(stream, "truncated", "it ends too early", -EINVAL);
+		err = err ?: pvrdma_dev_load_end(&stream->pci->dev, stream->data);
 	}
 	stream->pci = NULL;
 	kvfree(stream->data);

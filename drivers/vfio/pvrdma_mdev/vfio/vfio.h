@@ -60,6 +60,8 @@ struct pvrdma_pci {
 	struct list_head link;
 	struct pvrdma_uar uar;
 	struct pvrdma_migration migration;
+	struct delayed_work announcement;	/* of a change of dev.running */
+	unsigned long announced;
 
 	struct mutex config_lock;	/* guards @config */
 	u8 config[PCI_CFG_SPACE_SIZE];

@@ -9,6 +9,8 @@
  * The host driver trusts that an MR's length fits its page list. Callers size the list
  * from the same start and length that they pass here.
  */
+#include <linux/sched/signal.h>
+
 #include "backend/private.h"
 
 /* Soft-RoCE keeps this much for each entry of a page list, and no NIC keeps more. */
@@ -47,9 +49,11 @@ static bool pvrdma_key_is_taken(struct xarray *taken, struct ib_mr *mr)
  * After a migration the guest still knows MRs by the keys of another host, and a new
  * MR must not get the index of one. So each index that is taken is occupied with a
  * small MR until the driver offers a free one. There are no more of those than MRs.
+ * Saved keys could be placed so that this never ends, and so the tries are counted.
  */
 static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct xarray *taken)
 {
+	u64 tries = 2ULL * hpd->host->port->attrs.max_mr;
 	struct ib_mr *mr, *reject;
 	struct xarray rejects;
 	unsigned long index;
@@ -70,8 +74,8 @@ static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct
 			if (err)
 				pvrdma_discard(hpd->host, PVRDMA_REMAINS_MR, mr);
 		}
-		if (err) {
-			mr = ERR_PTR(err);
+		if (err || !--tries || fatal_signal_pending(current)) {
+			mr = ERR_PTR(err ?: -ENOSPC);
 			break;
 		}
 		cond_resched();

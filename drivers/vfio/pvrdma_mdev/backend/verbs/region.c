@@ -141,6 +141,11 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pi
 	hmr->access = access;
 	err = pvrdma_region_map(hmr, pins, size) ?: pvrdma_registrar_register(hpd, hmr->mr, access);
 	if (!err) {
+		/* The list serves only to unmap, and a software device has mapped nothing. */
+		if (ib_uses_virt_dma(port->ibdev)) {
+			sg_free_table(&hmr->sgt);
+			hmr->sgt.sgl = NULL;
+		}
 		hmr->pins = pins;
 		pvrdma_region_trace(pins);
 		pvrdma_hmr_set_open(hmr, true);
