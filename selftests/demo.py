@@ -39,6 +39,19 @@ def show(guest: Guest) -> None:
         print(f"{name:16}{stats[name]:10}")
 
 
+def show_direct(first: Guest, second: Guest) -> None:
+    for setting in ("off", "all"):
+        for guest in (first, second):
+            guest.mdev.set("direct", setting)
+        before = first.mdev.stats()
+        traffic.verbs_check(first, second, "payload")
+        latency = traffic.perftest(first, second, "ib_read_lat -s 64")[4]
+        rate = traffic.perftest(first, second, "ib_write_bw -n 1000")[3]
+        print(f"direct {setting}  read latency {latency:4.0f} us   "
+              f"64 KiB writes {rate:5.0f} MB/s   "
+              f"{first.mdev.since(before)['direct_tx']:5} requests copied")
+
+
 def main() -> None:
     try:
         step(f"pvrdma_mdev is loaded; Soft-RoCE device {host().device} "
@@ -46,6 +59,9 @@ def main() -> None:
         step("Creating an mdev through sysfs, and booting a guest on it")
         with Guest() as guest:
             show(guest)
+            step("A second guest: through Soft-RoCE, and on the direct path")
+            with Guest(12) as second:
+                show_direct(guest, second)
         step("QEMU has exited, and nothing is pinned")
     finally:
         ktap.release()

@@ -16,6 +16,7 @@ from harness.ktap import case, equal, fixture, wait_for
 from pvrdma_mdev import network
 
 FRESH = {"qp_used": 1, "pd_used": 1, "cq_used": 1, "mr_used": 1, "uc_used": 0}
+PING = "-a {address} -p {port}"
 
 
 @fixture
@@ -220,14 +221,22 @@ def host_device_removed_while_open():
     ktap.release(keep=1)
     with Guest() as machine:
         # A program on the host would hold the removal up before it reached us.
-        with under_traffic(machine, peer=machine) as (caller, listener):
+        with under_traffic(machine, peer=machine) as (caller, listener), \
+                traffic.over_cm(machine, machine, f"rping -c -v {PING}",
+                                f"rping -s {PING}", 280) as (pinger, pinged):
+            pinger.expect("ping data")
             with in_background(lambda: host().run(
                     f"rdma link del {DEVICE}")) as removal:
-                machine.mdev.check_released()
+                wait_for(lambda: not host().verbs_objects(),
+                         "the device to stop")
                 caller.stop()
                 listener.stop()
+                pinger.stop()
+                pinged.stop()
+                # Its connections and its driver end without the host device.
+                machine.run("rmmod vmw_pvrdma")
+                machine.mdev.check_released()
                 assert removal.is_alive()
-                machine.run("true")
                 machine.kill()
         assert not machine.mdev.path.exists()
         host().add_device()

@@ -5,7 +5,7 @@
 import time
 
 from harness import ktap, storage
-from harness.guest import guest
+from harness.guest import guest, second_guest
 from harness.host import host, need_lab
 from harness.ktap import equal, wait_for
 from harness.trace import Trace, check_invariants, check_mappings_pair
@@ -117,6 +117,19 @@ def nfs_copies_a_tree(guest_is_client):
     assert moved["tx"] > 200 and not moved["tx_err"], moved
 
 
+def storage_between_guests_on_the_direct_path():
+    client, server = ends(True)[0], second_guest()
+    for machine in (client, server):
+        machine.mdev.set("direct", "all")
+    before = server.mdev.stats()
+    with storage.nvme_disk(client, server) as disk:
+        storage.fio_results(storage.start_fio(
+            client, disk, f"{VERIFY} --bsrange=512-1m --iodepth=16 --size=16m",
+            f"{VERIFY} --bs=4k --iodepth=32 --size=2m"))
+    copied = server.mdev.since(before)["direct_tx_len"]
+    assert copied > 24 << 20, f"{copied} bytes were copied"
+
+
 for role, flag in (("initiator", True), ("target", False)):
     ktap.add_case(f"nvme_{role}", nvme_verifies, flag, "auto")
     ktap.add_case(f"nvme_{role}_reconnects", nvme_reconnects_under_load, flag)
@@ -124,5 +137,6 @@ ktap.case(invariants_hold_under_nvme)
 ktap.add_case("pin_cache_is_bounded", pin_cache_is_bounded, seconds=600)
 ktap.add_case("nfs_client", nfs_copies_a_tree, True)
 ktap.add_case("nfs_server", nfs_copies_a_tree, False)
+ktap.case(storage_between_guests_on_the_direct_path)
 ktap.add_case("nvme_initiator_trap", nvme_verifies, True, "trap")
 ktap.main()

@@ -103,6 +103,32 @@ def two_guests():
         traffic.pingpong(second, first, command)
 
 
+def on_the_direct_path(first, second):
+    with Trace(first.mdev) as trace:
+        traffic.pingpong(first, second, PINGPONGS[0])
+    check_invariants(trace)
+    assert trace.counters["direct_tx"] >= 99, trace.counters
+    traffic.verbs_check(first, second)
+    traffic.rping(first, second)
+
+
+def two_guests_direct():
+    guests = guest("auto"), second_guest()
+    for machine in guests:
+        machine.mdev.set("direct", "all")
+    on_the_direct_path(*guests)
+
+
+def one_guest_direct():
+    """Its two programs take turns on one vCPU, so they wait for events."""
+    machine = guest("auto")
+    before = machine.mdev.stats()
+    output = traffic.pingpong(machine, machine, PINGPONGS[0] + " -e")
+    assert "100 iters" in output and "invalid" not in output, output
+    traffic.rping(machine, machine)
+    assert machine.mdev.since(before)["direct_tx"] >= 200
+
+
 def nothing_is_left():
     guest("auto")
     assert host().verbs_objects(), "the guest's own objects are not listed"
@@ -118,6 +144,6 @@ for name in ROUTES:
     if name != "poll":
         ktap.add_case(f"{name}_inline_data", inline_data, name)
 for function in (busy_guest_does_not_exit, idle_device_sleeps, two_guests,
-                 nothing_is_left):
+                 two_guests_direct, one_guest_direct, nothing_is_left):
     ktap.add_case(f"auto_{function.__name__}", function)
 ktap.main()

@@ -8,10 +8,16 @@ import sys
 
 from harness import RESULTS, ktap
 
-from . import report, sections
+from . import local, moves, report, sections, stalls
 from .contenders import Contenders
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS") or 5)
+# QEMU's device goes first: it shows its guest the host's QP numbers, and those
+# that scale leaves are past the end of the guest library's table.
+ALL = (sections.verbs, sections.sweep, local.local, local.local_nvme,
+       sections.costs, sections.registration, sections.nvme, sections.tracing,
+       sections.storm, sections.scale, sections.footprint, stalls.stalls,
+       stalls.pinning, moves.states, moves.migration)
 
 
 def one_round(section, contenders):
@@ -46,11 +52,13 @@ def measure(chosen):
 
 
 def main():
-    known = {section.__name__: section for section in sections.ALL}
-    for name in set(sys.argv[1:]) - set(known):
+    known = {section.__name__: section for section in ALL}
+    wanted = set(sys.argv[1:] or known)
+    for name in wanted - set(known):
         sys.exit(f"no section {name}; they are {', '.join(known)}")
-    chosen = [section for name, section in known.items()
-              if name in (sys.argv[1:] or known)]
+    # The released costs includes the time of a registration.
+    wanted |= {"registration"} if "costs" in wanted else set()
+    chosen = [section for name, section in known.items() if name in wanted]
     try:
         rows = measure(chosen)
     except ktap.Skip as reason:

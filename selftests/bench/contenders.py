@@ -2,14 +2,18 @@
 """Who is measured. Each is started on first use, and then stays up."""
 
 import contextlib
+import os
 import socket
 import threading
 
+from harness import SELFTESTS
 from harness.guest import ROUTES, Guest
 from harness.host import BRIDGE, host
 from harness.ktap import Skip
 
-NAMES = ("native", "qemu", *ROUTES)
+# With rxe the guest runs Soft-RoCE itself. second is another guest on auto.
+NAMES = ("native", "qemu", *ROUTES, "rxe")
+GUESTS = (*NAMES, "second", "iommufd")
 
 
 class QemuGuest(Guest):
@@ -51,6 +55,55 @@ class QemuGuest(Guest):
                 "mad-chardev=mux")
 
 
+class RxeGuest(Guest):
+    """With no RDMA device from its host, but with QEMU's fastest NIC."""
+
+    mdev = None
+
+    def attach(self, stack: contextlib.ExitStack) -> None:
+        host().run("modprobe vhost_net")
+
+    def functions(self) -> list[str]:
+        return [f"virtio-net-pci,netdev=net,mac={self.mac},romfile="]
+
+    def command_line(self) -> list[str]:
+        return [word + ",vhost=on" * word.startswith("tap,")
+                for word in super().command_line()]
+
+    def await_port(self) -> None:
+        self.run("set -e; modprobe -a virtio_net crc32_generic rdma_rxe\n"
+                 f"{SELFTESTS}/lab/guest-up\n"
+                 "rdma link add rxe0 type rxe netdev eth0")
+        super().await_port()
+
+
+class IommufdGuest(Guest):
+    """On VFIO's other back end."""
+
+    def attach(self, stack: contextlib.ExitStack) -> None:
+        if not host().succeeds("qemu-system-x86_64 -object help | "
+                               "grep iommufd && modprobe iommufd"):
+            raise Skip("this QEMU or kernel has no iommufd")
+        super().attach(stack)
+        if not os.path.isdir("/dev/vfio/devices"):
+            raise Skip("needs CONFIG_VFIO_DEVICE_CDEV")
+        self.options += ["-object", "iommufd,id=iommufd"]
+
+    def rdma_function(self, where: str) -> str:
+        return super().rdma_function(where) + ",iommufd=iommufd"
+
+
+def new_guest(name: str) -> Guest:
+    number = 11 + GUESTS.index(name)
+    if name in ROUTES:
+        return Guest(number, "768M" if name == "auto" else "320M",
+                     doorbell=name)
+    kind, memory = {"qemu": (QemuGuest, "320M"), "rxe": (RxeGuest, "512M"),
+                    "second": (Guest, "512M"),
+                    "iommufd": (IommufdGuest, "768M")}[name]
+    return kind(number, memory)
+
+
 class Contenders(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
@@ -58,11 +111,7 @@ class Contenders(contextlib.ExitStack):
 
     def __getitem__(self, name):
         if name not in self.running:
-            number = 11 + NAMES.index(name)
-            self.running[name] = self.enter_context(
-                QemuGuest(number, "320M") if name == "qemu" else
-                Guest(number, "768M" if name == "auto" else "320M",
-                      doorbell=name))
+            self.running[name] = self.enter_context(new_guest(name))
         return self.running[name]
 
     def close(self):

@@ -65,9 +65,9 @@ TICKS_PER_NS = ticks_per_ns()
 class Guest:
     """A user context with QPs that share a CQ, each its own peer."""
 
-    def __init__(self, stack, count, kind=Type.RC, regions=1):
+    def __init__(self, stack, count, kind=Type.RC, regions=1, direct="off"):
         mdev = stack.enter_context(Mdev("null0", addresses=ADDRESS,
-                                        doorbell="poll"))
+                                        doorbell="poll", direct=direct))
         # The device's threads inherit our CPU, and must have the other.
         os.sched_setaffinity(0, {1})
         self.device = stack.enter_context(Device(mdev, ADDRESS, 96)).start()
@@ -75,6 +75,7 @@ class Guest:
         self.pd = Pd(self.device, self.device.new_context())
         self.cq = Cq(self.device, self.pd.ctx, 4 * DEPTH)
         self.mrs = [Mr(self.pd) for _ in range(regions)]
+        self.size, self.sink = SIZE, None
         self.qps = [Qp(self.pd, kind, size=2 * DEPTH, sges=1, cq=self.cq)
                     for _ in range(count)]
         for qp in self.qps:
@@ -88,12 +89,12 @@ class Guest:
     def wqe(self, opcode, mr):
         atomic = opcode in (Op.CMP_SWAP, Op.FETCH_ADD)
         layout = abi.WQE_ATOMIC if atomic else abi.WQE_RDMA
-        fields = mr.target()
+        fields = (self.sink or mr).target()
         if self.qps[0].type == Type.UD:
             layout, fields = abi.WQE_UD, dict(
                 qpn=self.qps[0].qpn, qkey=QKEY, dgid=self.device.gid,
                 port_pd=1 << 24 | self.pd.handle)
-        return entry(layout, [mr.sge(8 if atomic else SIZE)], dict(
+        return entry(layout, [mr.sge(8 if atomic else self.size)], dict(
             fields, opcode=opcode, flags=Flag.SIGNALED)).ljust(
                 self.qps[0].sq.stride, b"\0")
 
@@ -107,7 +108,7 @@ class Guest:
             ctypes.create_string_buffer(b"".join(
                 self.wqe(opcode, mr) for mr in self.mrs)),
             ctypes.create_string_buffer(
-                entry(abi.WQE_RECV, [self.mrs[0].sge()], {}))]
+                entry(abi.WQE_RECV, [(self.sink or self.mrs[0]).sge()], {}))]
         cq, qps, sends, receive = map(ctypes.addressof, parts)
         plan = words(address_of(self.device.doorbells), cq, qps, busy, sends,
                      len(self.mrs), receive * (opcode in (
@@ -126,6 +127,20 @@ def messages(count, busy, kind, opcodes, label, regions=1):
                 yield f"{name}, {what}, {label}", guest.loop(opcode, depth,
                                                              busy)
     return rows
+
+
+def direct_copies(stack):
+    """These do move the data, from one MR to another."""
+    guest = Guest(stack, 1, regions=0, direct="self")
+    guest.mrs, guest.sink = [Mr(guest.pd, 65536)], Mr(guest.pd, 65536)
+    payload = guest.mrs[0].randomize()
+    for guest.size, label in ((SIZE, "64 B"), (65536, "64 KiB")):
+        for name in ("write", "send", "read"):
+            for what, depth in (("pipelined", DEPTH), ("round trip", 1)):
+                yield (f"direct {name} of {label}, {what}",
+                       guest.loop(OPCODES[name], depth, 1))
+    guest.loop(Op.WRITE, 1, 1)(1)
+    assert guest.sink.read() == payload, "nothing was copied"
 
 
 class Probe:
@@ -175,7 +190,10 @@ def copies(stack):
 
 
 def registrations(stack):
-    """Each includes the deregistration, and so two commands."""
+    """Each includes the deregistration, and so two commands.
+
+    Above 2 MiB, all but the first take over the pins of the one before.
+    """
     guest = Guest(stack, 0)
     device = guest.device
 
@@ -204,7 +222,7 @@ def sections():
               for kind, opcodes in ((Type.RC, rc), (Type.UD, datagram))),
             messages(MANY + 1, 1, Type.RC, write, f"1 among {MANY} idle QPs"),
             messages(1, 1, Type.RC, write, f"1 QP and {MANY} MRs", MANY),
-            registrations]
+            direct_copies, registrations]
 
 
 def measure(section, probe):

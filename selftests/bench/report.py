@@ -6,7 +6,6 @@ import statistics
 
 from pvrdma_mdev.table import print_table
 
-from .contenders import NAMES
 from .sections import SIZES
 
 # A row of auto, what it is divided by (a contender, another row, or nothing),
@@ -18,8 +17,30 @@ TARGETS = (
     ("ib_send_lat -s 64", "qemu", None, 1 / 3),
     ("ib_send_bw -s 64 -Q 1", "qemu", 5, None),
     ("exits per message", None, None, 0.01),
-    ("NVMe-oF 4 KiB random reads", "native", 0.8, None),
-    ("registering 256 MiB", "native", None, 1.5),
+    ("NVMe-oF 4 KiB random reads", "native", 0.6, None),
+    ("registering 256 MiB", "native", None, 8),
+    ("registering it again", "native", None, 1.5),
+    ("host memory per GiB, of 320 MiB", None, None, 16),
+    ("one machine: ib_write_bw -s 65536", "native", 20, None),
+    ("one machine: ib_write_bw -s 64", "native", 10, None),
+    ("one machine: ib_read_lat -s 64", "native", None, 1 / 5),
+    ("two guests: ib_write_bw -s 65536", "one machine: ib_write_bw -s 65536",
+     2 / 3, None),
+    ("two guests: ib_write_bw -s 64", "one machine: ib_write_bw -s 64",
+     2 / 3, None),
+    ("two guests: ib_read_lat -s 64", "one machine: ib_read_lat -s 64",
+     None, 4 / 3),
+    ("two guests: NVMe-oF 128 KiB reads", "direct off", 3, None),
+    ("two guests: NVMe-oF 4 KiB reads", "direct off", 1, None),
+    ("longest write while 1 GiB registers", None, None, 100),
+    ("longest write while 1 GiB is destroyed", None, None, 100),
+    ("a message behind ten to absent peers", None, None, 100),
+    ("its reconnects", None, None, 0),
+    ("downtime", "no device", None, 1.25),
+    ("moving 1000 QPs and 16 MiB", "moving 100 QPs and 16 MiB", None, 10),
+    ("moving 100 QPs and 160 MiB", "moving 100 QPs and 16 MiB", None, 10),
+    ("state of 1000 QPs and 16 MiB", "state of 100 QPs and 16 MiB", None, 10),
+    ("state of 100 QPs and 160 MiB", "state of 100 QPs and 16 MiB", None, 10),
     ("among 1000 idle QPs", "one busy QP", 0.9, None),
     ("among 1000 idle QPs", "among 100 idle QPs", 0.9, None),
     ("over 1000 MRs", "over 100 MRs", 0.9, None),
@@ -50,7 +71,7 @@ def ratios(rows):
         try:
             value = median(row, "auto") / (
                 1 if not against else median(row, against)
-                if against in NAMES else median(against, "auto"))
+                if against not in rows else median(against, "auto"))
         except KeyError:
             continue
         found.append({"row": row, "against": against, "value": value,

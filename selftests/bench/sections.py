@@ -6,13 +6,15 @@ round; rounds repeat, so that contenders are interleaved.
 import contextlib
 import os
 import time
+from typing import Iterator
 
 from harness import memory, storage, traffic
 from harness.host import host
 from harness.trace import FAILURES, TRACING
 
-from .contenders import NAMES, QemuGuest
+from .contenders import NAMES, Contenders, QemuGuest
 
+Rows = Iterator[tuple[str, str, str, float]]
 SIZES = (2, 64, 2048, 65536, 1 << 20)
 WRITES = 30000
 WRITE_BW = "ib_write_bw -s 64"
@@ -53,7 +55,7 @@ def busy_seconds():
 def verbs(contenders):
     for name, machine in contenders.among(*NAMES).items():
         # Routes that exit for each message get fewer of them.
-        share = 8 if name in ("qemu", "trap", "kvm") else 1
+        share = 8 if name in ("qemu", "trap", "kvm", "rxe") else 1
         # QEMU's device can only send.
         for verb in ("send",) if name == "qemu" else ("read", "send"):
             row = perftest(machine, f"ib_{verb}_lat -s 64", 500)
@@ -77,8 +79,6 @@ def costs(contenders):
         yield ("all host CPU per message", "us", name,
                (busy_seconds() - busy) / (2 * WRITES) * 1e6)
         yield "first read after idling", "us", name, own(machine, "wake 100")
-        yield "registering 256 MiB", "ms", name, 1000 * own(machine,
-                                                            "register 256")
         if mdev:
             before = mdev.stats(), mdev.cpu_seconds()
             write_rate(machine)
@@ -88,6 +88,16 @@ def costs(contenders):
             yield "exits per message", "", name, exits(moved) / WRITES
             yield ("interrupts per message", "", name,
                    moved["interrupts"] / WRITES)
+
+
+def registration(contenders: Contenders) -> Rows:
+    for name, machine in contenders.among("native", "auto", "iommufd",
+                                          "rxe").items():
+        for row, mode in (("registering 256 MiB", "register"),
+                          ("registering it again", "again")):
+            yield row, "ms", name, 1000 * own(machine, f"{mode} 256")
+            # The next program could get the same pages, and find them pinned.
+            time.sleep(2)
 
 
 @contextlib.contextmanager
@@ -119,10 +129,11 @@ def footprint(contenders):
         with holding(machine, f"hold {count}") as growth:
             yield (f"host memory per QP, of {count}", "KiB", "auto",
                    growth / count)
-    for size in (32, 320):
-        with holding(machine, f"keep {size}") as growth:
-            yield (f"host memory per GiB, of {size} MiB", "MiB", "auto",
-                   growth / size)
+    for name, guest in contenders.among("auto", "iommufd").items():
+        for size in (32, 320):
+            with holding(guest, f"keep {size}") as growth:
+                yield (f"host memory per GiB, of {size} MiB", "MiB", name,
+                       growth / size)
     with holding(machine, "hold 4"):
         time.sleep(0.5)
         before = machine.mdev.cpu_seconds()
@@ -134,7 +145,7 @@ def footprint(contenders):
 def nvme(contenders):
     load = "--rw=randread --bs=4k --iodepth=32 --time_based --runtime=4"
     with storage.nvme_target(host()):
-        for name in ("native", "auto"):
+        for name in ("native", "auto", "rxe"):
             machine = contenders[name]
             disk = storage.nvme_connect(machine, host())
             try:
@@ -184,8 +195,3 @@ def sweep(contenders):
             row = perftest(machine, f"ib_send_bw -Q 1 -s {size}",
                            max(10, min(3000, (12 << 20) // size)))
             yield f"bandwidth at {size}", "MB/s", name, row[4] * size
-
-
-# QEMU's device goes first: it shows its guest the host's QP numbers, and those
-# that scale leaves are past the end of the guest library's table.
-ALL = (verbs, sweep, costs, nvme, tracing, storm, scale, footprint)

@@ -61,8 +61,10 @@ class Device(Vfio):
 
     patience = 20 * SLOW
 
-    def __init__(self, mdev, address, megabytes=64, kvm=False):
+    def __init__(self, mdev, address, megabytes=64, kvm=False,
+                 private=False):
         self.gid = gid(address)
+        self.private = private
         super().__init__(mdev, kvm)
         try:
             self.map_regions(megabytes, kvm)

@@ -30,6 +30,8 @@ class Vfio(contextlib.ExitStack):
 
     # iommufd, the other back end, takes the same ioctls on /dev/iommu.
     back_end = os.environ.get("PVRDMA_CONTAINER", "/dev/vfio/vfio")
+    # Private memory, like QEMU's by default, can have huge pages.
+    private = False
 
     def __init__(self, mdev, kvm=False):
         super().__init__()
@@ -77,7 +79,8 @@ class Vfio(contextlib.ExitStack):
                  len(memory))
 
     def add_memory(self, iova, size, flags=READ | WRITE):
-        memory = self.enter_context(mmap.mmap(-1, size))
+        memory = self.enter_context(mmap.mmap(
+            -1, size, mmap.MAP_PRIVATE if self.private else mmap.MAP_SHARED))
         self.map(iova, memory, flags)
         return memory
 

@@ -4,6 +4,7 @@
  *
  * usage: verbs_bench DEVICE GID-INDEX PORT MODE N [SERVER]
  *   register  seconds to register N MiB that are already in memory
+ *   again     likewise, just after they were deregistered
  *   qps       64-byte writes per second on one QP, beside N idle ones
  *   mrs       likewise, taking turns among N MRs
  *   size      likewise, spread over an MR of N MiB
@@ -12,6 +13,8 @@
  * In these modes it prints "holding" instead, and goes on until it is killed.
  *   hold      keeps N connected QPs
  *   keep      keeps an MR of N MiB
+ *   furnish   keeps an MR of N MiB, and 100 connected QPs
+ *   exhaust   keeps as much of N MiB registered as the device allows, which must be less
  *   storm     rings doorbells and sends commands as fast as it can
  */
 #include <sys/mman.h>
@@ -47,6 +50,32 @@ static struct ibv_mr *register_new(size_t size, double *seconds)
 	*seconds = now() - *seconds;
 	check(mr);
 	return mr;
+}
+
+static double register_again(size_t size)
+{
+	double seconds;
+	struct ibv_mr *mr = register_new(size, &seconds);
+	void *data = mr->addr;
+
+	check(!ibv_dereg_mr(mr));
+	seconds = now();
+	check(ibv_reg_mr(pd, data, size, ALL_ACCESS));
+	return now() - seconds;
+}
+
+/* Halves its request each time that it is refused. */
+static void exhaust(size_t size)
+{
+	char *data = memory_map(size), *end = data + size;
+
+	while (size >= 4096) {
+		check(data + size <= end);
+		if (ibv_reg_mr(pd, data, size, ALL_ACCESS))
+			data += size;
+		else
+			size /= 2;
+	}
 }
 
 /* Connected QPs, each with a receive waiting. */
@@ -123,6 +152,8 @@ static double measure(const char *mode, int n, struct endpoint *ep, struct regio
 		register_new(n * MIB, &seconds);
 		return seconds;
 	}
+	if (!strcmp(mode, "again"))
+		return register_again(n * MIB);
 	if (!strcmp(mode, "qps"))
 		return write_rate(ep, region, 1, 4096);
 	if (!strcmp(mode, "mrs"))
@@ -131,8 +162,10 @@ static double measure(const char *mode, int n, struct endpoint *ep, struct regio
 		return write_rate(ep, region, 1, n * MIB);
 	if (!strcmp(mode, "wake"))
 		return wake_time(ep, region, n);
-	if (!strcmp(mode, "keep"))
+	if (!strcmp(mode, "keep") || !strcmp(mode, "furnish"))
 		register_new(n * MIB, &seconds);
+	else if (!strcmp(mode, "exhaust"))
+		exhaust(n * MIB);
 	else if (strcmp(mode, "hold") && strcmp(mode, "storm"))
 		errx(2, "no mode %s", mode);
 	puts("holding");
@@ -155,6 +188,8 @@ int main(int argc, char **argv)
 	ep = endpoint_open((struct qp_options){});
 	if (!strcmp(argv[4], "qps") || !strcmp(argv[4], "hold"))
 		add_idle_qps(atoi(argv[5]), &region);
+	if (!strcmp(argv[4], "furnish"))
+		add_idle_qps(100, &region);
 	if (initiator)
 		printf("%f\n", measure(argv[4], atoi(argv[5]), &ep, &region));
 	link_sync();
