@@ -177,6 +177,35 @@ def a_large_mr_is_unpinned_after_its_destroy(device):
     equal(device.mdev.stats()["mem_revoked"], 0)
 
 
+@hostile()
+def the_same_pages_again_take_over_their_pins(device):
+    link = Link(user_pd(device))
+    stats, count = device.mdev.stats, 600
+    resting = stats()["pinned_pages"]
+    base = device.allocate(count * PAGE)
+    forward = range(base, base + count * PAGE, PAGE)
+
+    def register(pdir):
+        """Writes to the MR's last page."""
+        mr = Mr(link.b.pd, 0, length=count * PAGE, npages=count, pdir=pdir)
+        link.a.post(Op.WRITE, link.source.sge(),
+                    **mr.target((count - 1) * PAGE))
+        link.a.cq.take()
+        return mr
+
+    same, reverse = device.directory(forward), device.directory(forward[::-1])
+    register(same).destroy()
+    payload = link.source.randomize()
+    mr = register(same)
+    equal(stats()["pinned_pages"], resting + count, "pins")
+    assert device.load(forward[-1], PAGE) == payload, "the payload is wrong"
+    mr.destroy()
+    payload = link.source.randomize()
+    register(reverse).destroy()
+    assert device.load(forward[0], PAGE) == payload, "the payload is wrong"
+    device.mdev.check_gauges({"pinned_pages": resting})
+
+
 @hostile(max_pinned_bytes="8M")
 def a_destroyed_mr_makes_room_at_once(device):
     pd = user_pd(device)

@@ -16,6 +16,7 @@ from harness import RESULTS, TOP, ktap, traffic
 from harness.guest import Guest
 from harness.host import Host, need_lab
 from harness.ktap import equal, wait_for
+from harness.libvirt import domain_xml
 
 CLONE = "/root/clone"
 INTERFACES = Path("/etc/network/interfaces")
@@ -31,30 +32,6 @@ iface br0 inet static
     bridge_ports uplink
     bridge_hw 52:54:00:77:00:01
 """
-DOMAIN = """
-<domain type="kvm">
-  <name>{guest.name}</name>
-  <memory unit="MiB">768</memory>
-  <cpu mode="host-passthrough"/>
-  <os>
-    <type machine="q35">hvm</type>
-    <kernel>/var/lib/libvirt/boot/vmlinuz</kernel>
-    <initrd>/var/lib/libvirt/boot/initrd</initrd>
-    <cmdline>{arguments}</cmdline>
-  </os>
-  <features><acpi/></features>
-  <devices>
-    {disks}
-    <serial type="file"><source path="{guest.console}"/></serial>
-    <vsock model="virtio"><cid address="{guest.cid}"/></vsock>
-    <rng model="virtio"><backend model="random">/dev/urandom</backend></rng>
-    <controller type="usb" model="none"/>
-    <memballoon model="none"/>
-    {device}
-  </devices>
-</domain>"""
-DISK = """<disk type="block"><source dev="{}"/><readonly/>
-<target dev="vd{}" bus="virtio"/></disk>"""
 
 host = Host(1)
 host.device = "rxe0"
@@ -168,12 +145,9 @@ def second_tap_gets_its_rules_back():
 
 
 def first_libvirt():
-    disks = os.environ["PVRDMA_GUEST_DISKS"].split(":")
-    Path("/root/domain.xml").write_text(DOMAIN.format(
-        guest=managed, arguments=managed.kernel_arguments(),
-        disks="".join(map(DISK.format, disks, "abc")),
-        device=host.run(f"pvrdmactl create --libvirt -a {managed.address} "
-                        f"-a {managed.address6} --limit qp=77").replace(
+    Path("/root/domain.xml").write_text(domain_xml(managed, host.run(
+        f"pvrdmactl create --libvirt -a {managed.address} "
+        f"-a {managed.address6} --limit qp=77").replace(
             "<mac ", f"{OUTBOUND}<mac ")))
     host.run("cp /lab/guest/* /var/lib/libvirt/boot && "
              f"virsh define /root/domain.xml && virsh autostart {managed.name}"

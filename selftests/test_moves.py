@@ -10,7 +10,9 @@ import time
 from harness import ktap, storage, traffic
 from harness.host import address, host, use_routed
 from harness.ktap import equal, wait_for
+from harness.libvirt import Managed, virsh
 from harness.migratable import NUMBER, FarHome, Home, need_migration
+from harness.peer import kept_by, other_host
 from harness.tool import ctl, finds
 
 VERIFY = ("--rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32"
@@ -157,7 +159,7 @@ def refused_with_its_cause():
     with Home() as guest, verified_storage(guest) as both_go_on:
         for create, cause in (
                 (f"-a {guest.address},{guest.address6} --limit qp=99",
-                 "max_qp"), (f"-a {address(NUMBER + 1)}", "not-granted")):
+                 "limit"), (f"-a {address(NUMBER + 1)}", "not-granted")):
             with Home(1, True, create) as other:
                 other.receive()
                 guest.start_migration(other.uri)
@@ -188,13 +190,33 @@ def there_and_back(form):
             pass
 
 
+def virsh_save_and_restore():
+    with Managed() as guest, verified_storage(guest):
+        virsh(f"save {guest.name} /dev/shm/saved")
+        guest.mdev.check_released()
+        virsh("restore /dev/shm/saved")
+        os.unlink("/dev/shm/saved")
+        pings_both_ways(guest, host())
+
+
+def virsh_migrate():
+    far = other_host()
+    with Managed() as guest, kept_by(far, "libvirt"), verified_storage(guest):
+        virsh(f"migrate-setmaxdowntime {guest.name} 100000")
+        virsh(f"migrate --live {guest.name} qemu+tcp://{far.control}/system "
+              f"tcp://{far.control}")
+        guest.mdev.check_released()
+        pings_both_ways(guest, host(), far)
+
+
 def where_it_can(function, *arguments):
     need_migration()
     function(*arguments)
 
 
 for step in (stop_and_cont, file_across_a_module_reload, savevm_and_loadvm,
-             cancelled_before_and_after_the_stop, refused_with_its_cause):
+             cancelled_before_and_after_the_stop, refused_with_its_cause,
+             virsh_save_and_restore, virsh_migrate):
     ktap.add_case(step.__name__, where_it_can, step, seconds=900)
 for name, form in (("bridged", ""), ("routed", "soft")):
     ktap.add_case(f"there_and_back_{name}", where_it_can, there_and_back, form,

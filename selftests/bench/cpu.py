@@ -190,10 +190,7 @@ def copies(stack):
 
 
 def registrations(stack):
-    """Each includes the deregistration, and so two commands.
-
-    Above 2 MiB, all but the first take over the pins of the one before.
-    """
+    """Each includes the deregistration, and so two commands."""
     guest = Guest(stack, 0)
     device = guest.device
 
@@ -206,11 +203,14 @@ def registrations(stack):
                       pdir=device.describe(device.allocate(size),
                                            size // PAGE))
 
-        def run(count, fields=fields):
+        def run(count, fields=fields, limit="72M"):
+            # A tight limit keeps one from taking over the pins of the last.
+            device.mdev.set("max_pinned_bytes", limit)
             for _ in range(count):
                 device.command(Cmd.DESTROY_MR, handle=device.command(
                     Cmd.CREATE_MR, **fields).handle)
         yield f"registration of {name}", run
+    yield "registration of 64 MiB again", lambda count: run(count, limit="1G")
 
 
 def sections():

@@ -5,23 +5,20 @@ Run on the second host, this keeps a home there.
 """
 
 import contextlib
-import os
 import re
 import shlex
-import signal
 import socket
-import sys
 import threading
 
 from pvrdma_mdev.mdev import MIGRATABLE_TYPE, Parent
 
-from . import RESULTS, SELFTESTS, ktap
+from . import RESULTS
 from .guest import Guest
-from .host import DEVICE, address, address6, host, need_lab, routed
+from .host import DEVICE, host, need_lab
 from .ktap import Skip, equal, wait_for
-from .machine import Machine, Remote
+from .machine import Machine
 from .mdev import Mdev
-from .peer import HOST_NUMBER, OTHER_FORM
+from .peer import HOST_NUMBER, keep, kept_by, other_host
 from .tool import ctl
 
 NUMBER = 14
@@ -73,8 +70,9 @@ class Home(Guest):
 
     def __init__(self, place: int = 0, incoming: bool = False,
                  create: str = "", memory: str = "384M",
-                 with_device: bool = True) -> None:
-        super().__init__(NUMBER, memory)
+                 with_device: bool = True,
+                 options: tuple[str, ...] = ()) -> None:
+        super().__init__(NUMBER, memory, options=options)
         self.control = self.address
         self.incoming, self.create = incoming, create
         self.with_device = with_device
@@ -173,45 +171,19 @@ class FarHome(Home):
 
     def __init__(self) -> None:
         super().__init__(HOST_NUMBER)
-        if "PVRDMA_PEER" not in os.environ:
-            raise Skip("no second host; PVRDMA_PEER is not set")
-        self.host = Remote("host2", os.environ["PVRDMA_PEER"], DEVICE,
-                           address(HOST_NUMBER), address6(HOST_NUMBER))
+        self.host = other_host()
         self.uri = f"tcp:{self.host.control}:{STREAM_PORT}"
 
     def __enter__(self) -> "FarHome":
-        wait_for(self.host.answers, "the second host", 120)
-        self.keeper = self.host.start(
-            f"cd {SELFTESTS}; PVRDMA_HOST_NUMBER={HOST_NUMBER} "
-            f"PVRDMA_ROUTED={OTHER_FORM[routed()]} "
-            "exec python3 -m harness.migratable", 3000)
-        self.keeper.expect("ready")
+        self.stack = contextlib.ExitStack()
+        self.stack.enter_context(kept_by(self.host, "migratable"))
         return self
-
-    def __exit__(self, *exception: object) -> None:
-        pid = re.search(r"ready (\d+)", self.keeper.output)[1]
-        self.host.run(f"kill {pid}", check=False)
-        assert "all released" in self.keeper.wait(check=False), \
-            self.keeper.output
 
     def monitor_link(self) -> socket.socket:
         return socket.create_connection((self.host.control, MONITOR_PORT))
 
 
-def main() -> None:
-    stopped = []
-    signal.signal(signal.SIGTERM, lambda *_: stopped.append(True))
-    home = Home(HOST_NUMBER, incoming=True)
-    home.options += ["-qmp", f"tcp:10.78.0.{HOST_NUMBER}:{MONITOR_PORT},"
-                     "server=on,wait=off"]
-    try:
-        with home:
-            print("ready", os.getpid(), flush=True)
-            wait_for(lambda: stopped, "the first host to finish", 3000)
-    finally:
-        ktap.release()
-    print("all released")
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    keep(Home(HOST_NUMBER, incoming=True, options=(
+        "-qmp", f"tcp:10.78.0.{HOST_NUMBER}:{MONITOR_PORT},server=on,"
+        "wait=off")))
