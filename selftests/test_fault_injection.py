@@ -85,6 +85,18 @@ def dma_write(length):
         **link.sink.target()), True)
 
 
+def first_user_mr(device):
+    """It also makes its PD's registrar, which stays until the PD goes."""
+    def action():
+        pd = Pd(device)
+        try:
+            Mr(pd, 3 * PAGE)
+        except OSError:
+            pd.destroy()
+            raise
+    return action
+
+
 def activation(device):
     device.share()
     return lambda: device.register(Reg.CTL, Ctl.ACTIVATE)
@@ -97,8 +109,8 @@ for name, *arguments in (
         ("context", lambda device: device.new_context),
         ("pd", lambda device: lambda: Pd(device)),
         ("cq", lambda device: lambda: Cq(device)),
-        ("user_mr", with_pd(lambda pd: Mr(pd, 3 * PAGE)), vfio.REGS_BAR,
-         Reg.REQUEST, "pvrdma-cmd/{}$"),
+        ("user_mr", first_user_mr, vfio.REGS_BAR, Reg.REQUEST,
+         "pvrdma-cmd/{}$"),
         ("dma_mr", with_pd(DmaMr)), ("fast_mr", with_pd(FastMr)),
         ("srq", with_pd(Srq)),
         ("rc_qp", with_pd(lambda pd: Qp(pd, cq=pd.cq))),

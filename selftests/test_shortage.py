@@ -8,6 +8,7 @@ from errno import EDQUOT, ENODEV
 
 from driver import vfio
 from driver.abi import PAGE, Event, Op, State, Status, Type
+from driver.allocations import countdown, failing_in
 from driver.device import Device, gid
 from driver.fixtures import (OURS, addresses, bystander, counted, hostile,
                              user_pd)
@@ -82,10 +83,13 @@ def a_request_waits_for_pins(device):
 @hostile()
 def qp1_keeps_a_buffer_that_it_cannot_pin(device):
     """The guest never replaces a failed receive. The peer sends again."""
+    countdown()
     qp1 = Gsi(device)
     with new_peer() as peer:
         qp1.listen()
-        with without_pins(device), counted(device, "mad_rx_err"):
+        # A pin allocates in VFIO.
+        with failing_in(f"pvrdma-io/{device.mdev.id}$", 1, {}), \
+                counted(device, "mad_rx_err"):
             peer.tell(qp1, cm_message())
         equal(qp1.cq.ring.pop(), None, "a CQE")
         peer.tell(qp1, cm_message(0x12))
@@ -123,7 +127,7 @@ def absent_peers_do_not_hold_up_a_datagram_queue(device):
 def a_failed_device_flushes_and_can_be_emptied():
     """What a guest does as it closes a connection and unloads its driver."""
     addresses()
-    mdev = Mdev(addresses=OURS)
+    mdev, others = Mdev(addresses=OURS), host().verbs_objects()
     removal = threading.Thread(target=mdev.set, args=("remove", 1))
     with Device(mdev, OURS) as device:
         qp1, pd = Gsi(device.start()), Pd(device)
@@ -132,7 +136,7 @@ def a_failed_device_flushes_and_can_be_emptied():
         removal.start()
         assert vfio.take_signal(device.unplug, 20)
         device.await_event(Event.DEVICE_FATAL, 1)
-        wait_for(lambda: host().verbs_objects() == [], "the host's objects")
+        wait_for(lambda: host().verbs_objects() == others, "the objects to go")
 
         qp1.tell(qp1, cm_message(0x15))
         qp1.cq.take(Status.WR_FLUSH_ERR)

@@ -74,8 +74,12 @@ def comm(task):
     return ""
 
 
-def each_fault(attempt):
-    """attempt(nth, outcome) returns whether it failed."""
+def each_fault(attempt, sweeps=5):
+    """attempt(nth, outcome) returns whether it failed.
+
+    The checkers allocate too, and not always as often. A sweep can therefore
+    step over a path's only allocation, and another then follows.
+    """
     failures = 0
     for nth in itertools.count(1):
         outcome = {}
@@ -83,5 +87,7 @@ def each_fault(attempt):
         failures += failed
         if not outcome["injected"]:
             break
+    if not failures and sweeps > 1:
+        return each_fault(attempt, sweeps - 1)
     assert not failed and failures, f"{failures} failures in {nth} attempts"
     ktap.note(f"{nth - 1} allocations, {failures} failures")
