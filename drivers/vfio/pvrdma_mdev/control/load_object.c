@@ -5,6 +5,9 @@
  */
 #include "control/load.h"
 
+#define PVRDMA_PAUSE_EVENTS	(BIT(PVRDMA_EVENT_QP_FATAL) | \
+				 BIT(PVRDMA_EVENT_QP_LAST_WQE_REACHED))
+
 static struct pvrdma_origin pvrdma_origin(const struct pvrdma_reader *r, u32 number)
 {
 	return (struct pvrdma_origin){ r->handle, number, r->tail, r->count };
@@ -117,9 +120,7 @@ int pvrdma_load_mr(struct pvrdma_reader *r)
 /* A pause has left every QP but QP1 in ERR or RESET. */
 static bool pvrdma_saved_qp_fits(const struct pvrdma_saved_qp *saved)
 {
-	u32 events = BIT(PVRDMA_EVENT_QP_FATAL) | BIT(PVRDMA_EVENT_QP_LAST_WQE_REACHED);
-
-	if ((saved->flags & ~PVRDMA_SAVED_QP_FLAGS) || (saved->owed & ~events) ||
+	if ((saved->flags & ~PVRDMA_SAVED_QP_FLAGS) || (saved->owed & ~PVRDMA_PAUSE_EVENTS) ||
 	    saved->type > U8_MAX || saved->send_pages > U16_MAX || !pvrdma_ring_fits(&saved->sq))
 		return false;
 	if (saved->flags & PVRDMA_SAVED_QP_SRQ ? !!memchr_inv(&saved->rq, 0, sizeof(saved->rq)) :
@@ -163,6 +164,9 @@ int pvrdma_load_qp(struct pvrdma_reader *r)
 		pvrdma_qp_apply(qp, qp->state && saved->state == IB_QPS_ERR ? PVRDMA_CAUSE_TO_ERR :
 				(enum pvrdma_cause)(qp->state + 1));
 	pvrdma_qp_owe(qp, saved->owed);
+	/* What it is not owed, it has had. The next pause must not repeat that. */
+	if (qp->state == IB_QPS_ERR)
+		qp->raised |= PVRDMA_PAUSE_EVENTS;
 	pvrdma_lane_unlock(pvrdma_obj_lane(&qp->obj));
 	return 0;
 }
