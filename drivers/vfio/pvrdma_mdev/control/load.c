@@ -153,12 +153,13 @@ static u64 pvrdma_longest_state(const struct pvrdma_dev *dev)
  */
 s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_header *header)
 {
-	if (header->magic != PVRDMA_SAVED_MAGIC ||
-	    header->length < sizeof(*header) + sizeof(struct pvrdma_saved_device))
+	if (header->magic != PVRDMA_SAVED_MAGIC)
 		pvrdma_dev_load_refuse(dev, 0, "malformed", "it is no state of this device");
 	else if (header->version != PVRDMA_SAVED_VERSION)
 		pvrdma_dev_load_refuse(dev, 0, "version",
 				       "its version is unknown; a newer module may load it");
+	else if (header->length < sizeof(*header) + sizeof(struct pvrdma_saved_device))
+		pvrdma_dev_load_refuse(dev, 0, "malformed", "it is too short to hold a device");
 	else if (header->length > pvrdma_longest_state(dev))
 		pvrdma_dev_load_refuse(dev, 0, "limit", "it is longer than this mdev's limits allow");
 	else

@@ -111,17 +111,31 @@ int pvrdma_load_mr(struct pvrdma_reader *r)
 	};
 	struct pvrdma_origin from = pvrdma_origin(r, saved->key);
 
-	if (saved->reserved ||
+	if (saved->reserved || (saved->kind == PVRDMA_MR_DMA && saved->npages) ||
 	    (saved->kind != PVRDMA_MR_USER && (r->count || saved->start || saved->length)))
 		return -EINVAL;
+	/* It can be longer than max_mr_size, so the capabilities did not show this. */
+	if (saved->length > r->dev->longest_mr) {
+		snprintf(r->detail, sizeof(r->detail), "mr %u has %llu bytes, and this mdev allows %llu",
+			 r->handle, saved->length, r->dev->longest_mr);
+		return -EDQUOT;
+	}
 	return PTR_ERR_OR_ZERO(pvrdma_mr_create(r->dev, &cmd, &from));
+}
+
+static bool pvrdma_qp_number_fits(u32 type, u32 qpn)
+{
+	if (type == PVRDMA_QPT_GSI)
+		return qpn == 1;
+	return (type == PVRDMA_QPT_RC || type == PVRDMA_QPT_UD) && qpn > 1 && qpn < BIT(24);
 }
 
 /* A pause has left every QP but QP1 in ERR or RESET. */
 static bool pvrdma_saved_qp_fits(const struct pvrdma_saved_qp *saved)
 {
 	if ((saved->flags & ~PVRDMA_SAVED_QP_FLAGS) || (saved->owed & ~PVRDMA_PAUSE_EVENTS) ||
-	    saved->type > U8_MAX || saved->send_pages > U16_MAX || !pvrdma_ring_fits(&saved->sq))
+	    !pvrdma_qp_number_fits(saved->type, saved->qpn) || saved->send_pages > U16_MAX ||
+	    !pvrdma_ring_fits(&saved->sq))
 		return false;
 	if (saved->flags & PVRDMA_SAVED_QP_SRQ ? !!memchr_inv(&saved->rq, 0, sizeof(saved->rq)) :
 						 saved->srq || !pvrdma_ring_fits(&saved->rq))
