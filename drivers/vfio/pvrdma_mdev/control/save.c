@@ -275,7 +275,9 @@ void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length)
 
 	mutex_lock(&dev->cmd_lock);
 	pvrdma_lanes_lock(dp);
-	if (dp->state == PVRDMA_STATE_FAILED) {
+	/* A wedged device is about to fail, and its NIC may still write to guest memory. */
+	if (dp->state == PVRDMA_STATE_FAILED ||
+	    (pvrdma_is_up(dp) && pvrdma_host_is_wedged(&dp->host))) {
 		pvrdma_log(&dp->obs,
 			   "cannot save a device that has failed; unload the guest's driver first\n");
 		err = pvrdma_refuse(&dp->obs, mig_refused, -EIO);
