@@ -66,11 +66,11 @@ struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 ma
 }
 
 /**
- * pvrdma_hq_reserve_dead() - count a loaded QP against the limit as if it were alive
+ * pvrdma_hq_reserve_dead() - count QP1 or a loaded QP as if it had a host QP
  * @host: its host
  * @cap: its sizes
  *
- * That limit is also what bounds the memory of its requests.
+ * The limit on queue memory is also what bounds the memory of its requests.
  *
  * Context: any.
  * Return: the bytes for pvrdma_host_unreserve(), or -EDQUOT.

@@ -71,11 +71,15 @@ static int pvrdma_qp_host_create(struct pvrdma_qp *qp, const struct pvrdma_origi
 	struct pvrdma_hq *hq;
 	s64 bytes;
 
-	if (from && qp->type != IB_QPT_GSI) {
+	if (from || qp->type == IB_QPT_GSI) {
 		bytes = pvrdma_hq_reserve_dead(host, &init.cap);
-		qp->dead_bytes = max(bytes, 0LL);
+		if (bytes < 0)
+			return bytes;
+		qp->dead_bytes = bytes;
+	}
+	if (from && qp->type != IB_QPT_GSI) {
 		qp->qpn = from->number;
-		return min(bytes, 0LL);
+		return 0;
 	}
 	/* Both queues share a host CQ. Sends that do not fit it wait in the ring. */
 	init.cap.max_send_wr = min_t(u32, qp->sq.depth, host->port->attrs.max_cqe - qp->rq.depth);

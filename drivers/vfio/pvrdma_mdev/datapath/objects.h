@@ -229,7 +229,7 @@ struct pvrdma_qp {
 	enum ib_qp_state state;		/* only pvrdma_qp_apply() changes it */
 	u32 qpn;
 	u32 send_pages;
-	u64 dead_bytes;			/* of queue memory, if it was loaded */
+	u64 dead_bytes;			/* of queue memory, if it is QP1 or was loaded */
 	bool signal_all;
 	bool mute;			/* completions make no CQE */
 	bool failed_unseen;		/* the host failed it and gave no reason */
