@@ -116,8 +116,9 @@ int pvrdma_load_mr(struct pvrdma_reader *r)
 		return -EINVAL;
 	/* It can be longer than max_mr_size, so the capabilities did not show this. */
 	if (saved->length > r->dev->longest_mr) {
-		snprintf(r->detail, sizeof(r->detail), "mr %u has %llu bytes, and this mdev allows %llu",
-			 r->handle, saved->length, r->dev->longest_mr);
+		snprintf(r->detail, sizeof(r->detail),
+			 "mr %u has %llu bytes, and this mdev allows %llu", r->handle,
+			 saved->length, r->dev->longest_mr);
 		return -EDQUOT;
 	}
 	return PTR_ERR_OR_ZERO(pvrdma_mr_create(r->dev, &cmd, &from));
