@@ -13,11 +13,12 @@ from errno import (EACCES, EBUSY, EDQUOT, EFAULT, EINVAL, ENODEV,
                    EPROTONOSUPPORT)
 from pathlib import Path
 
-from driver import abi, vfio
+from driver import abi, saved, vfio
 from driver.abi import PAGE, Ctl, Event, Op, Reg, State, Status, Type
 from driver.device import Device, gid
 from driver.fixtures import (BAD_KEY_EVENT, OURS, SPARE, THEIRS, addresses,
                              bystander, counted, refused, user_pd)
+from driver.migration import Furnished, Mig, Migratable, new_mdev
 from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                             cm_message)
 from harness import TOP, ktap, strict
@@ -35,7 +36,7 @@ NOWHERE = 0x4000000000
 scenarios = {}
 
 
-def scenario(*routes, **settings):
+def scenario(*routes, migratable=False, **settings):
     """A generator that acts, then yields to get the trace from open to close.
 
     The trace's .moved has the counters that were not 0 at some time.
@@ -43,8 +44,9 @@ def scenario(*routes, **settings):
     @functools.cache
     def run(function, route):
         addresses()
-        with Mdev(addresses=OURS, doorbell=route, **settings) as mdev:
-            with Trace(mdev) as trace, Device(mdev, OURS) as device:
+        make, kind = (new_mdev, Migratable) if migratable else (Mdev, Device)
+        with make(addresses=OURS, doorbell=route, **settings) as mdev:
+            with Trace(mdev) as trace, kind(mdev, OURS) as device:
                 steps = function(device.start())
                 next(steps)
                 trace.moved = getattr(device, "moved", set()) | {
@@ -388,6 +390,44 @@ def inline_flag_seen_late(device):
     trace.one("post_rw", length=PAGE)
 
 
+@scenario(migratable=True)
+def migration(device):
+    """A save, a load, and one that is refused at its last record."""
+    Furnished(device)
+    data = device.save()
+    device.restore(data)
+    device.enter(Mig.RUNNING)
+    records = saved.parse(data)
+    records[-1].reserved = 1
+    with raises(EINVAL):
+        device.restore(saved.build(records))
+    with raises(EINVAL):
+        device.enter(Mig.STOP)
+    device.reset()
+    device.stream.close()
+    trace = yield
+
+    def listed(name):
+        return [(event["record"], event["handle"], event["bytes"])
+                for event in trace.of(name)]
+    expected = [(saved.Rec(one.type).name, one.handle, one.bytes)
+                for one in records]
+    equal(listed("mig_save"), expected)
+    equal(listed("mig_load"), expected + expected[:-1])
+    trace.one("mig_refuse", cause="malformed",
+              offset=len(data) - records[-1].bytes)
+    states = """RUNNING RUNNING_P2P STOP STOP_COPY STOP RESUMING STOP
+        RUNNING_P2P RUNNING RUNNING_P2P STOP RESUMING ERROR RUNNING""".split()
+    equal([(event["from"], event["to"], event["err"])
+           for event in trace.of("mig_state")],
+          [(old, new, -EINVAL * (new == "ERROR"))
+           for old, new in zip(states, states[1:])])
+    for counter, event in (("states", "state"), ("saved", "save"),
+                           ("loaded", "load"), ("refused", "refuse")):
+        equal(trace.counters[f"mig_{counter}"], len(trace.of(f"mig_{event}")),
+              counter)
+
+
 def names_in(path, pattern):
     if not (TOP / path).exists():
         raise Skip("needs the source tree")
@@ -493,7 +533,8 @@ def decoded_by(record, report):
         recorder.expect("begun")
         for name in ("setup_and_commands", "every_opcode_trap",
                      "full_send_queue_trap", "failed_requests_trap",
-                     "connection_messages", "direct_path_and_states"):
+                     "connection_messages", "direct_path_and_states",
+                     "migration"):
             run = scenarios[name]
             traces.append(run.func.__wrapped__(*run.args))
         Path(f"{data}.stop").touch()

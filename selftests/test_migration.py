@@ -15,7 +15,8 @@ import time
 from driver import abi, exercise, saved
 from driver.abi import PAGE, Cmd, Ctl, Event, Op, Reg, State, Status, Type
 from driver.device import RAM, gid
-from driver.fixtures import OURS, SPARE, THEIRS, new_device, refused, user_pd
+from driver.fixtures import (OURS, SPARE, THEIRS, counted, new_device, refused,
+                             user_pd)
 from driver.migration import (
     DEVICE_STATE, GET, LINK_LOCAL, MIGRATION, OFFERS_P2P, OFFERS_STOP_COPY,
     SET, Furnished, Mig, Migratable, both_ends, destination, feature, new_mdev,
@@ -27,7 +28,6 @@ from driver.vfio import CONFIG, REGS_BAR, take_signal
 from harness import ktap
 from harness.host import host
 from harness.ktap import case, equal, raises, wait_for
-from harness.trace import Trace
 
 STATES = (Mig.RUNNING, Mig.RUNNING_P2P, Mig.STOP, Mig.STOP_COPY, Mig.RESUMING)
 OBJECTS = [f"{kind}_used" for kind in ("uc", "pd", "cq", "srq", "mr", "qp")]
@@ -265,6 +265,70 @@ def each_state_ends(end):
                 with raises(errno.ENODEV):
                     stream.read(1) if stream.readable() else stream.write(b"x")
     equal(host().verbs_objects(), [])
+
+
+@case
+def only_a_reset_leaves_error():
+    """VFIO's own table would warn, which fails any case."""
+    with source() as device:
+        device.enter(Mig.RESUMING)
+        with raises(errno.EINVAL):
+            device.enter(Mig.RUNNING)
+        for state in (*Mig, 99):
+            with raises(errno.EINVAL):
+                device.enter(state)
+            equal(device.state(), Mig.ERROR)
+        by_reset(device)
+
+
+@contextlib.contextmanager
+def loaded_and_unmapped():
+    """As QEMU does when it loads a chipset whose memory layout has changed."""
+    with both_ends() as (device, other):
+        guest = Furnished(device)
+        data = device.save()
+        other.ram[:] = device.ram[:]
+        device.reset()
+        device.become(other)
+        device.enter(Mig.RESUMING)
+        device.stream.write(data)
+        guest.gauges = device.mdev.gauges()
+        device.unmap(RAM, len(device.ram))
+        device.mdev.check_released()
+        yield device, guest
+
+
+@case
+def a_loaded_device_survives_a_new_memory_layout():
+    with loaded_and_unmapped() as (device, guest):
+        device.map(RAM, device.ram)
+        device.enter(Mig.STOP)
+        equal(device.mdev.gauges(), guest.gauges, "what the device holds")
+        device.enter(Mig.RUNNING)
+        equal([cqe.wr_id for cqe in drain(guest.crowded.cq, 4)], [0, 1, 2, 3])
+        sender, taker = connected(guest.user, shared=guest.srq)
+        data = (mr := Mr(guest.user, 16)).randomize()
+        sender.post(Op.SEND, mr.sge())
+        equal(taker.cq.take().wr_id, 0)
+        exercise.arrived(guest.mr, data)
+        guest.gsi.tell(guest.gsi, cm_message(), flags=0)
+        equal(guest.gsi.message(), cm_message())
+        assert (Event.DEVICE_FATAL, 1) not in device.events(), "it has failed"
+        equal(device.mdev.stats()["mem_revoked"], 0, "mem_revoked")
+
+        # Now that the guest runs, the same costs it the device.
+        with counted(device, "mem_revoked"):
+            device.unmap(RAM, len(device.ram))
+
+
+@case
+def a_load_fails_if_its_memory_does_not_come_back():
+    with loaded_and_unmapped() as (device, _):
+        with refused(device, "mig_refused", errno.EFAULT):
+            device.enter(Mig.RUNNING)
+        equal(device.state(), Mig.ERROR)
+        equal(device.mdev.listing("refusals")[-1]["cause"], "unpinnable")
+        device.mdev.check_released()
 
 
 @case
@@ -605,7 +669,8 @@ def caches_are_dropped():
         slots = 2
         listed = sum(run[1] for record in records for run in record.tail)
         assert device.mdev.stats()["pinned_pages"] > listed + slots
-        equal((stats["cached_ahs"], stats["pinned_pages"]), (0, listed + slots))
+        equal(stats["cached_ahs"], 0, "cached_ahs")
+        equal(stats["pinned_pages"], listed + slots, "pinned_pages")
 
 
 @on_each_route
@@ -748,14 +813,8 @@ def the_dirty_bitmap_covers_every_change(direct):
 
 @case
 def running_says_where_the_addresses_belong():
-    def expect(running, changes):
+    def expect(running):
         equal(device.mdev.get("running"), str(running), "running")
-        told = 0
-        with contextlib.suppress(BlockingIOError):
-            while message := events.recv(4096):
-                told += (b"PVRDMA_EVENT=running" in message and
-                         device.mdev.uuid.encode() in message)
-        equal(told, changes, "uevents")
 
     def address_is_free():
         try:
@@ -765,34 +824,77 @@ def running_says_where_the_addresses_belong():
             return False
         return True
 
-    events = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM |
-                           socket.SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT)
-    with events, destination() as rival, new_mdev() as mdev, \
+    with new_mdev() as mdev, destination() as rival, \
             Migratable(mdev, OURS, 2) as device:
-        events.bind((0, 1))
         device.share()
-        expect(0, 0)
+        expect(0)
         device.start()
-        expect(1, 1)
+        expect(1)
         device.enter(Mig.STOP)
-        expect(1, 0)
+        expect(1)
         assert not address_is_free(), "a pause gave the address up"
         data = device.save()
-        expect(0, 1)
+        expect(0)
         assert address_is_free(), "a save kept the address"
         device.enter(Mig.RUNNING)
-        expect(1, 1)
+        expect(1)
         device.restore(data)
-        expect(0, 1)
+        expect(0)
         assert address_is_free(), "a load claimed the address"
         device.enter(Mig.RUNNING)
-        expect(1, 1)
+        expect(1)
         assert not address_is_free(), "the running guest has no claim"
         device.reset()
-        expect(0, 1)
+        expect(0)
         device.start().close()
-        expect(0, 2)
-        device.stream.close()
+        expect(0)
+
+
+@contextlib.contextmanager
+def uevents():
+    """Yields a function that counts an mdev's "running" events so far."""
+    def count(mdev):
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                heard.append(events.recv(4096))
+        return sum(b"PVRDMA_EVENT=running" in message and
+                   mdev.uuid.encode() in message for message in heard)
+
+    heard = []
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM |
+                       socket.SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT) as events:
+        events.bind((0, 1))
+        yield count
+
+
+@case
+def both_ends_of_a_move_send_a_uevent():
+    with uevents() as told, both_ends() as (device, other):
+        wait_for(lambda: told(device.mdev), "the start's uevent")
+        other.restore(device.save())
+        wait_for(lambda: told(device.mdev) == 2, "the save's uevent")
+        equal(told(other.mdev), 0, "uevents before the destination runs")
+        other.ram[:] = device.ram[:]
+        other.enter(Mig.RUNNING)
+        wait_for(lambda: told(other.mdev), "the destination's uevent")
+
+
+@case
+def uevents_come_at_most_once_a_second():
+    with uevents() as told, destination() as device:
+        start, changes = time.monotonic(), 0
+        while told(device.mdev) < 2 or changes < 20:
+            assert time.monotonic() < start + 20, "there are too few uevents"
+            device.start().reset()
+            changes += 2
+        # This change comes too soon for an event of its own, but is not lost.
+        count = told(device.mdev)
+        device.start()
+        wait_for(lambda: told(device.mdev) > count, "the last change's uevent")
+        count, seconds = told(device.mdev), time.monotonic() - start
+        ktap.note(f"{changes + 1} changes, {count} uevents in {seconds:.2f} s")
+        # The kernel counts in ticks.
+        assert count <= 1.05 + seconds, "there are too many uevents"
 
 
 @case
@@ -823,47 +925,6 @@ def a_destination_that_offers_less_refuses_and_says_why():
                 assert words in (text := log.read()), text
         device.enter(Mig.RUNNING)
         Link(guest.user).check()
-
-
-@case
-def events_and_counters_follow_a_migration():
-    def steps(trace):
-        return [(event["to"], event["err"]) for event in trace.of("mig_state")]
-
-    def listed(trace, name):
-        return [(Rec[event["record"]], event["handle"], event["bytes"])
-                for event in trace.of(name)]
-
-    with both_ends() as (device, other):
-        Furnished(device)
-        with Trace(device.mdev, 1) as saving:
-            data = device.save()
-        records = saved.parse(data)
-        with Trace(other.mdev, 1) as loading:
-            other.restore(data)
-            other.enter(Mig.RUNNING)
-        records[-1].reserved = 1
-        with Trace(device.mdev, 1) as refusing:
-            with raises(errno.EINVAL):
-                device.restore(saved.build(records))
-            with raises(errno.EINVAL):
-                device.enter(Mig.STOP)
-            device.reset()
-
-    expected = [(one.type, one.handle, one.bytes) for one in records]
-    equal(listed(saving, "mig_save"), expected)
-    equal(listed(loading, "mig_load"), expected)
-    equal(steps(saving), [(name, 0) for name in (
-        "RUNNING_P2P", "STOP", "STOP_COPY", "STOP")])
-    equal(steps(refusing), [("RESUMING", 0), ("ERROR", -errno.EINVAL),
-                            ("RUNNING", 0)])
-    refusing.one("mig_refuse", cause="malformed",
-                 offset=len(data) - records[-1].bytes)
-    for trace in (saving, loading, refusing):
-        for counter, event in (("states", "state"), ("saved", "save"),
-                               ("loaded", "load"), ("refused", "refuse")):
-            equal(trace.counters[f"mig_{counter}"],
-                  len(trace.of(f"mig_{event}")), counter)
 
 
 @case

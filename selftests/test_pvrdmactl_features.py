@@ -3,6 +3,7 @@
 """pvrdmactl and the direct path, workers, priorities and migration."""
 
 import contextlib
+import errno
 import json
 import re
 import shlex
@@ -10,12 +11,12 @@ from ipaddress import ip_address
 from typing import Iterator
 from xml.etree import ElementTree
 
-from driver.device import Device
 from driver.fixtures import user_pd
+from driver.migration import Mig, Migratable
 from driver.objects import Link, Mr
 from harness import TOP, ktap
 from harness.host import BRIDGE, DEVICE, host, open_tap, routed, use_routed
-from harness.ktap import Skip, case, equal
+from harness.ktap import Skip, case, equal, raises
 from harness.tool import (CLEAN, CREATE, DEFINE, PATH, UUID, V4, V6, created,
                           ctl, finds, need_mdevctl, one_line, routed_snapshot)
 from pvrdma_mdev import checks_migration, latency, network, tracing
@@ -38,8 +39,8 @@ def need_migration() -> None:
 
 
 @contextlib.contextmanager
-def running(uuid: str = UUID) -> Iterator[Device]:
-    with Device(Mdev(uuid), V4, 128) as device:
+def running(uuid: str = UUID) -> Iterator[Migratable]:
+    with Migratable(Mdev(uuid), V4, 128) as device:
         yield device.start()
 
 
@@ -174,6 +175,34 @@ def doctor_explains_a_migration_that_cannot_converge() -> None:
         equal(ctl("doctor"), CLEAN)
 
 
+@case
+def show_and_doctor_follow_a_refused_load() -> None:
+    def state() -> tuple[object, object]:
+        record = shown()
+        return record["migration_state"], record["running"]
+
+    need_migration()
+    with created(MIGRATABLE):
+        with running() as device:
+            device.enter(Mig.STOP)
+            equal(state(), ("stop", True))
+            data = device.save()
+            device.enter(Mig.RESUMING)
+            equal(state(), ("resuming", False))
+            assert re.search(r"^migration.state +resuming$",
+                             text := ctl(f"show {UUID}"), re.M), text
+        limit = Mdev(UUID).get("max_qp")
+        (PATH / "max_qp").write_text("9")
+        with Migratable(Mdev(UUID), V4, 1) as device, raises(errno.EDQUOT):
+            device.restore(data)
+        report = finds("a saved state was refused", fix=False)
+        assert "a limit or a capability is below the source's" in report
+        (PATH / "max_qp").write_text(limit)
+        with Migratable(Mdev(UUID), V4, 1) as device:
+            device.restore(data)
+            equal(ctl("doctor"), CLEAN)
+
+
 def addresses_follow_the_guest(form: str) -> None:
     use_routed(form)
     need_migration()
@@ -188,15 +217,17 @@ def addresses_follow_the_guest(form: str) -> None:
         ctl(f"network --tap {tap} {UUID}")
         equal(held(), [False, False])
         waiting = routed_snapshot()
-        for _ in range(2):
-            with running():
+        with running() as device:
+            for leave in (device.save, device.close):
+                device.enter(Mig.RUNNING)
                 finds(f"the address {V4} on", fix=False)
                 ctl(f"network {UUID}")
                 equal(held(), [True, True])
                 assert V4 in host().run(f"ip route show dev {tap}; "
                                         f"tc filter show dev {tap} egress")
-            finds("does not run here")
-            equal(routed_snapshot(), waiting)
+                leave()
+                finds("does not run here")
+                equal(routed_snapshot(), waiting)
     equal(routed_snapshot(), before)
 
 

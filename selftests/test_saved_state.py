@@ -12,6 +12,7 @@ import copy
 import errno
 import os
 import random
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,11 +20,11 @@ from driver import abi, exercise, saved
 from driver.abi import PAGE, Cmd, Event, Kind, Op, State, Status, Type
 from driver.allocations import countdown, each_fault, failing
 from driver.device import RAM, Ring
-from driver.fixtures import refused
+from driver.fixtures import OURS, refused
 from driver.migration import Furnished, Mig, destination, source
 from driver.objects import Link, Mr, Pd, Qp
 from driver.saved import Rec
-from harness import ktap, memory
+from harness import RESULTS, ktap, memory
 from harness.host import host
 from harness.ktap import case, equal, fixture, note, raises, wait_for
 
@@ -41,7 +42,7 @@ GAUGE_LIMITS = dict(
     pinned_pages=LIMITS["max_pinned_bytes"] // PAGE,
     queue_bytes=LIMITS["max_queue_bytes"])
 REFUSALS = {errno.EINVAL, errno.EDQUOT, errno.EACCES, errno.EFAULT,
-            errno.ENOENT, errno.EBUSY, errno.EOPNOTSUPP}
+            errno.ENOENT, errno.EBUSY}
 
 
 @fixture
@@ -106,9 +107,15 @@ def check_works(device, data):
         Link(Pd(device)).check()
 
 
+def forget_failed_pins(device):
+    """A few would make it refuse all others for a while."""
+    device.close()
+    device.__init__(device.mdev, OURS, 1)
+
+
 def attempt(device, data, nth=0, outcome=None):
     """Returns the errno with which a state was refused, or 0."""
-    error = 0
+    error, shortages = 0, nth and device.mdev.stats()["over_limit"]
     device.enter(Mig.RESUMING)
     try:
         with failing(nth, outcome) if nth else contextlib.nullcontext():
@@ -121,6 +128,8 @@ def attempt(device, data, nth=0, outcome=None):
         check_works(device, data)
     device.reset()
     device.mdev.check_released()
+    if nth and device.mdev.stats()["over_limit"] > shortages:
+        forget_failed_pins(device)
     return error
 
 
@@ -250,6 +259,8 @@ FLAWS = {errno.EINVAL: dict(
     reset_qp_with_index=setting(Rec.QP, 1, state=State.RESET, sq_index=1),
     qp_index=setting(Rec.QP, rq_index=32), qp_event=setting(Rec.QP, owed=1),
     qp_kind=setting(Rec.QP, 1, kind=0x102),
+    unknown_qp_kind=setting(Rec.QP, 1, kind=3),
+    rc_qp_numbered_1=setting(Rec.QP, 2, qpn=1),
     qp1_number=setting(Rec.QP, qpn=2),
     qp_number=setting(Rec.QP, 1, qpn=1 << 24),
     too_many_sges=setting(Rec.RECEIVE, tail=[(0, 0, 0)] * 3),
@@ -264,9 +275,7 @@ FLAWS = {errno.EINVAL: dict(
 ), errno.EBUSY: dict(
     gid_twice=repeating(Rec.GID), context_twice=repeating(Rec.CONTEXT),
     key_twice=repeating(Rec.MR, handle=1),
-    qp1_twice=setting(Rec.QP, 1, kind=Type.GSI),
-), errno.EOPNOTSUPP: dict(
-    unknown_qp_kind=setting(Rec.QP, 1, kind=3),
+    qp1_twice=setting(Rec.QP, 1, kind=Type.GSI, qpn=1),
 ), errno.EFAULT: dict(
     slot_outside=setting(Rec.DEVICE, cmd_slot=2**64 - 8),
     page_outside=setting(Rec.CQ, tail=[(RAM - PAGE, 2, 0)]),
@@ -294,17 +303,19 @@ def each_flaw_is_refused():
 
 
 @case
-def dead_qps_count_against_the_queue_limit():
+def qps_with_no_host_qp_count_against_the_queue_limit():
+    """The first is QP1, and the second is dead."""
     device = subject()
-    records = saved.parse(device.data)
-    size = records[0].max_qp_wr
-    vars(saved.find(records, Rec.QP)[1]).update(
-        rq_size=size, rq_max_sge=0,
-        tail=[(RAM, 1, 0)] * (2 + size * abi.WQE_RECV.size // PAGE))
     with destination(**LIMITS | dict(max_queue_bytes=1 << 20)) as small:
         small.restore(device.data)
         small.reset()
-        check_refused(small, saved.build(records), errno.EDQUOT, "limit")
+        for index in range(2):
+            records = saved.parse(device.data)
+            size = records[0].max_qp_wr
+            pages = 2 + size * abi.WQE_RECV.size // PAGE
+            setting(Rec.QP, index, rq_size=size, rq_max_sge=0,
+                    tail=[(RAM, 1, 0)] * pages)(records)
+            check_refused(small, saved.build(records), errno.EDQUOT, "limit")
 
 
 def other_value(rng, old, others):
@@ -444,8 +455,27 @@ def adopt(device, records):
             device.set_word(record.tail[0][0] + 8, record.rq_index)
 
 
+def write_sample(path):
+    """Its async ring is full, so that the state owes the QPs their events."""
+    with source(1, **LIMITS) as device:
+        Furnished(device)
+        device.set_word(device.async_ring.head_at, device.async_ring.size)
+        data = device.save()
+    lines = ["# SPDX-License-Identifier: GPL-2.0",
+             f"# A saved state of version {saved.VERSION}, in hex. "
+             "Never change it.", data[:saved.HEADER.size].hex()]
+    for record in saved.parse(data):
+        lines += [f"# {Rec(record.type).name} {record.handle}",
+                  *textwrap.wrap(record.pack().hex(), 64)]
+    path.write_text("\n".join(lines) + "\n")
+
+
 def a_sample_loads_and_works(path):
     """Each sample is a Furnished guest, as that version's release saved it."""
+    if not path.exists():
+        write_sample(RESULTS / path.name)
+        raise AssertionError(f"releases/ lacks {path.name}; if that is the "
+                             "new version, take the one among the results")
     data = bytes.fromhex("".join(line.partition("#")[0]
                                  for line in path.read_text().splitlines()))
     records = saved.parse(data)
@@ -478,6 +508,17 @@ def a_sample_loads_and_works(path):
             sender.post(Op.SEND, message.sge(16, 16 * number), flags=0)
             equal(taker.cq.take().wr_id, number)
         equal(device.load(mr.tail[0][0] + mr.start % PAGE, 48), sent)
+
+        fast, = saved.find(records, Rec.MR, kind=Kind.FAST_REG)
+        dma, = saved.find(records, Rec.MR, pd=fast.pd, kind=Kind.DMA)
+        link = Link(SimpleNamespace(device=device, ctx=0, handle=fast.pd))
+        link.a.post(Op.WRITE, (message.memory, 48, dma.key),
+                    **link.sink.target())
+        link.a.cq.take()
+        exercise.arrived(link.sink, sent)
+        for kind in (Rec.QP, Rec.MR):
+            for one in saved.find(records, kind):
+                device.command(Cmd[f"DESTROY_{kind.name}"], handle=one.handle)
         exercise.transfers(Pd(device))
 
 

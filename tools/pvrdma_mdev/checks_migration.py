@@ -12,6 +12,22 @@ from .mdev import need_debugfs
 MIB_PER_SECOND, DOWNTIME_MS = 128, 300
 PAGES_PER_MIB = 256
 
+# What each cause of a refusal means, and its cure, in which {} is the UUID.
+CAUSES = {
+    "limit": ("a limit or a capability is below the source's",
+              "make the limits in pvrdmactl show {} as high as the source's"),
+    "not-granted": ("one of the guest's addresses is not granted",
+                    "give {} the source's addresses with pvrdmactl set"),
+    "memlock": ("QEMU's memlock limit or the host's memory is too small",
+                "raise QEMU's memlock limit to the source's"),
+    "unpinnable": ("the guest's memory cannot be pinned",
+                   "give QEMU the source's memory, in no shared file on disk"),
+    "host": ("the host's RDMA device has failed, or cannot make an object",
+             "mend that device, or choose another"),
+    "version": ("a newer module wrote it",
+                "install a module at least as new as the source's")}
+DAMAGED = ("it is damaged", "save the guest anew")
+
 
 def explain_pins(pages: int) -> Iterator[Finding]:
     """VFIO reports every pinned page as dirty, however often it was sent."""
@@ -29,11 +45,11 @@ def explain_pins(pages: int) -> Iterator[Finding]:
 
 
 def explain_load(device: Device, cause: str) -> Finding:
+    meaning, fix = CAUSES.get(cause, DAMAGED)
     return Finding(
-        f"a saved state was refused, with the cause {cause!r}; the kernel log "
-        "has the details",
-        f"# make pvrdmactl show {device.uuid} agree with the source's limits "
-        "and addresses, with a module at least as new; then migrate again")
+        f"a saved state was refused ({cause}): {meaning}; the kernel log has "
+        "the details",
+        f"# {fix.format(device.uuid)}; then migrate or restore again")
 
 
 def check(device: Device) -> Iterator[Finding]:
