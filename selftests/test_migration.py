@@ -382,7 +382,7 @@ def a_stop_keeps_each_acknowledged_write_and_takes_no_other(direct):
         count = len(acknowledged)
         assert 50 <= count < slots - window, f"{count} writes succeeded"
         equal(acknowledged, list(range(count)))
-        equal(device.mdev.stats()["direct_rx"] > 0, direct == "all", "direct")
+        equal(peer.mdev.stats()["direct_tx"] > 0, direct == "all", "direct")
         assert device.ram[:] == memory, "memory changed in STOP"
         device.move_to(other)
         assert sink.read()[:count * slot] == expected[:count * slot], "lost"
@@ -429,11 +429,17 @@ def a_slow_command_is_answered_on_the_destination():
                      abi.REQUESTS[Cmd.CREATE_MR].pack(
                          length=count * PAGE, pd=pd.handle, npages=count,
                          pdir=device.describe(base, count)))
-        device.write(REGS_BAR, Reg.REQUEST, 0)
+        # With one CPU, this keeps the helper from beginning before the stop.
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        try:
+            device.write(REGS_BAR, Reg.REQUEST, 0)
+            device.enter(Mig.STOP)
+        finally:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         device.move_to(other)
         answers = [take_signal(end.vectors[0], 0) for end in (other, device)]
         equal(sum(answers), 1, "responses")
-        ktap.note(f"answered on the {'destination' * answers[1] or 'source'}")
+        assert answers[1] or os.cpu_count() > 1, "the source has answered"
         response = device.load(device.resp_slot, abi.RESPONSE_SIZE)
         equal(abi.HEADER.unpack(response).code, abi.ACK + Cmd.CREATE_MR)
         device.command(Cmd.DESTROY_MR, handle=abi.HANDLE.unpack(
@@ -501,12 +507,15 @@ def an_srq_keeps_its_receives_and_its_limit(settings):
         sender, taker = connected(guest.user, shared=guest.srq)
         mr = Mr(guest.user, 64)
         data = mr.randomize()
-        device.events()
+        await_events(device, 0)
         for number in range(4):
             sender.post(Op.SEND, mr.sge(16, 16 * number))
             equal(taker.cq.take().wr_id, number)
-            if number == 1:
+            # It comes when fewer receives are left than the limit.
+            if number == 2:
                 device.await_event(Event.SRQ_LIMIT, guest.srq.handle)
+            else:
+                equal(device.events(), [], "events")
         exercise.arrived(guest.mr, data)
         equal(device.word(guest.srq.rq.head_at), 4, "the ring's head")
 
@@ -887,6 +896,7 @@ def uevents_come_at_most_once_a_second():
             assert time.monotonic() < start + 20, "there are too few uevents"
             device.start().reset()
             changes += 2
+            time.sleep(0.05)
         # This change comes too soon for an event of its own, but is not lost.
         count = told(device.mdev)
         device.start()

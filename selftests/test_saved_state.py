@@ -137,14 +137,17 @@ def attempt(device, data, nth=0, outcome=None):
 def cut_at_each_byte():
     device = subject()
     before = device.mdev.stats()
-    for length in range(len(device.data)):
+    lengths = [length for length in range(len(device.data))
+               if MUTATIONS > SHORT or length % 13 == 0 or
+               not 32 < length < len(device.data) - 32]
+    for length in lengths:
         device.enter(Mig.RESUMING)
         device.stream.write(device.data[:length])
         with raises(errno.EINVAL):
             device.enter(Mig.STOP)
         device.reset()
     moved = device.mdev.since(before)
-    equal((moved["mig_refused"], moved["mig_loaded"]), (len(device.data), 0))
+    equal((moved["mig_refused"], moved["mig_loaded"]), (len(lengths), 0))
     equal(device.mdev.listing("refusals")[-1]["cause"], "truncated")
 
 
@@ -372,7 +375,9 @@ def mutations(count, faults):
         rng = random.Random(f"{SEED} {number} {faults}")
         data = mutated(rng, device.data)
         try:
-            error = attempt(device, data, rng.randint(1, 300) * faults, {})
+            # Most mutations end a load early, so most faults come early too.
+            nth = rng.randint(1, rng.choice((20, 100, 400))) * faults
+            error = attempt(device, data, nth, {})
             assert faults or not error or error in REFUSALS, error
         except Exception:
             note(f"mutation {number} of seed {SEED} is {data.hex()}")
