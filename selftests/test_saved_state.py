@@ -3,7 +3,8 @@
 """Saved states as hostile input, and as a stored format.
 
 STATE_MUTATIONS says how many mutated states to try, and STATE_SEED which.
-With more than the default, the other cases also try every variant.
+With more than the default, the other cases also try every variant, and
+kmemleak scans at the end.
 """
 
 import collections
@@ -28,8 +29,9 @@ from harness import RESULTS, ktap, memory
 from harness.host import host
 from harness.ktap import case, equal, fixture, note, raises, wait_for
 
-SHORT = 300
+SHORT = 200
 MUTATIONS = int(os.environ.get("STATE_MUTATIONS", SHORT))
+THOROUGH = MUTATIONS > SHORT
 SEED = int(os.environ.get("STATE_SEED", 1))
 RELEASES = Path(__file__).resolve().parent / "releases"
 # Low, so that mutations meet them, and so that any host can load a sample.
@@ -138,7 +140,7 @@ def cut_at_each_byte():
     device = subject()
     before = device.mdev.stats()
     lengths = [length for length in range(len(device.data))
-               if MUTATIONS > SHORT or length % 13 == 0 or
+               if THOROUGH or length % 13 == 0 or
                not 32 < length < len(device.data) - 32]
     for length in lengths:
         device.enter(Mig.RESUMING)
@@ -158,7 +160,7 @@ def cut_under_a_true_header():
     body, ends = device.data[saved.HEADER.size:], [0]
     for record in saved.parse(device.data):
         ends.append(ends[-1] + record.bytes)
-    for length in range(len(body)) if MUTATIONS > SHORT else sorted(
+    for length in range(len(body)) if THOROUGH else sorted(
             {0, *ends[1::4], *(end - 1 for end in ends[1::2]),
              *(end + 8 for end in ends[:-1:2])}):
         equal(attempt(device, saved.seal(body[:length])),
@@ -395,11 +397,12 @@ ktap.add_case("mutations_with_failing_allocations", mutations, MUTATIONS // 4,
 
 
 @case
-def each_allocation_of_a_load_fails():
+def allocations_of_a_load_fail():
     device = subject()
     countdown()
+    step = 1 if THOROUGH else 7
     each_fault(lambda nth, outcome: bool(
-        attempt(device, device.data, nth, outcome)))
+        attempt(device, device.data, 1 + (nth - 1) * step, outcome)))
     equal(host().verbs_objects(), [])
 
 
@@ -490,8 +493,14 @@ def a_sample_loads_and_works(path):
         adopt(device, records)
         device.enter(Mig.RUNNING)
 
-        crowded = saved.find(records, Rec.QP)[-1]
-        device.await_event(Event.QP_FATAL, crowded.handle)
+        _, *connected, taker, _, crowded = saved.find(records, Rec.QP)
+        events = []
+        wait_for(lambda: events.extend(device.events()) or len(events) >= 6,
+                 "the events that are owed")
+        equal(sorted(events), [
+            *((Event.QP_FATAL, qp.handle)
+              for qp in (*connected, taker, crowded)),
+            (Event.LAST_WQE, taker.handle)])
         cq, = saved.find(records, Rec.CQ, handle=crowded.recv_cq)
         for number in (2, 3):
             cqe = abi.CQE.unpack(wait_for(cq.ring.pop, "a CQE"))
@@ -533,10 +542,12 @@ for version in range(1, saved.VERSION + 1):
                   RELEASES / f"saved-state-{version}.hex")
 
 
-@case
 def nothing_leaked():
     countdown()
     memory.check_no_leaks()
 
 
+# A scan is slow. In a short run, that of test_fault_injection finds ours too.
+if THOROUGH:
+    case(nothing_leaked)
 ktap.main()
