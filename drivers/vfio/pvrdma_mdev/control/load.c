@@ -161,7 +161,8 @@ s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_hea
 	else if (header->length < sizeof(*header) + sizeof(struct pvrdma_saved_device))
 		pvrdma_dev_load_refuse(dev, 0, "malformed", "it is too short to hold a device");
 	else if (header->length > pvrdma_longest_state(dev))
-		pvrdma_dev_load_refuse(dev, 0, "limit", "it is longer than this mdev's limits allow");
+		pvrdma_dev_load_refuse(dev, 0, "limit",
+				       "it is longer than this mdev's limits allow");
 	else
 		return header->length;
 	return -EINVAL;

@@ -8,8 +8,8 @@ static int pvrdma_cap_check(struct pvrdma_reader *r, const char *name, u64 saved
 {
 	if (saved <= ours)
 		return 0;
-	snprintf(r->detail, sizeof(r->detail), "the guest was promised %s %llu, and this mdev has %llu",
-		 name, saved, ours);
+	snprintf(r->detail, sizeof(r->detail),
+		 "the guest was promised %s %llu, and this mdev has %llu", name, saved, ours);
 	return -EDQUOT;
 }
 
@@ -25,6 +25,11 @@ static const struct {
 	CAP(max_srq_sge), CAP(max_qp_rd_atom), CAP(max_qp_init_rd_atom),
 	CAP(max_fast_reg_page_list_len), CAP(max_uar), CAP(gid_tbl_len),
 };
+
+static u32 pvrdma_promise(const struct pvrdma_caps *caps, int i)
+{
+	return *(const u32 *)((const u8 *)caps + pvrdma_promises[i].offset);
+}
 
 static int pvrdma_load_caps(struct pvrdma_reader *r, const struct pvrdma_saved_setup *setup)
 {
@@ -44,8 +49,7 @@ static int pvrdma_load_caps(struct pvrdma_reader *r, const struct pvrdma_saved_s
 	      pvrdma_cap_check(r, "max_mr_size", saved->max_mr_size, ours->max_mr_size);
 	for (i = 0; !err && i < ARRAY_SIZE(pvrdma_promises); i++)
 		err = pvrdma_cap_check(r, pvrdma_promises[i].name,
-				       *(const u32 *)((const u8 *)saved + pvrdma_promises[i].offset),
-				       *(const u32 *)((const u8 *)ours + pvrdma_promises[i].offset));
+				       pvrdma_promise(saved, i), pvrdma_promise(ours, i));
 	if (err)
 		return err;
 	/* We read no other field. MRs above max_mr_size were never promised. */

@@ -159,7 +159,8 @@ int pvrdma_stream_end(struct file *file, bool judge)
 	if (judge && (file->f_mode & FMODE_WRITE)) {
 		err = stream->err;
 		if (!err && stream->done < stream->length)
-			err = pvrdma_stream_refuse(stream, "truncated", "it ends too early", -EINVAL);
+			err = pvrdma_stream_refuse(stream, "truncated", "it ends too early",
+						   -EINVAL);
 		err = err ?: pvrdma_dev_load_end(&stream->pci->dev, stream->data);
 	}
 	stream->pci = NULL;
