@@ -6,6 +6,8 @@
  * in its QP's PD, whole, with the right and the range. Its MR's gate stays entered
  * during the copy, so whoever closes the MR knows that no byte moves afterwards.
  */
+#include <linux/nospec.h>
+
 #include "backend/direct/direct.h"
 
 /* A position in a list of SGEs. */
@@ -39,6 +41,13 @@ static bool pvrdma_cursor_enter(struct pvrdma_cursor *at)
 	       sge->addr - hmr->start <= hmr->length - sge->length;
 }
 
+/* A guest chooses @addr, which must not lead past the page list even in speculation. */
+static void *pvrdma_hmr_bytes_at(const struct pvrdma_hmr *hmr, u64 addr)
+{
+	addr = hmr->start + array_index_nospec(addr - hmr->start, hmr->length);
+	return page_address(pvrdma_hmr_page(hmr, addr)) + offset_in_page(addr);
+}
+
 /* Returns the next bytes, or NULL for a bad key. Cuts @count to how many follow in memory. */
 static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count)
 {
@@ -61,9 +70,9 @@ static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count)
 	if (!at->hmr && !pvrdma_cursor_enter(at))
 		return NULL;
 
-	bytes = page_address(pvrdma_hmr_page(at->hmr, addr)) + offset_in_page(addr);
+	bytes = pvrdma_hmr_bytes_at(at->hmr, addr);
 	run = PAGE_SIZE - offset_in_page(addr);
-	while (run < *count && page_address(pvrdma_hmr_page(at->hmr, addr + run)) == bytes + run)
+	while (run < *count && pvrdma_hmr_bytes_at(at->hmr, addr + run) == bytes + run)
 		run += PAGE_SIZE;
 	*count = min(*count, run);
 	return bytes;
@@ -73,6 +82,7 @@ static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count)
 static bool pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *from, u32 count,
 				u32 left)
 {
+	u8 tail[sizeof(u64)];
 	void *source, *sink;
 	u32 n, head;
 
@@ -82,13 +92,15 @@ static bool pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *
 		sink = source ? pvrdma_cursor_bytes(to, &n) : NULL;
 		if (!sink)
 			return false;
-		head = min_t(u32, n, left - min_t(u32, left, sizeof(u64)));
+		head = min_t(u32, n, left - min_t(u32, left, sizeof(tail)));
+		/* The head may overwrite the source of the tail. */
+		memcpy(tail, source + head, n - head);
 		memmove(sink, source, head);
 		if (head == n)
 			continue;
 		/* Programs poll a message's last bytes, so those must arrive last. */
 		smp_wmb();
-		memmove(sink + head, source + head, n - head);
+		memcpy(sink + head, tail, n - head);
 	}
 	return true;
 }
