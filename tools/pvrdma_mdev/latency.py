@@ -7,21 +7,23 @@ import json
 import math
 import sys
 from dataclasses import dataclass
-from typing import Any, Iterable
+from typing import Any, Iterable, Iterator
 
 from .mdev import mdevs
 from .tracing import Event, trace
 
 POSTS = ("post_send", "post_rw", "post_recv")
 COMPLETIONS = ("wc_send", "wc_read", "wc_write", "wc_recv")
-EVENTS = ("uar_write", *POSTS, "direct_copy", *COMPLETIONS, "post_cqe",
-          "interrupt")
+EVENTS = ("uar_write", *POSTS, "direct_copy", "direct_fallback", *COMPLETIONS,
+          "post_cqe", "interrupt")
 STAGES = ("doorbell to post", "post to completion", "completion to CQE",
           "completion to interrupt")
 BAR_WIDTH = 40
 
 # Microseconds, by device id, opcode, path and stage.
 Samples = dict[tuple[str, str, str, int], list[int]]
+# Requests of linked QPs that went to the host device, by device id and reason.
+Fallbacks = collections.Counter[tuple[str, str]]
 
 
 @dataclass
@@ -80,6 +82,13 @@ def join(events: Iterable[Event]) -> Samples:
     return samples
 
 
+def _counting(events: Iterable[Event], counts: Fallbacks) -> Iterator[Event]:
+    for event in events:
+        if event.name == "direct_fallback":
+            counts[event.fields["dev"], event.fields["reason"]] += 1
+        yield event
+
+
 def summarize(values: list[int]) -> dict[str, Any]:
     """A bucket is named after the power of two that its values are below."""
     values.sort()
@@ -103,26 +112,33 @@ def _print_histogram(entry: dict[str, Any]) -> None:
 
 def latency(names: list[str], seconds: float, kilobytes: int,
             as_json: bool) -> None:
+    counts: Fallbacks = collections.Counter()
     with trace(names, EVENTS, kilobytes) as instance:
         uuids = {str(mdev.id()): mdev.uuid for mdev in mdevs()}
         print(f"tracing for {seconds:g} s; Ctrl-C ends early",
               file=sys.stderr, flush=True)
         with contextlib.closing(instance.record(seconds)) as events:
-            samples = join(events)
+            samples = join(_counting(events, counts))
         lost = instance.lost()
 
     entries = [{"device": uuids.get(dev, f"dev {dev}"), "opcode": opcode,
                 "path": path, "stage": STAGES[stage], **summarize(values)}
                for (dev, opcode, path, stage), values
                in sorted(samples.items())]
+    fallbacks = [{"device": uuids.get(dev, f"dev {dev}"), "reason": reason,
+                  "count": count}
+                 for (dev, reason), count in sorted(counts.items())]
     if as_json:
-        print(json.dumps({"lost_events": lost, "histograms": entries},
-                         indent=2))
-    elif not entries:
+        print(json.dumps({"lost_events": lost, "histograms": entries,
+                          "fallbacks": fallbacks}, indent=2))
+    elif not entries and not fallbacks:
         print("no requests were seen")
     else:
         for entry in entries:
             _print_histogram(entry)
+        for fallback in fallbacks:
+            print("{device}: {count} requests of linked QPs fell back to the "
+                  "host device, for reason {reason}".format(**fallback))
     if lost:
         print(f"pvrdmactl: the trace buffer lost {lost} events, so requests "
               "are missing; raise --buffer-kb or shorten --duration",

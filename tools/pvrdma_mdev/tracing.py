@@ -15,8 +15,10 @@ from .devices import select_started
 from .mdev import DEBUGFS, need_debugfs, need_root
 
 TRACEFS = (Path("/sys/kernel/tracing"), DEBUGFS / "tracing")
-# These concern a second device too. An older module lacks them.
+# These concern a second device too.
 TWO_SIDED = ("direct_copy",)
+# An older module lacks these.
+OPTIONAL = ("direct_copy", "direct_fallback")
 LINE = re.compile(r" (\d+)\.(\d{6}): pvrdma_(\w+): (dev=.*)")
 
 
@@ -96,7 +98,7 @@ def trace(names: list[str], events: Iterable[str],
         instance.set("buffer_percent", 0)
         for event in events:
             folder = f"events/pvrdma_mdev/pvrdma_{event}"
-            if event in TWO_SIDED and not (instance.path / folder).exists():
+            if event in OPTIONAL and not (instance.path / folder).exists():
                 continue
             fields = ("dev", "peer_dev") if event in TWO_SIDED else ("dev",)
             if ids:
