@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """A device with several workers: which serves a queue, and what they share."""
 
+import contextlib
+import os
 import time
 from errno import EBUSY
 
@@ -10,10 +12,10 @@ from driver.abi import PAGE, Op, State, Status, Type
 from driver.device import Device, gid
 from driver.fixtures import OURS, addresses, hostile, user_pd
 from driver.linked import LONG, End, connect
-from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
+from driver.objects import QKEY, Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
 from harness import ktap, strict
 from harness.host import address
-from harness.ktap import case, equal, raises, wait_for
+from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.mdev import Mdev
 
 WORKERS = ["io", "io1", "io2", "io3"]
@@ -145,6 +147,57 @@ def joining_two_busy_cqs_loses_nothing(device):
     equal((full.cq.take().wr_id, stays.cq.take().wr_id), (1, 2))
 
 
+@contextlib.contextmanager
+def workers_kept_waiting(mdev):
+    """They share our CPU, and get it only if we sleep."""
+    allowed = os.sched_getaffinity(0)
+    threads = [0, *(int(task.name) for task in mdev.threads().values())]
+    for thread in threads:
+        os.sched_setaffinity(thread, [min(allowed)])
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+        for thread in threads:
+            os.sched_setaffinity(thread, allowed)
+
+
+@on_lanes()
+def a_notification_follows_its_qp(device):
+    """A send's receive has come, and its QP moves before its worker wakes."""
+    pd = user_pd(device)
+    stays, sender, receiver = (End(device, pd=pd) for _ in range(3))
+    connect(sender, receiver)
+    sender.qp.post(Op.SEND, sender.source.sge(8))
+    with workers_kept_waiting(device.mdev):
+        receiver.qp.receive(receiver.sink.sge())
+        Qp(pd, cq=stays.cq, recv_cq=sender.cq.handle)
+        early = sender.completions()
+    if early:
+        raise Skip("the kernel ran the worker before the QP had moved")
+    sender.cq.take()
+    equal(receiver.cq.take().length, 8)
+
+
+@hostile(max_ah=1)
+def parked_datagrams_hold_no_address_handle(device):
+    """The last could keep the only one from the 64 that it may not pass."""
+    strict.need(strict.UD)
+    pd = user_pd(device)
+    sender, receiver = (Qp(pd, Type.UD, size=128, cq=Cq(device, pd.ctx, 128))
+                        .connect() for _ in range(2))
+    flows, sink = [1, *[2] * 64, 1], Mr(pd)
+    for number, flow in enumerate(flows):
+        receiver.receive(sink.sge())
+        sender.queue(Op.SEND, qpn=receiver.qpn, qkey=QKEY, dgid=device.gid,
+                     port_pd=1 << 24 | pd.handle, flow=flow, wr_id=number)
+    sender.bell()
+    for number in range(len(flows)):
+        equal(sender.cq.take().wr_id, number)
+        receiver.cq.take()
+
+
 @on_lanes()
 def a_datagram_that_waits_follows_its_qp(device):
     """Only a retry ends it, since the search for its peer finds nothing."""
@@ -218,12 +271,16 @@ def mrs_change_under_traffic(device):
     shared.destroy()
     device.store(shared.memory, bytes(length))
     for end in ends:
-        end.qp.post(Op.WRITE, shared.sge(), **end.sink.target())
         statuses = [abi.CQE.unpack(wait_for(end.cq.ring.pop, "a CQE")).status
-                    for _ in range(33)]
+                    for _ in range(32)]
         good = statuses.count(Status.SUCCESS)
-        equal(statuses, [Status.SUCCESS] * good + [Status.LOC_PROT_ERR] +
-              [Status.WR_FLUSH_ERR] * (32 - good))
+        # Soft-RoCE flushes even the request whose key it finds gone.
+        assert statuses[good:] in (
+            [Status.WR_FLUSH_ERR] * (32 - good),
+            [Status.LOC_PROT_ERR] + [Status.WR_FLUSH_ERR] * (31 - good)
+        ), statuses
+        end.qp.post(Op.WRITE, shared.sge(), **end.sink.target())
+        end.cq.take(Status.WR_FLUSH_ERR if good < 32 else Status.LOC_PROT_ERR)
         assert end.sink.read() == data, "read after it was destroyed"
 
 

@@ -92,21 +92,24 @@ class Mdev:
     def check_released(self):
         self.check_gauges(dict.fromkeys(GAUGES, 0))
 
-    def thread_seconds(self):
-        """The run time of each thread, by its role: cmd, io, io1 and so on."""
+    def threads(self):
+        """Each thread's folder in /proc, by its role: cmd, io, io1, ..."""
         roles = ["cmd", "io", *(
             f"io{lane}" for lane in range(1, int(self.get("workers"))))]
         # The kernel cuts the name of a thread that is in a process.
         names = {f"pvrdma-{role}/{self.id}"[:length]: role
                  for role in roles for length in (15, None)}
-        times = []
+        tasks = []
         for task in Path("/proc").glob("[0-9]*/task/*"):
             with contextlib.suppress(OSError):
                 if role := names.get((task / "comm").read_text().strip()):
-                    run_time = (task / "schedstat").read_text().split()[0]
-                    times.append((role, int(run_time) / 1e9))
-        equal(sorted(role for role, _ in times), sorted(roles), "threads")
-        return dict(times)
+                    tasks.append((role, task))
+        equal(sorted(role for role, _ in tasks), sorted(roles), "threads")
+        return dict(tasks)
+
+    def thread_seconds(self):
+        return {role: int((task / "schedstat").read_text().split()[0]) / 1e9
+                for role, task in self.threads().items()}
 
     def cpu_seconds(self):
         return sum(self.thread_seconds().values())
