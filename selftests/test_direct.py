@@ -8,6 +8,7 @@ DIRECT_ROUNDS that of the changes of path on one word.
 
 import collections
 import contextlib
+import json
 import os
 import struct
 import time
@@ -22,7 +23,8 @@ from driver.objects import DmaMr, FastMr, Mr, Pd, Srq
 from driver.script import FAULTS, Script
 from harness import ktap
 from harness.host import BRIDGE, host
-from harness.ktap import case, equal, wait_for
+from harness.ktap import case, equal, note, wait_for
+from harness.tool import ctl
 from harness.trace import Trace, check_invariants
 
 SEEDS = int(os.environ.get("DIRECT_SEEDS") or len(FAULTS))
@@ -42,7 +44,12 @@ def play(seed, direct, across, **settings):
     """Returns the outcome, once the counters have shown which path ran."""
     with two_devices(direct, **settings) as (ours, theirs):
         script = Script(seed, ours, theirs if across else ours)
-        outcome = script.run()
+        try:
+            outcome = script.run()
+        except AssertionError:
+            note(f"seed {seed}, {direct}, {1 + across} devices: {script}")
+            note(host().run("rdma statistic show; rdma resource show qp"))
+            raise
         counts = [moved(ours, name) + moved(theirs, name) for name in COUNTERS]
     if direct == "all" or (direct == "self" and not across):
         equal(counts[:3], [one + other for one, other in zip(
@@ -61,8 +68,10 @@ def differential(seeds, *forms, **settings):
                  f"seed {seed}, {direct}, {1 + across} devices")
 
 
-ktap.add_case("differential", differential, range(SEEDS), ("self", False),
-              ("all", True), seconds=300 + 10 * SEEDS)
+for first, fault in enumerate(FAULTS[:SEEDS]):
+    ktap.add_case(f"differential_to_{fault}", differential,
+                  range(first, SEEDS, len(FAULTS)), ("self", False),
+                  ("all", True), seconds=300 + 2 * SEEDS)
 
 
 @case
@@ -203,11 +212,27 @@ def address_only_granted(one):
     one.rtr[one.a]["dgid"] = gid(THEIRS)
 
 
-@unauthorized((1,), (2,))
-def claim_given_up(one, connected):
-    one.unanswered()
-    one.connect(*[one.b, one.a][:connected])
-    one.b.device.command(Cmd.DESTROY_BIND, index=0, gid=one.b.device.gid)
+def unbind(end):
+    end.device.command(Cmd.DESTROY_BIND, index=0, gid=end.device.gid)
+
+
+@unauthorized(("a", "b"), ("b", "a"), succeeds=True)
+def claim_given_up(one, first, second):
+    """The host's QP keeps its path, so the wire still carries the request."""
+    one.connect(getattr(one, first))
+    unbind(getattr(one, first))
+    one.connect(getattr(one, second))
+
+
+@case
+def a_link_outlasts_its_claim_as_the_wire_does():
+    def spoil(one):
+        one.connect()
+        unbind(one.b)
+    (expected, _), (outcome, copies) = (attempt(direct, spoil)
+                                        for direct in ("off", "all"))
+    same(outcome, expected, "the outcome")
+    equal((outcome["status"], copies), ([Status.SUCCESS], 1))
 
 
 @case
@@ -482,15 +507,18 @@ def order_of_key_operations(ours, theirs):
 
 
 @in_each_form
-def a_request_behind_its_registration_is_copied(ours, theirs):
+def a_request_behind_its_registration(ours, theirs):
+    """Up to 8 KiB it follows to the host. A longer one waits for its key."""
     a, b = pair(ours, theirs, length=4 * PAGE, kernel=True)
-    mr = FastMr(a.pd)
-    data = mr.randomize()
-    mr.register(types.SimpleNamespace(post=a.qp.queue), flags=0)
-    a.qp.post(Op.WRITE, mr.sge(), **b.sink.target())
-    a.cq.take()
-    assert b.sink.read() == data, "the payload is wrong"
-    equal(moved(ours, "direct_tx"), 1)
+    for length, counts in ((8192, [0, 2]), (8193, [1, 3]), (16384, [2, 4])):
+        mr = FastMr(a.pd)
+        data = mr.randomize()[:length]
+        mr.register(types.SimpleNamespace(post=a.qp.queue), flags=0)
+        a.qp.post(Op.WRITE, mr.sge(length), **b.sink.target())
+        a.cq.take()
+        assert b.sink.read()[:length] == data, "the payload is wrong"
+        equal([moved(ours, "direct_tx"), moved(ours, "direct_fallbacks")],
+              counts, f"copies and fallbacks after {length} bytes")
 
 
 @in_each_form
@@ -631,6 +659,46 @@ def counters_agree_with_events():
                 peer_qp=peer.qp.handle)], [(1, "CONNECTED"), (0, "STATE")])
         ours.one("direct_fallback", reason="KEY")
         equal(theirs.counters["bad_key"] + ours.counters["bad_key"], 0)
+
+
+@case
+def pvrdmactl_shows_both_paths():
+    def start(name):
+        job = stack.enter_context(host().start(
+            f"exec pvrdmactl latency -d 100 --buffer-kb 64 {name}"))
+        job.expect("tracing for")
+        return job
+
+    with two_devices() as (ours, theirs), contextlib.ExitStack() as stack:
+        a, b = pair(ours, theirs)
+        one, other = ours.mdev.uuid, theirs.mdev.uuid
+        requester, responder = start(one), start(f"--json {other}")
+        for _ in range(3):
+            a.check(b)
+        for _ in range(2):
+            a.qp.post(Op.FETCH_ADD, a.sink.sge(8), **b.sink.target())
+            a.cq.take()
+        for job in (requester, responder):
+            job.stop("INT")
+            equal(job.status, 0)
+        for line in (" SEND (direct), post to completion: 3 requests",
+                     " ATOMIC_FETCH_AND_ADD, post to completion: 2 requests",
+                     ": 2 requests of linked QPs fell back to the host "
+                     "device, for reason OPCODE"):
+            assert one + line in requester.output, requester.output
+        result = json.loads(responder.output.partition("\n")[2])
+        equal({(entry["device"], entry["opcode"], entry["path"],
+                entry["count"]) for entry in result["histograms"]},
+              {(other, "RECV", "direct", 3)})
+        equal(result["fallbacks"], [])
+
+        heading, *rows = map(str.split,
+                             ctl(f"stat {one} {other}").splitlines())
+        table = {name: dict(zip(heading[1:], map(int, values)))
+                 for name, *values in rows}
+        equal([[table[name][device.mdev.uuid] - device.before[name]
+                for name in COUNTERS] for device in (ours, theirs)],
+              [[3, 3 * PAGE, 0, 2, 1], [0, 0, 3, 0, 1]])
 
 
 ktap.main()

@@ -120,7 +120,7 @@ def teardown_by_invalidating():
     for opcode in (Op.LOCAL_INV, Op.SEND_INV):
         with two_devices() as (ours, theirs):
             a, b = connect(long_end(ours), long_end(theirs), **IMPATIENT)
-            near, far = connect(End(theirs, pd=b.pd), End(ours))
+            near, far = connect(End(theirs, pd=b.pd), End(ours, kernel=True))
             mr = FastMr(b.pd, 128)
             a.source.size = mr.size
             mr.register(near.qp)
@@ -136,28 +136,6 @@ def teardown_by_invalidating():
             fill(mr, b"\0")
             a.await_failure()
             assert mr.read() == bytes(mr.size), "written afterwards"
-
-
-@case
-def teardown_by_taking_the_link_down():
-    """What the host device then does with the requests is its own affair."""
-    with two_devices() as devices:
-        a, b = connect(*map(long_end, devices), **IMPATIENT)
-        start_copies((a, b.sink), (b, a.sink))
-        host().run(f"ip link set {BRIDGE} down")
-        try:
-            for device in devices:
-                wait_for(lambda: not moved(device, "direct_links"), "no link")
-            copies = [moved(device, "direct_tx") for device in devices]
-            assert max(copies) < LONG_COUNT, "the copies had ended"
-            time.sleep(0.05)
-            equal([moved(device, "direct_tx") for device in devices], copies)
-        finally:
-            for device in devices:
-                device.reset()
-            host().run(f"ip link set {BRIDGE} up")
-    # The interface has lost addresses that the fixtures gave it.
-    ktap.release()
 
 
 @contextlib.contextmanager
@@ -285,6 +263,28 @@ def a_restless_peer_delays_only_its_connection():
             keys.cq.take()
         equal((a.qp.state(), moved(ours, "direct_fallbacks")), (State.RTS, 0))
         equal(a.completions(), [], "CQEs of the long copies")
+
+
+@case
+def teardown_by_taking_the_link_down():
+    """What the host device then does with the requests is its own affair."""
+    with two_devices() as devices:
+        a, b = connect(*map(long_end, devices), **IMPATIENT)
+        start_copies((a, b.sink), (b, a.sink))
+        host().run(f"ip link set {BRIDGE} down")
+        try:
+            for device in devices:
+                wait_for(lambda: not moved(device, "direct_links"), "no link")
+            copies = [moved(device, "direct_tx") for device in devices]
+            assert max(copies) < LONG_COUNT, "the copies had ended"
+            time.sleep(0.05)
+            equal([moved(device, "direct_tx") for device in devices], copies)
+        finally:
+            for device in devices:
+                device.reset()
+            host().run(f"ip link set {BRIDGE} up")
+    # The interface has lost addresses that the fixtures gave it.
+    ktap.release()
 
 
 ktap.main()

@@ -10,8 +10,8 @@ import zlib
 
 from harness.ktap import equal, wait_for
 
-from .abi import PAGE, Access, Flag, Op, State
-from .linked import End, connect, events
+from .abi import PAGE, Access, Flag, Op, State, Status
+from .linked import End, connect, events, moved
 from .objects import DmaMr, Mr, Pd
 
 SIZE = 40 * PAGE
@@ -22,9 +22,10 @@ OPCODES = (Op.WRITE, Op.WRITE_IMM, Op.SEND, Op.SEND_IMM, Op.READ) * 2 + (
     Op.CMP_SWAP, Op.FETCH_ADD)
 MESSAGES = (Op.WRITE_IMM, Op.SEND, Op.SEND_IMM)
 ATOMICS = (Op.CMP_SWAP, Op.FETCH_ADD)
-# Only the first leaves the peer's QP working.
 FAULTS = ("local_key", "remote_key", "range", "right", "other_pd",
           "short_receive", "receive_key", "alignment")
+# These fail the peer's QP too.
+REMOTE = {Status.REM_ACCESS_ERR, Status.REM_INV_REQ_ERR, Status.REM_OP_ERR}
 BATCHES, BATCH, SGES = 3, 12, 4
 RECEIVE = 1 << 32
 
@@ -39,6 +40,7 @@ class Player(End):
         for mr in (self.source, self.sink):
             device.store(mr.memory, generator.randbytes(SIZE))
         self.sends = self.receives = 0
+        self.queued = []
         self.seen = {"sends": [], "receives": []}
         # What the direct path can take: its requests, bytes and messages.
         self.copies = [0, 0, 0]
@@ -49,7 +51,13 @@ class Player(End):
 
     def queue(self, opcode, *sges, **fields):
         self.sends += 1
-        self.qp.queue(opcode, *sges, wr_id=self.sends, **fields)
+        self.queued.append((opcode, sges, dict(fields, wr_id=self.sends)))
+
+    def post(self):
+        for opcode, sges, fields in self.queued:
+            self.qp.queue(opcode, *sges, **fields)
+        self.queued.clear()
+        self.qp.bell()
 
     def has_seen(self, queue, wr_id):
         for cqe in self.completions():
@@ -80,6 +88,13 @@ class Script:
         self.a, self.b = connect(*(
             Player(device, self.random, kernel=self.random.random() < 0.4)
             for device in (one, other)))
+
+    def __str__(self):
+        """How far each end has got."""
+        return "".join(
+            f"\n{end.sends} sends and {end.receives} receives" + "".join(
+                f"\n  {cqe}" for cqes in end.seen.values()
+                for cqe in cqes[-2:]) for end in (self.a, self.b))
 
     def sges(self, end, mr, length):
         """They have that length in all, some are empty, and none overlap."""
@@ -153,25 +168,25 @@ class Script:
         else:
             opcode, doomed = Op.SEND, Mr(b.pd, 2 * PAGE)
             b.receive(doomed.sge())
-            wait_for(lambda: self.posted(b), "the receive")
+            self.await_posted()
             doomed.destroy()
         a.queue(opcode, sge, flags=Flag.FENCE, **target)
 
-    @staticmethod
-    def posted(end):
-        """Whether the device has checked every receive of an end."""
-        row, = (row for row in end.device.mdev.listing("qps")
-                if row["handle"] == str(end.qp.handle))
-        return int(row["rq_active"]) + end.device.word(
-            end.qp.rq.head_at) == end.receives
+    def await_posted(self):
+        """Soft-RoCE can hang when it repeats such a list after an RNR NAK."""
+        a, b = self.a, self.b
+        wait_for(lambda: a.receives + b.receives == sum(
+            moved(device, "rx_bufs") for device in {a.device, b.device}),
+            "the receives")
 
     def run(self):
         a, b = ends = self.a, self.b
         outcome = {}
         for number in range(BATCHES):
             self.batch((a, b), (b, a))
+            self.await_posted()
             for end in ends:
-                end.qp.bell()
+                end.post()
             for end in ends:
                 end.await_sends()
                 end.await_receives()
@@ -183,10 +198,11 @@ class Script:
         for end in ends * 2:
             end.receive(end.sink.sge())
         a.queue(Op.SEND, a.source.sge(64), flags=0)
-        a.qp.bell()
+        self.await_posted()
+        a.post()
         a.await_sends()
         a.await_receives()
-        if self.fault != "local_key":
+        if REMOTE & {cqe.status for cqe in a.seen["sends"]}:
             b.await_receives()
         outcome["states"] = [State(end.qp.state()) for end in ends]
         b.qp.modify(state=State.ERR)
