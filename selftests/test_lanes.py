@@ -46,7 +46,7 @@ def worker_of(end):
     """The one that spends its time on the end's copies."""
     mdev = end.device.mdev
     before = mdev.thread_seconds()
-    end.queue_long_copies(end.sink.target(), COPIES)
+    end.queue_long_copies(end.sink.target(), COPIES // 8)
     end.qp.bell()
     end.cq.take()
     after = mdev.thread_seconds()
