@@ -133,8 +133,8 @@ def latency_reports_lost_events():
     text = histograms(other, lambda: [other.link.check() for _ in range(100)],
                       "--buffer-kb 4")
     assert re.search(r"lost \d+ events", text), text
-    assert re.search(r"SEND, post to completion: \d+ requests, p50 \d+ us, "
-                     r"p99 \d+ us\n +< +\d+ us +\d+ #", text), text
+    assert re.search(r"SEND( \(direct\))?, post to completion: \d+ requests, "
+                     r"p50 \d+ us, p99 \d+ us\n +< +\d+ us +\d+ #", text), text
 
 
 def impatient_link(pd):
