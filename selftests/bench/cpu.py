@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import time
+from unittest import mock
 
 from driver import abi
 from driver.abi import PAGE, Cmd, Flag, Op, Type
@@ -189,8 +190,9 @@ def copies(stack):
             to, source, word(size), word(count))
 
 
-def registrations(stack):
+def registrations(stack, back_end="/dev/vfio/vfio"):
     """Each includes the deregistration, and so two commands."""
+    stack.enter_context(mock.patch.object(Device, "back_end", back_end))
     guest = Guest(stack, 0)
     device = guest.device
 
@@ -213,6 +215,11 @@ def registrations(stack):
     yield "registration of 64 MiB again", lambda count: run(count, limit="1G")
 
 
+def with_iommufd(stack):
+    for name, run in registrations(stack, "/dev/iommu"):
+        yield f"{name}, iommufd", run
+
+
 def sections():
     rc = {name: OPCODES[name] for name in OPCODES if name != "datagram"}
     write, datagram = {"write": Op.WRITE}, {"datagram": Op.SEND}
@@ -222,7 +229,7 @@ def sections():
               for kind, opcodes in ((Type.RC, rc), (Type.UD, datagram))),
             messages(MANY + 1, 1, Type.RC, write, f"1 among {MANY} idle QPs"),
             messages(1, 1, Type.RC, write, f"1 QP and {MANY} MRs", MANY),
-            direct_copies, registrations]
+            direct_copies, registrations, with_iommufd]
 
 
 def measure(section, probe):

@@ -85,7 +85,8 @@ def migration(contenders: Contenders) -> Rows:
                    native_reconnect())
             disk = storage.nvme_connect(guest, host())
             hurry(guest)
-            yield "downtime with only NVMe-oF", "ms", "auto", move(guest, other)
+            yield "downtime with only NVMe-oF", "ms", "auto", move(guest,
+                                                                   other)
             start = time.perf_counter()
             read_once(guest, disk)
             yield ("first NVMe-oF read after a cut", "s", "auto",

@@ -54,8 +54,8 @@ chmod +x hooks/qemu.d/pvrdma-mdev
 printf '%s\\n' 'user="root"' 'group="root"' 'security_driver="none"' \\
     'stdio_handler="file"' 'namespaces=[]' 'cgroup_controllers=[]' \\
     dynamic_ownership=0 remember_owner=0 >qemu.conf
-printf '%s\\n' 'auth_unix_rw="none"' 'auth_unix_ro="none"' 'auth_tcp="none"' \\
-    listen_tls=0 listen_tcp=1 keepalive_interval=-1 \\
+printf '%s\\n' 'auth_unix_rw="none"' 'auth_unix_ro="none"' \\
+    'auth_tcp="none"' listen_tls=0 listen_tcp=1 keepalive_interval=-1 \\
     "host_uuid=\\"$(cat /proc/sys/kernel/random/uuid)\\"" \\
     "log_outputs=\\"3:file:$PVRDMA_RESULTS/libvirtd-$(hostname)\\"" \\
     >libvirtd.conf

@@ -55,7 +55,7 @@ struct pvrdma_quirks {
 	bool no_atomics, no_local_inv, no_srq, no_ud, no_sqd, no_reuse, no_last_wqe;
 	bool limits_sq_bytes, relaxes_order, resets_cleanly, any_entries;
 
-	struct_group(software,
+	struct_group(software,		/* kept under treat_as */
 		bool resets_twice, flat_page_list, copies_late, cq_tasklet;
 	);
 };

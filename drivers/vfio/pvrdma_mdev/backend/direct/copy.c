@@ -22,8 +22,10 @@ struct pvrdma_cursor {
 
 static void pvrdma_cursor_leave(struct pvrdma_cursor *at)
 {
-	if (at->hmr)
-		read_unlock(&at->hmr->gate);
+	if (!at->hmr)
+		return;
+	__acquire(&at->hmr->gate);
+	read_unlock(&at->hmr->gate);
 	at->hmr = NULL;
 }
 
@@ -35,6 +37,8 @@ static bool pvrdma_cursor_enter(struct pvrdma_cursor *at)
 
 	if (!hmr || hmr->hpd != at->hpd || !read_trylock(&hmr->gate))
 		return false;
+	/* The cursor owns the gate now, which sparse cannot follow. */
+	__release(&hmr->gate);
 	at->hmr = hmr;
 	return hmr->open && hmr->key == sge->lkey && (hmr->access & at->access) == at->access &&
 	       sge->addr >= hmr->start && sge->length <= hmr->length &&
