@@ -35,6 +35,7 @@ MUTATED_SHARE = 0.6
 CURRENT = RESULTS / "fuzz.case"
 THRESHOLD = Path("/sys/module/pvrdma_mdev/parameters/poll_threshold")
 
+SAMPLES = 12
 watch = memory.Watch()
 
 
@@ -114,7 +115,8 @@ def fuzz(routes, operations):
         while totals["operations"] < operations:
             campaign.step(seed)
             seed += 1
-            if routes != KVM_ROUTES:
+            due = totals["operations"] * SAMPLES // operations
+            if routes != KVM_ROUTES and len(watch.samples) < due:
                 watch.sample()
             if not seed % 100:
                 note(campaign.progress())

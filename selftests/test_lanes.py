@@ -46,11 +46,17 @@ def worker_of(end):
     """The one that spends its time on the end's copies."""
     mdev = end.device.mdev
     before = mdev.thread_seconds()
-    end.queue_long_copies(end.sink.target(), COPIES // 8)
-    end.qp.bell()
-    end.cq.take()
-    after = mdev.thread_seconds()
-    spent = {role: after[role] - before[role] for role in WORKERS}
+
+    def enough():
+        """User-Mode Linux counts run time in ticks of 10 ms."""
+        end.queue_long_copies(end.sink.target(), COPIES // 8)
+        end.qp.bell()
+        end.cq.take()
+        after = mdev.thread_seconds()
+        spent = {role: after[role] - before[role] for role in WORKERS}
+        return sum(spent.values()) > 0.025 and spent
+
+    spent = wait_for(enough, "a worker to run", 60)
     busiest = max(spent, key=spent.get)
     assert spent[busiest] > sum(spent.values()) / 2, spent
     return busiest

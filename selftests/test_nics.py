@@ -150,12 +150,16 @@ def an_empty_request_has_no_stale_sge(device, profile):
 @on("bnxt_re", "hns", "qedr", "ionic")
 def an_atomic_in_two_pieces_fails(device, profile):
     pd = Pd(device)
-    mr, key, page = Mr(pd), DmaMr(pd).key, device.allocate(2 * PAGE)
-    for sges in ([mr.sge(4), mr.sge(4, 64)], [(page + PAGE - 4, 8, key)]):
-        link = Link(pd)
-        link.a.post(Op.FETCH_ADD, *sges, operand=1, **link.sink.target())
-        link.a.cq.take(Status.LOC_LEN_ERR)
-        arrived(link.sink, bytes(8))
+    link, key, page = Link(pd), DmaMr(pd).key, device.allocate(2 * PAGE)
+    # One SGE across two pages gets an MR, and so stays one.
+    data = link.sink.randomize()[:8]
+    link.a.post(Op.FETCH_ADD, (page + PAGE - 4, 8, key), **link.sink.target())
+    link.a.cq.take()
+    equal(device.load(page + PAGE - 4, 8), data, "the old value")
+    link.a.post(Op.FETCH_ADD, link.source.sge(4), link.source.sge(4, 64),
+                operand=1, **link.sink.target())
+    link.a.cq.take(Status.LOC_LEN_ERR)
+    arrived(link.sink, data)
 
 
 @on("mlx5")

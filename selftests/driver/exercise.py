@@ -67,7 +67,8 @@ def atomics(pd, offered):
         arrived(link.sink, struct.pack("Q", after))
 
 
-def datagram(pd):
+def datagram(pd, typed=True):
+    """Unless typed, a guest's kernel must read the type from the header."""
     sender, receiver = (Qp(pd, Type.UD).connect() for _ in range(2))
     source, sink = Mr(pd, 200), Mr(pd, GRH_SIZE + 200)
     data = source.randomize()
@@ -80,7 +81,7 @@ def datagram(pd):
     assert cqe.flags & WC_GRH, "the completion lacks the GRH flag"
     if not pd.ctx:
         equal((cqe.flags & WC_NETWORK, cqe.network),
-              (WC_NETWORK, NETWORK_IPV4), "the header's type")
+              (WC_NETWORK * typed, NETWORK_IPV4 * typed), "the header's type")
 
 
 def shared_receive(pd, srq=None):
@@ -138,7 +139,7 @@ def every_verb(device, lacks):
         if strict.UD in lacks:
             must_fail(lambda: Qp(pd, Type.UD), "a UD QP")
         else:
-            datagram(pd)
+            datagram(pd, strict.HEADER_TYPE not in lacks)
     equal(bool(device.caps.max_srq), strict.SRQ not in lacks, "SRQs offered")
     if device.caps.max_srq:
         shared_receive(user)

@@ -20,15 +20,26 @@ def kernel_kb():
         Path("/proc/meminfo").read_text(), re.M)))
 
 
+def empty_caches():
+    """KASAN holds freed objects back, by the megabyte. A shrink frees them."""
+    if not KMEMLEAK.exists():
+        return
+    for line in Path("/proc/slabinfo").read_text().splitlines()[2:]:
+        name, _, count, size, *_ = line.split()
+        if int(count) * int(size) > NOISE_KB * 1024 // 4:
+            Path("/sys/kernel/slab", name, "shrink").write_text("1")
+
+
 class Watch:
     def __init__(self):
         self.samples = []
 
     def sample(self):
+        empty_caches()
         self.samples.append(kernel_kb())
 
     def check_flat(self):
-        """The first half is for caches, and KASAN's quarantine, to fill."""
+        """The first half is for caches to fill."""
         assert len(self.samples) >= LEAST_SAMPLES, (
             f"{len(self.samples)} samples are too few to show a trend")
         quarter = len(self.samples) // 4

@@ -17,6 +17,7 @@ from .selftest_memory import HUGE
 IOVA, START = 1 << 32, 0x7e0000000000
 WINDOW = 256 << 10
 COMPARE_SECONDS = 5
+RESERVE = 16 << 20
 
 
 def _mib(size: int) -> str:
@@ -92,9 +93,9 @@ def _longest(bench: Bench) -> int:
     device = bench.device
     caps = abi.CAPS.unpack(device.load(device.dsr + abi.DSR.size,
                                        abi.CAPS.size))
-    # Our rings and buffers are pinned too.
-    return min(int(caps.max_mr_size),
-               int(bench.mdev.get("max_pinned_bytes")) - HUGE)
+    limit = int(bench.mdev.get("max_pinned_bytes"))
+    # A part is for the guest's kernel, and our own buffers are pinned too.
+    return min(int(caps.max_mr_size), limit - min(limit // 16, RESERVE) - HUGE)
 
 
 def larger_mr(bench: Bench) -> str:

@@ -10,13 +10,16 @@
 /* A guest's library reads the flags of a CQE as libibverbs numbers them. */
 #define PVRDMA_WC_USER_WITH_INVALIDATE	BIT(3)
 
-/* A refused request has had its turn. QP1 just goes on. */
-static void pvrdma_wq_refused(struct pvrdma_wq *wq)
+/* A refused request has its turn: it fails its QP, unless that has failed. QP1 just goes on. */
+static void pvrdma_req_fail_qp(struct pvrdma_req *req)
 {
-	if (wq->qp->type == IB_QPT_UD && wq->kind == PVRDMA_OBJECT_SQ)
-		pvrdma_qp_apply(wq->qp, PVRDMA_CAUSE_DATAGRAM_FAILED);
-	else if (wq->qp->type != IB_QPT_GSI)
-		pvrdma_qp_apply(wq->qp, PVRDMA_CAUSE_REQUEST_FAILED);
+	struct pvrdma_qp *qp = req->wq->qp;
+	bool datagram = qp->type == IB_QPT_UD && req->wq->kind == PVRDMA_OBJECT_SQ;
+
+	if (qp->type != IB_QPT_GSI &&
+	    !pvrdma_qp_apply(qp, datagram ? PVRDMA_CAUSE_DATAGRAM_FAILED :
+					    PVRDMA_CAUSE_REQUEST_FAILED))
+		req->work.status = PVRDMA_WC_WR_FLUSH_ERR;
 }
 
 /* Ends a request that has left its ring, and that no backend has. An SRQ has no order. */
@@ -35,7 +38,7 @@ void pvrdma_req_finish(struct pvrdma_req *req, u8 status)
 	       req->done) {
 		/* First, so that a guest that sees the CQE finds the new state. */
 		if (req->refused)
-			pvrdma_wq_refused(wq);
+			pvrdma_req_fail_qp(req);
 		pvrdma_req_retire(req);
 	}
 }

@@ -77,12 +77,15 @@ static void pvrdma_wq_await_chore(struct pvrdma_wq *wq)
 void pvrdma_qp_stop(struct pvrdma_qp *qp)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
-	bool clean;
+	bool clean, was_failed;
 
 	lockdep_assert_held(lane->dp->cmd_lock);
 	pvrdma_lane_lock(lane);
-	pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_ERR);
+	was_failed = !pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_ERR);
 	clean = qp->state == IB_QPS_RESET || qp->halted;
+	/* A NIC's driver may not know that the QP has failed by itself, and refuse the reset. */
+	if (was_failed && !clean && qp->hq->drains)
+		qp->hq->ops->fail(qp->hq, false);
 	qp->stuck = false;
 	pvrdma_lane_unlock(lane);
 	if (clean)
