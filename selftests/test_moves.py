@@ -15,7 +15,9 @@ from harness.migratable import NUMBER, FarHome, Home, need_migration
 from harness.peer import kept_by, other_host
 from harness.tool import ctl, finds
 
-VERIFY = ("--rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32"
+# It comes in bursts, so that the guest has time for other programs.
+VERIFY = ("--thinktime=400ms --thinktime_blocks=16 "
+          "--rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32"
           " --bs=16k --iodepth=8 --size=2m --loops=100000 --direct=1 --thread "
           "--ioengine=libaio --verify_state_save=0 --output-format=json")
 WRITES = "ib_write_bw -s 8192 -t 16 -n 100000000"
@@ -66,8 +68,13 @@ def pings_both_ways(guest, *peers):
 
 @contextlib.contextmanager
 def connection(guest, peer, counter="tx"):
-    """Yields the client of one that is busy."""
+    """Yields the client of one that is busy. The kernel's are busy too."""
+    def connected():
+        return sum(qp["ctx"] != "0" and qp["state"] == "RTS"
+                   for qp in guest.mdev.listing("qps"))
+
     with traffic.start_perftest(guest, peer, WRITES, 600) as (caller, _):
+        wait_for(connected, "the program's QP", 150)
         await_progress(lambda: guest.mdev.stats()[counter], counter)
         yield caller
 
