@@ -112,8 +112,11 @@ class Home(Guest):
             wait_for(self.has_monitor, "QEMU to start", 120)
         else:
             super().await_boot()
-        # The source then hears of a destination that refuses.
-        self.monitor("migrate_set_capability return-path on")
+
+    def set_return_path(self, uri: str) -> None:
+        """The source then hears of a refusal. A file cannot have one."""
+        self.monitor("migrate_set_capability return-path " +
+                     ("on" if uri.startswith("tcp:") else "off"))
 
     def await_port(self) -> None:
         if self.with_device:
@@ -139,6 +142,7 @@ class Home(Guest):
             "downtime-limit": 100000, "max-bandwidth": 1 << 40} | {
             name.replace("_", "-"): value
             for name, value in parameters.items()})
+        self.set_return_path(uri)
         self.qmp("migrate", {"uri": uri})
 
     def await_migration(self, *states: str) -> dict:
@@ -151,6 +155,7 @@ class Home(Guest):
         return info
 
     def receive(self, uri: str | None = None) -> None:
+        self.set_return_path(uri or self.uri)
         self.qmp("migrate-incoming", {"uri": uri or self.uri})
 
     def await_running(self) -> None:
