@@ -5,6 +5,7 @@ Run on the second host, this keeps a home there.
 """
 
 import contextlib
+import errno
 import re
 import shlex
 import socket
@@ -66,8 +67,6 @@ class Home(Guest):
     Its shell is on TCP, since a move ends every vsock connection.
     """
 
-    shell = Machine.shell
-
     def __init__(self, place: int = 0, incoming: bool = False,
                  create: str = "", memory: str = "384M",
                  with_device: bool = True,
@@ -81,6 +80,15 @@ class Home(Guest):
         self.uuid = f"0123abcd-0000-4000-8000-{place:012}"
         self.console = RESULTS / f"{self.name}-{place}.console"
         self.uri = f"tcp:127.0.0.1:{STREAM_PORT + 10 * place}"
+
+    def shell(self, attempts: int = 5) -> socket.socket:
+        """A busy guest can take longer to answer ARP than the host waits."""
+        try:
+            return Machine.shell(self)
+        except OSError as error:
+            if attempts > 1 and error.errno == errno.EHOSTUNREACH:
+                return self.shell(attempts - 1)
+            raise
 
     def attach(self, stack: contextlib.ExitStack) -> None:
         need_migration()
