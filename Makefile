@@ -93,6 +93,9 @@ test-migration:
 	@HOST_SUITE=trixie LAB_TIME_LIMIT=7200 LAB_BEFORE=TEST_TIMEOUT=7200 \
 		selftests/lab/test $(or $(T),moves)
 
+test-nics:
+	@selftests/lab/test routed_guests nested nic_storage
+
 test-matrix:
 	@selftests/lab/series matrix
 
@@ -122,4 +125,4 @@ bench-cpu:
 
 .PHONY: modules install install-tool install-source install-guest uninstall deb clean
 .PHONY: demo shell test test-fast test-debug test-install test-matrix lint fuzz soak coverage
-.PHONY: test-migration bench bench-cpu
+.PHONY: test-migration test-nics bench bench-cpu
