@@ -45,7 +45,7 @@ DOMAIN = """
 </domain>"""
 DISK = """<disk type="block"><source dev="{}"/><readonly/>
 <target dev="vd{}" bus="virtio"/></disk>"""
-# The lab has no systemd, polkit or AppArmor. Its hosts link only to each other.
+# The lab has no systemd, polkit or AppArmor, and no link to the outside.
 START = """set -e; mkdir -p /etc/libvirt/hooks/qemu.d /var/lib/libvirt/boot
 cp /lab/guest/* /var/lib/libvirt/boot; cd /etc/libvirt
 sed s,@BINDIR@,{top}/tools,g {top}/tools/integration/libvirt-hook \\
