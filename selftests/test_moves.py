@@ -20,6 +20,8 @@ VERIFY = ("--thinktime=400ms --thinktime_blocks=16 "
           "--rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32"
           " --bs=16k --iodepth=8 --size=2m --loops=100000 --direct=1 --thread "
           "--ioengine=libaio --verify_state_save=0 --output-format=json")
+# A temporary image, which holds the snapshots.
+QCOW2 = ("-drive", "if=none,file=null-co://,format=raw,snapshot=on")
 WRITES = "ib_write_bw -s 8192 -t 16 -n 100000000"
 
 
@@ -113,23 +115,10 @@ def file_across_a_module_reload():
         traffic.verbs_check(guest, host(), "mtus,events")
 
 
-def add_qcow2(guest, path):
-    """A snapshot needs one. The lab has no qemu-img."""
-    open(path, "w").close()
-    guest.qmp("blockdev-add", {"driver": "file", "node-name": "file",
-                               "filename": path})
-    guest.qmp("blockdev-create", {"job-id": "format", "options": {
-        "driver": "qcow2", "file": "file", "size": 1 << 20}})
-    wait_for(lambda: guest.qmp("query-jobs", {})[0]["status"] == "concluded",
-             "the image")
-    guest.qmp("blockdev-add", {"driver": "qcow2", "node-name": "snapshots",
-                               "file": "file"})
-
-
 def savevm_and_loadvm():
     """The disk is not in the snapshot, so it is written before and after."""
-    with Home() as guest, storage.nvme_disk(guest, host(), 8) as disk:
-        add_qcow2(guest, f"{guest.folder}/snapshots")
+    with Home(options=QCOW2) as guest, \
+            storage.nvme_disk(guest, host(), 8) as disk:
         read = f"dd if={disk} iflag=direct bs=64k count=16 status=none"
         guest.run("head -c 1M /dev/urandom >/tmp/data && "
                   f"dd if=/tmp/data of={disk} oflag=direct bs=64k")
