@@ -109,13 +109,14 @@ static const struct pvrdma_quirks *pvrdma_quirks_named(void)
 
 static void pvrdma_order_check(struct ib_device *ibdev)
 {
+#ifdef CONFIG_PCI
 	struct device *dma = ibdev->dma_device;
 
-	if (IS_ENABLED(CONFIG_PCI) && dma && dev_is_pci(dma) &&
-	    pcie_relaxed_ordering_enabled(to_pci_dev(dma)))
+	if (dma && dev_is_pci(dma) && pcie_relaxed_ordering_enabled(to_pci_dev(dma)))
 		dev_warn(&ibdev->dev,
 			 "pvrdma_mdev: PCIe relaxed ordering is on, so a guest that polls a message's last byte may read old data; turn it off for %s\n",
 			 dev_name(dma));
+#endif
 }
 
 /* Finds the port's row. Returns -EOPNOTSUPP, and logs why, if it must not serve guests. */
