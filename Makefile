@@ -72,7 +72,7 @@ clean:
 	$(RM) -r dist results
 
 demo:
-	@$(LAB) -t 600 ./demo.py </dev/null
+	@$(LAB) -t 1200 ./demo.py </dev/null
 
 shell:
 	@LAB_SIGNALS=off $(LAB) -t 28800 ./shell.py
@@ -117,7 +117,7 @@ coverage:
 	@selftests/lab/coverage results/gcov
 
 bench:
-	@$(LAB) $(if $(DEVICE),-l) -t 7200 PVRDMA_DEVICE=$(DEVICE) BENCH_ROUNDS=$(ROUNDS) \
+	@$(LAB) $(if $(DEVICE),-l) -t 14400 PVRDMA_DEVICE=$(DEVICE) BENCH_ROUNDS=$(ROUNDS) \
 		python3 -m bench $(B) </dev/null
 
 bench-cpu:
