@@ -17,10 +17,10 @@ import types
 from driver.abi import ALL_ACCESS, PAGE, Access, Cmd, Op, State, Status
 from driver.device import gid
 from driver.fixtures import SPARE, THEIRS, counted, user_pd
-from driver.linked import (COUNTERS, IMPATIENT, End, connect, moved,
-                           new_psn, pair, two_devices)
+from driver.linked import (COUNTERS, IMPATIENT, MTU_4096, End, connect,
+                           moved, new_psn, pair, two_devices)
 from driver.objects import DmaMr, FastMr, Mr, Pd, Srq
-from driver.script import FAULTS, Script
+from driver.script import FAULTS, REMOTE, Script
 from harness import ktap
 from harness.host import BRIDGE, host
 from harness.ktap import case, equal, note, wait_for
@@ -122,8 +122,7 @@ class Attempt:
             time.sleep(0.05)
             a.qp.modify(state=State.ERR)
         cqe, = wait_for(a.completions, "the CQE")
-        if cqe.status in (Status.REM_ACCESS_ERR, Status.REM_INV_REQ_ERR,
-                          Status.REM_OP_ERR):
+        if cqe.status in REMOTE:
             b.await_failure()
         return {"status": [Status(cqe.status)],
                 "states": [a.qp.state(), b.qp.state()],
@@ -168,7 +167,7 @@ def authorized_attempts_are_copied():
 
     def peer_in_rtr(one):
         one.unconnected.remove(one.b)
-        one.b.qp.ready_to_receive(one.a.qp, mtu=5, rq_psn=one.psn)
+        one.b.qp.ready_to_receive(one.a.qp, mtu=MTU_4096, rq_psn=one.psn)
 
     for change in (lambda one: one.connect(one.b), message, peer_in_rtr,
                    lambda one: one.aim(Op.READ, one.b.sink),
@@ -469,7 +468,7 @@ def order_of_sends_before_the_peers_rtr(ours, theirs):
 def order_of_a_send_before_its_own_rts(ours, theirs):
     a, b, psn = End(ours), End(theirs), new_psn()
     b.connect(a, psn)
-    a.qp.ready_to_receive(b.qp, mtu=5, rq_psn=psn)
+    a.qp.ready_to_receive(b.qp, mtu=MTU_4096, rq_psn=psn)
     data = a.source.randomize()
     a.qp.post(Op.WRITE, a.source.sge(), **b.sink.target())
     equal((b.sink.read(), moved(ours, "direct_tx")), (bytes(PAGE), 0))

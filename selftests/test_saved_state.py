@@ -14,7 +14,6 @@ import errno
 import os
 import random
 import textwrap
-from pathlib import Path
 from types import SimpleNamespace
 
 from driver import abi, exercise, saved
@@ -25,7 +24,7 @@ from driver.fixtures import OURS, refused
 from driver.migration import Furnished, Mig, destination, source
 from driver.objects import Link, Mr, Pd, Qp
 from driver.saved import Rec
-from harness import RESULTS, ktap, memory
+from harness import RESULTS, SELFTESTS, ktap, memory
 from harness.host import host
 from harness.ktap import case, equal, fixture, note, raises, wait_for
 
@@ -33,7 +32,7 @@ SHORT = 200
 MUTATIONS = int(os.environ.get("STATE_MUTATIONS", SHORT))
 THOROUGH = MUTATIONS > SHORT
 SEED = int(os.environ.get("STATE_SEED", 1))
-RELEASES = Path(__file__).resolve().parent / "releases"
+RELEASES = SELFTESTS / "releases"
 # Low, so that mutations meet them, and so that any host can load a sample.
 LIMITS = dict(max_pd=8, max_cq=16, max_qp=16, max_srq=4, max_mr=16, max_ah=8,
               max_fast_reg_pages=16, max_pinned_bytes=2 << 20,

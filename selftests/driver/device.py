@@ -186,6 +186,10 @@ class Device(Vfio):
         else:
             self.write(UAR_BAR, offset, value)
 
+    def events(self):
+        """Takes those that are in the ring now."""
+        return [abi.EQE.unpack(raw) for raw in iter(self.async_ring.pop, None)]
+
     def await_event(self, kind, info):
         """Passes over events of other types."""
         while True:

@@ -8,7 +8,7 @@ from harness.ktap import equal, fixture, wait_for
 
 from . import abi
 from .abi import PAGE, Op, State
-from .fixtures import OURS, SPARE, addresses, new_device, user_pd
+from .fixtures import KVM_ROUTES, OURS, SPARE, addresses, new_device, user_pd
 from .objects import Cq, Mr, Pd, Qp
 
 COUNTERS = ("direct_tx", "direct_tx_len", "direct_rx", "direct_fallbacks",
@@ -25,7 +25,7 @@ _psns = itertools.count(0x1000, 0x1000)
 
 @fixture
 def _devices(route, workers):
-    settings = dict(doorbell=route, kvm=route in ("kvm", "auto"),
+    settings = dict(doorbell=route, kvm=route in KVM_ROUTES,
                     megabytes=32) | ({"workers": workers} if workers else {})
     with new_device(OURS, **settings) as ours, \
             new_device(SPARE, **settings) as theirs:
@@ -108,7 +108,3 @@ def connect(a, b, **rts):
 
 def pair(one, other, rts=(), **options):
     return connect(End(one, **options), End(other, **options), **dict(rts))
-
-
-def events(device):
-    return [abi.EQE.unpack(raw) for raw in iter(device.async_ring.pop, None)]

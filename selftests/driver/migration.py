@@ -13,7 +13,6 @@ from harness.ktap import Skip, wait_for
 from harness.mdev import Mdev
 from pvrdma_mdev.mdev import MIGRATABLE_TYPE, Parent
 
-from . import abi
 from .abi import PAGE, Cmd, Type
 from .device import RAM, Device, gid
 from .fixtures import OURS, addresses, user_pd
@@ -107,11 +106,6 @@ class Migratable(Device):
         bits = int.from_bytes(bitmap.raw, "little")
         return {RAM + page * PAGE for page in range(count) if bits >> page & 1}
 
-    def events(self):
-        """Takes those that are in the ring now."""
-        return [tuple(abi.EQE.unpack(entry))
-                for entry in iter(self.async_ring.pop, None)]
-
 
 def new_mdev(**settings):
     addresses()
@@ -120,9 +114,7 @@ def new_mdev(**settings):
         raise Skip("this kernel has no migratable type")
     (folder / "create").write_text(name := str(uuid.uuid4()))
     mdev = Mdev.existing(name)
-    for name, value in (dict(addresses=OURS, doorbell="trap")
-                        | settings).items():
-        mdev.set(name, value)
+    mdev.configure(**dict(addresses=OURS, doorbell="trap") | settings)
     return mdev
 
 

@@ -11,7 +11,7 @@ import zlib
 from harness.ktap import equal, wait_for
 
 from .abi import PAGE, Access, Flag, Op, State, Status
-from .linked import End, connect, events, moved
+from .linked import End, connect, moved
 from .objects import DmaMr, Mr, Pd
 
 SIZE = 40 * PAGE
@@ -213,7 +213,7 @@ class Script:
                  for name, end in zip("ab", ends)}
         outcome["events"] = sorted(
             (names[device, event.info], event.type)
-            for device in {a.device, b.device} for event in events(device))
+            for device in {a.device, b.device} for event in device.events())
         for name, end in zip("ab", ends):
             for queue, cqes in end.seen.items():
                 outcome[f"{queue} of {name}"] = cqes
