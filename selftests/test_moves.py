@@ -162,7 +162,7 @@ def refused_with_its_cause():
                 guest.await_migration("failed")
                 guest.await_running()
                 assert other.qemu.wait(60)
-                finds(f"refused, with the cause '{cause}'", other.uuid, False)
+                finds(f"state was refused ({cause})", other.uuid, False)
             both_go_on()
 
 

@@ -97,9 +97,10 @@ class Home(Guest):
         stack.enter_context(udev(self.uuid))
 
     def make_device(self) -> None:
+        """The slot is named, since a second device would get another."""
         self.printed = shlex.split(ctl(
             f"create --transient --migratable -p {DEVICE} -u {self.uuid} "
-            f"--mac {self.mac} --tap {self.tap} " +
+            f"--mac {self.mac} --tap {self.tap} --slot 10 " +
             (self.create or f"-a {self.address},{self.address6}")))
         self.mdev = Mdev.existing(self.uuid)
 
