@@ -16,7 +16,7 @@ from driver.migration import Mig, Migratable
 from driver.objects import Link, Mr
 from harness import TOP, ktap
 from harness.host import BRIDGE, DEVICE, host, open_tap, routed, use_routed
-from harness.ktap import Skip, case, equal, raises
+from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import (CLEAN, CREATE, DEFINE, PATH, UUID, V4, V6, created,
                           ctl, finds, need_mdevctl, one_line, routed_snapshot)
 from pvrdma_mdev import checks_migration, latency, network, tracing
@@ -169,9 +169,14 @@ def doctor_explains_a_migration_that_cannot_converge() -> None:
     with created(MIGRATABLE), running() as device:
         ctl("network")
         equal(ctl("doctor"), CLEAN)
-        mr = Mr(user_pd(device), 40 << 20)
+        pd = user_pd(device)
+        resting = device.mdev.stats()["pinned_pages"]
+        mr = Mr(pd, 40 << 20)
         assert "downtime-limit" in finds("cannot converge", fix=False)
         mr.destroy()
+        # The pins of a large MR outlast it by a second.
+        wait_for(lambda: device.mdev.stats()["pinned_pages"] == resting,
+                 "the MR's pins to go")
         equal(ctl("doctor"), CLEAN)
 
 
