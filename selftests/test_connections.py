@@ -165,6 +165,7 @@ def addresses_come_and_go():
     log.close()
     network.connect(BRIDGE, [ip_address(extra)], machine.tap)
     try:
+        host().await_gid(extra)
         bind(None)
         wait_for(lambda: extra in str(machine.mdev.listing("gids")), "the GID")
         traffic.rping(host(), machine, extra)

@@ -13,7 +13,7 @@ from driver.device import RAM, gid
 from driver.fixtures import counted, hostile, new_device, refused, user_pd
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp
 from harness import ktap
-from harness.host import BRIDGE, address
+from harness.host import BRIDGE, address, host
 from harness.ktap import case, equal, wait_for
 from pvrdma_mdev import network
 
@@ -295,6 +295,7 @@ def gid_0_follows_the_mac(device):
 
     network.connect(BRIDGE, [ip_address(GID_0)], None)
     try:
+        host().await_gid(GID_0)
         device.mdev.set("mac", MAC)
         wait_for(lambda: {"index": "1", "address": GID_0, "state": "usable"}
                  in device.mdev.listing("gids"), "the GID")

@@ -241,6 +241,7 @@ def unauthorized_interface():
         host().run(f"ip link add link {BRIDGE} pvtestv up type vlan id 78")
         stack.callback(host().run, "ip link del pvtestv")
         host().run(f"ip address add {ON_VLAN}/24 dev pvtestv")
+        host().await_gid(ON_VLAN)
         theirs.mdev.set("addresses", f"{SPARE} {ON_VLAN}")
         stack.callback(theirs.mdev.set, "addresses", SPARE)
         stack.callback(theirs.reset)

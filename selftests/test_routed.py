@@ -26,7 +26,7 @@ from driver.objects import QKEY, Gsi, Link, Mr, Qp
 from harness import ktap
 from harness.host import (BRIDGE, DEVICE, address, address6, host, open_tap,
                           use_routed)
-from harness.ktap import Skip, equal, wait_for
+from harness.ktap import Skip, equal
 from harness.station import ROCE_PORT, Station, raw_mac
 from harness.tool import (CLEAN, CREATE, DEFINE, UUID, V4, V6, broken, ctl,
                           finds, need_mdevctl, one_line, routed_snapshot)
@@ -103,7 +103,7 @@ def check_ip(far: Station, near: Station) -> None:
 
 def check_roce(far: Station, own: str) -> None:
     """So do RoCE packets, between a neighbour and the device."""
-    wait_for(lambda: Parent(DEVICE).has_gid(ip_address(own)), "the GID")
+    host().await_gid(own)
     other = SimpleNamespace(qpn=99, device=SimpleNamespace(
         gid=gid(far.own_for(ip_address(own)))))
     with Device(Mdev(UUID), own) as device:

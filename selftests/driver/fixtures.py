@@ -35,6 +35,8 @@ def addresses():
     host()
     held = [ip_address(text) for text in (OURS, THEIRS, SPARE)]
     network.connect(BRIDGE, held, None)
+    for one in held:
+        host().await_gid(one)
     yield
     network.disconnect(BRIDGE, held)
 

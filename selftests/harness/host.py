@@ -14,6 +14,7 @@ import contextlib
 import fcntl
 import os
 import struct
+from ipaddress import ip_address
 from pathlib import Path
 
 from pvrdma_mdev import holder
@@ -105,6 +106,11 @@ class Host(Local):
             return strict.add_device(self, BRIDGE, strict.CHOSEN)
         self.run(f"rdma link add {DEVICE} type rxe netdev {BRIDGE}")
         wait_for((PARENTS / DEVICE).exists, "the mdev parent")
+
+    def await_gid(self, text):
+        """ib_core adds the GID of a new address later, from a workqueue."""
+        wait_for(lambda: Parent(DEVICE).has_gid(ip_address(text)),
+                 f"the GID of {text}")
 
     def verbs_objects(self):
         """Those that the module owns, as restrack lists them."""

@@ -100,11 +100,16 @@ class Mdev:
         names = {f"pvrdma-{role}/{self.id}"[:length]: role
                  for role in roles for length in (15, None)}
         tasks = []
-        for task in Path("/proc").glob("[0-9]*/task/*"):
-            with contextlib.suppress(OSError):
-                if role := names.get((task / "comm").read_text().strip()):
-                    tasks.append((role, task))
-        equal(sorted(role for role, _ in tasks), sorted(roles), "threads")
+
+        def settled():
+            tasks.clear()
+            for task in Path("/proc").glob("[0-9]*/task/*"):
+                with contextlib.suppress(OSError):
+                    if role := names.get((task / "comm").read_text().strip()):
+                        tasks.append((role, task))
+            return sorted(role for role, _ in tasks) == sorted(roles)
+        # A thread that a close has joined stays in /proc until it has exited.
+        wait_for(settled, f"exactly the threads {', '.join(roles)}")
         return dict(tasks)
 
     def thread_seconds(self):
