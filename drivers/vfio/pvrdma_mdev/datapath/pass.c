@@ -198,6 +198,7 @@ void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdm
 			pvrdma_inc(&dp->obs, poll_cq_from_guest);
 		if (bell->op == PVRDMA_OP_POLL && !reaped)
 			pvrdma_inc(&dp->obs, poll_cq_from_guest_empty);
+		pvrdma_poll_note_delay(obj->share);
 	}
 	pvrdma_lane_unlock(lane);
 }

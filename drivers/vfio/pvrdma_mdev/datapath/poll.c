@@ -15,6 +15,9 @@
 #include "datapath/private.h"
 
 #define PVRDMA_WINDOW_NS	(10 * NSEC_PER_MSEC)
+/* A doorbell counts once more for each step of time that it takes, up to a limit. */
+#define PVRDMA_SLOW_STEP_NS	(50 * NSEC_PER_USEC)
+#define PVRDMA_SLOW_STEPS	3
 #define PVRDMA_HOT_NS		(10 * NSEC_PER_MSEC)
 /* Cold queues are read in batches, at one for each step of time. */
 #define PVRDMA_COLD_STEP_SHIFT	13
@@ -26,7 +29,7 @@
 static unsigned int poll_threshold = 16;
 module_param(poll_threshold, uint, 0644);
 MODULE_PARM_DESC(poll_threshold,
-		 "Doorbells within 10 ms after which a context is polled (default: 16)");
+		 "Doorbells within 10 ms after which a context is polled; a slow one counts up to 4 times (default: 16)");
 
 static unsigned int poll_idle_us = 20000;
 module_param(poll_idle_us, uint, 0644);
@@ -335,6 +338,18 @@ void pvrdma_poll_note_doorbell(struct pvrdma_share *share)
 		return;
 	pvrdma_poll_enter(share);
 	pvrdma_poll_set_ringer(lane, current);
+}
+
+/*
+ * Ends a doorbell. If it has kept its vCPU for long, the guest may never manage to ring
+ * often enough to be polled, though it would gain most. So a slow one counts as several.
+ */
+void pvrdma_poll_note_delay(struct pvrdma_share *share)
+{
+	if (share->lane->dp->route == PVRDMA_ROUTE_AUTO)
+		share->window_doorbells += min_t(u64, PVRDMA_SLOW_STEPS,
+						 (pvrdma_clock() - share->lane->now) /
+						 PVRDMA_SLOW_STEP_NS);
 }
 
 /**
