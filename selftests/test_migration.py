@@ -601,6 +601,33 @@ def a_stale_rkey_reaches_nothing():
         equal({mr.read() for mr in old + new}, {bytes(PAGE)}, "the memory")
 
 
+@case
+def new_qps_avoid_the_numbers_that_peers_remember():
+    """The saved numbers become those that the host is about to give out."""
+    count = 10
+    with both_ends(4) as (device, other):
+        pd = Pd(device)
+        old = [Qp(pd) for _ in range(count)]
+        records = saved.parse(device.save())
+        other.ram[:] = device.ram[:]
+        device.reset()
+        first = old[-1].qpn + 3
+        stale = [first + index + index // 4 for index in range(count)]
+        for record, number in zip(saved.find(records, Rec.QP), stale):
+            record.qpn = number
+        other.restore(saved.build(records))
+        device.become(other)
+        device.enter(Mig.RUNNING)
+
+        # A peer's connection outlives the QP that the guest destroys.
+        for qp in old:
+            qp.destroy()
+        fresh = {Qp(pd).qpn for _ in range(2 * count)}
+        assert min(fresh) < max(stale) < max(fresh), "the numbers never met"
+        equal(fresh & set(stale), set(), "shared QP numbers")
+        exercise.transfers(pd)
+
+
 @on_each_route
 def loaded_qps_are_dead(settings):
     with both_ends(**settings) as (device, other):

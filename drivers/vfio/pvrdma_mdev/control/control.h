@@ -64,6 +64,7 @@ struct pvrdma_dev {
 	struct pvrdma_slot cmd_slot, resp_slot;
 	struct pvrdma_pins *async_pins, *notify_pins;
 	struct pvrdma_qp *gsi;
+	struct xarray loaded_qpns;	/* numbers of loaded QPs, which new ones avoid */
 
 	struct pvrdma_thread helper;	/* runs slow commands, and unpins */
 	bool deferred;			/* @slow_request waits for the helper */

@@ -262,6 +262,7 @@ int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name, struct vfio_devi
 	mutex_init(&dev->cmd_lock);
 	spin_lock_init(&dev->grants_lock);
 	init_completion(&dev->slow_done);
+	xa_init_flags(&dev->loaded_qpns, XA_FLAGS_ACCOUNT);
 	dp->ops = ops;
 	dp->cmd_lock = &dev->cmd_lock;
 	dp->call_control = pvrdma_dev_call_helper;

@@ -7,6 +7,8 @@
 
 /* Spare host SGEs, for those of a guest kernel that cross a page boundary. */
 #define PVRDMA_KERNEL_MIN_SGE	8
+/* A guest's driver waits 10 seconds for a command. */
+#define PVRDMA_FRESH_QPN_TIMEOUT	HZ
 
 static bool pvrdma_qp_size_fits(struct pvrdma_dev *dev, u32 entries, u32 max_sge)
 {
@@ -59,7 +61,29 @@ static void pvrdma_qp_wq_init(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 				       dev->dp.caps.max_sge);
 }
 
-static int pvrdma_qp_host_create(struct pvrdma_qp *qp, const struct pvrdma_origin *from)
+/*
+ * A peer's CM can still hold a connection to a loaded QP. It refuses a new one from the
+ * same GUID and QP number as stale, so a host QP with such a number is given back. A
+ * driver that hands out the lowest free number offers it again, and then it must do.
+ */
+static struct pvrdma_hq *pvrdma_hq_create_fresh(struct pvrdma_dev *dev, struct pvrdma_hpd *hpd,
+						const struct pvrdma_hq_init *init)
+{
+	unsigned long deadline = jiffies + PVRDMA_FRESH_QPN_TIMEOUT;
+	struct pvrdma_hq *hq;
+
+	for (;;) {
+		hq = pvrdma_hq_create_qp(hpd, init);
+		if (IS_ERR(hq) || !xa_erase(&dev->loaded_qpns, hq->qpn) ||
+		    time_after(jiffies, deadline))
+			return hq;
+		hq->ops->destroy(hq);
+		cond_resched();
+	}
+}
+
+static int pvrdma_qp_host_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
+				 const struct pvrdma_origin *from)
 {
 	struct pvrdma_hq_init init = {
 		.type = qp->type,
@@ -67,7 +91,7 @@ static int pvrdma_qp_host_create(struct pvrdma_qp *qp, const struct pvrdma_origi
 			 .max_recv_wr = qp->rq.depth, .max_recv_sge = qp->rq.host_max_sge },
 		.srq = qp->srq ? qp->srq->hq : NULL,
 	};
-	struct pvrdma_host *host = &qp->sq.dp->host;
+	struct pvrdma_host *host = &dev->dp.host;
 	struct pvrdma_hq *hq;
 	s64 bytes;
 
@@ -79,11 +103,12 @@ static int pvrdma_qp_host_create(struct pvrdma_qp *qp, const struct pvrdma_origi
 	}
 	if (from && qp->type != IB_QPT_GSI) {
 		qp->qpn = from->number;
-		return 0;
+		return xa_err(xa_store(&dev->loaded_qpns, qp->qpn, xa_mk_value(0),
+				       GFP_KERNEL_ACCOUNT));
 	}
 	/* Both queues share a host CQ. Sends that do not fit it wait in the ring. */
 	init.cap.max_send_wr = min_t(u32, qp->sq.depth, host->port->attrs.max_cqe - qp->rq.depth);
-	hq = pvrdma_hq_create_qp(qp->sq.pd->hpd, &init);
+	hq = pvrdma_hq_create_fresh(dev, qp->sq.pd->hpd, &init);
 	if (IS_ERR(hq))
 		return PTR_ERR(hq);
 	hq->owner = qp;
@@ -114,7 +139,7 @@ static int pvrdma_qp_queues_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 	}
 	qp->pins = pvrdma_ring_pin(dev, qp->obj.ctx, cmd->pdir, cmd->npages, pages,
 				   PVRDMA_OBJECT_QP, from);
-	err = PTR_ERR_OR_ZERO(qp->pins) ?: pvrdma_qp_host_create(qp, from) ?:
+	err = PTR_ERR_OR_ZERO(qp->pins) ?: pvrdma_qp_host_create(dev, qp, from) ?:
 	      pvrdma_wq_create(&qp->sq, qp->pins, 1, cap->max_send_wr);
 	if (!err && !qp->srq)
 		err = pvrdma_wq_create(&qp->rq, qp->pins, 1 + cmd->send_pages, cap->max_recv_wr);

@@ -45,6 +45,7 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	/* Doorbells and the workers do nothing from here on. */
 	pvrdma_dev_set_state(dev, PVRDMA_STATE_IDLE);
 	pvrdma_objs_destroy(dev, NULL);
+	xa_destroy(&dev->loaded_qpns);
 
 	pvrdma_lanes_lock(dp);
 	if (dp->kernel_ctx)
