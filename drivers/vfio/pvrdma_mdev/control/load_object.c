@@ -59,10 +59,8 @@ int pvrdma_load_cq(struct pvrdma_reader *r)
 	cq->withheld_until = saved->withheld_until;
 	cq->armed = saved->armed;
 	cq->was_armed = saved->flags & PVRDMA_SAVED_CQ_WAS_ARMED;
-	if (!cq->known && (saved->flags & PVRDMA_SAVED_CQ_KNOWN)) {
-		cq->known = true;
-		atomic_dec(&cq->obj.ctx->unknown_cqs);
-	}
+	if (saved->flags & PVRDMA_SAVED_CQ_KNOWN)
+		pvrdma_cq_is_known(cq);
 	if (saved->flags & PVRDMA_SAVED_CQ_OWED)
 		pvrdma_cq_owe(cq);
 	pvrdma_lane_unlock(pvrdma_obj_lane(&cq->obj));

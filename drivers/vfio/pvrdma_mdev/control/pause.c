@@ -116,7 +116,6 @@ void pvrdma_dev_clear(struct pvrdma_dev *dev)
 	mutex_lock(&dev->cmd_lock);
 	dev->handed_over = true;
 	dev->loading = true;
-	dev->evicted = false;
 	pvrdma_dev_teardown(dev);
 	mutex_unlock(&dev->cmd_lock);
 }

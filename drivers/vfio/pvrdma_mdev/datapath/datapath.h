@@ -225,6 +225,7 @@ bool pvrdma_fast_reg_disown(struct pvrdma_mr *mr);
 /* cq.c, notify.c */
 void pvrdma_cq_restore(struct pvrdma_qp *qp, struct pvrdma_req *req);
 void pvrdma_cq_owe(struct pvrdma_cq *cq);
+void pvrdma_cq_is_known(struct pvrdma_cq *cq);
 
 /* queue.c */
 int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_page, u32 entries);

@@ -111,8 +111,15 @@ void pvrdma_cq_nudge(struct pvrdma_cq *cq)
 	pvrdma_cq_watch(cq);
 }
 
-static void pvrdma_cq_is_known(struct pvrdma_cq *cq)
+/**
+ * pvrdma_cq_is_known() - note that a CQ's owner has shown whether it arms or polls
+ * @cq: the CQ
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_cq_is_known(struct pvrdma_cq *cq)
 {
+	lockdep_assert_held(&pvrdma_obj_lane(&cq->obj)->lock);
 	if (!cq->known)
 		atomic_dec(&cq->obj.ctx->unknown_cqs);
 	cq->known = true;
