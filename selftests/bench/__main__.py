@@ -20,9 +20,16 @@ ALL = (sections.verbs, sections.sweep, local.local, local.local_nvme,
        stalls.pinning, moves.states, moves.migration)
 
 
+def shown(samples: sections.Rows) -> sections.Rows:
+    """Prints each sample as it comes, since a round can take minutes."""
+    for row, unit, name, value in samples:
+        print(f"  {row}, {name}: {report.number(value)} {unit}", flush=True)
+        yield row, unit, name, value
+
+
 def one_round(section, contenders):
     try:
-        return list(section(contenders))
+        return list(shown(section(contenders)))
     except (AssertionError, OSError):
         with contextlib.suppress(AssertionError):
             contenders.close()
@@ -30,7 +37,7 @@ def one_round(section, contenders):
             raise
     print(f"{ktap.emulator_faults.pop()} met the emulator's fault; "
           "running the round once more")
-    return list(section(contenders))
+    return list(shown(section(contenders)))
 
 
 def measure(chosen):
