@@ -26,7 +26,7 @@ from driver.objects import QKEY, Gsi, Link, Mr, Qp
 from harness import ktap
 from harness.host import (BRIDGE, DEVICE, address, address6, host, open_tap,
                           use_routed)
-from harness.ktap import Skip, equal
+from harness.ktap import Skip, equal, wait_for
 from harness.station import ROCE_PORT, Station, raw_mac
 from harness.tool import (CLEAN, CREATE, DEFINE, UUID, V4, V6, broken, ctl,
                           finds, need_mdevctl, one_line, routed_snapshot)
@@ -109,7 +109,10 @@ def check_roce(far: Station, own: str) -> None:
     with Device(Mdev(UUID), own) as device:
         pd, data = user_pd(device.start()), os.urandom(64)
         qp, mr = Qp(pd, Type.UD).connect(), Mr(pd)
+        posted = device.mdev.stats()["rx_bufs"]
         qp.receive(mr.sge())
+        # On the poll route, a stranger's datagram could overtake the receive.
+        wait_for(lambda: device.mdev.stats()["rx_bufs"] > posted, "its post")
         far.send_roce(far.resolve(own), own, qp.qpn, QKEY, data)
         equal(qp.cq.take().length, 40 + len(data), "length")
         equal(mr.read()[40:40 + len(data)], data)
