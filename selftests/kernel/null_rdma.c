@@ -279,6 +279,8 @@ static struct ib_mr *null_reg_user_mr(struct ib_pd *pd, u64 start, u64 length, u
 
 static const struct ib_device_ops null_ops = {
 	.owner			= THIS_MODULE,
+	/* An unlisted driver gets no large MR. This one's quirks allow those, and every opcode. */
+	.driver_id		= RDMA_DRIVER_BNXT_RE,
 	.query_device		= null_query_device,
 	.query_port		= null_query_port,
 	.get_port_immutable	= null_port_immutable,
