@@ -201,14 +201,20 @@ static void pvrdma_req_complete(struct pvrdma_req *req)
 /* Takes what backends have handed back in this pass. */
 void pvrdma_pass_finish(struct pvrdma_pass *pass)
 {
+	struct pvrdma_lane *lane = pass->lane;
 	struct pvrdma_work *work;
 
+	lane->gathers = true;
 	while ((work = list_first_entry_or_null(&pass->turn.done, struct pvrdma_work, link))) {
 		list_del(&work->link);
 		pvrdma_req_complete(container_of(work, struct pvrdma_req, work));
-		if (!(++pass->reaped % 256))
+		if (!(++pass->reaped % 256)) {
+			pvrdma_cq_publish(lane);
 			cond_resched();
+		}
 	}
+	lane->gathers = false;
+	pvrdma_cq_publish(lane);
 }
 
 static void pvrdma_hq_take(struct pvrdma_pass *pass, struct pvrdma_hq *hq)

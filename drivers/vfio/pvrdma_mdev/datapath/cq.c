@@ -9,6 +9,31 @@
  */
 #include "datapath/private.h"
 
+/* Shows the guest the CQEs that the lane has gathered. */
+void pvrdma_cq_publish(struct pvrdma_lane *lane)
+{
+	if (lane->unpublished)
+		pvrdma_ring_publish(&lane->unpublished->ring);
+	lane->unpublished = NULL;
+}
+
+/*
+ * A program that spins on its CQ takes the tail's cache line back after each store. So the
+ * successes of one batch are gathered under one store, unless a notification could follow.
+ */
+static void pvrdma_cq_produce(struct pvrdma_cq *cq, const struct pvrdma_cqe *cqe)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&cq->obj);
+
+	if (lane->unpublished != cq)
+		pvrdma_cq_publish(lane);
+	pvrdma_ring_append(&cq->ring, cqe, sizeof(*cqe));
+	cq->room--;
+	lane->unpublished = cq;
+	if (!lane->gathers || cqe->status || cq->armed || pvrdma_ctx_is_kernel(cq->obj.ctx))
+		pvrdma_cq_publish(lane);
+}
+
 /* The caller knows that there is room. Frees @req. */
 static void pvrdma_cq_write(struct pvrdma_cq *cq, struct pvrdma_req *req)
 {
@@ -31,9 +56,7 @@ static void pvrdma_cq_write(struct pvrdma_cq *cq, struct pvrdma_req *req)
 		cqe.wc_flags = req->wc_flags;
 		cqe.network_hdr_type = req->network;
 	}
-	memcpy(pvrdma_ring_entry(&cq->ring), &cqe, sizeof(cqe));
-	pvrdma_ring_produce(&cq->ring);
-	cq->room--;
+	pvrdma_cq_produce(cq, &cqe);
 	req->qp->cqes += req->qp->cqes < U32_MAX;
 
 	/* ib_core hides the solicited bit, so any receive may have had it. */
@@ -115,6 +138,7 @@ void pvrdma_cq_post(struct pvrdma_req *req)
 	int room;
 
 	if (!cq->room && list_empty(&cq->backlog)) {
+		pvrdma_cq_publish(pvrdma_obj_lane(&cq->obj));
 		room = pvrdma_ring_room(&cq->ring);
 		if (room > 0)
 			cq->room = pvrdma_cq_safe_room(cq, room);

@@ -100,6 +100,8 @@ struct pvrdma_lane {
 	u32 sends_run;			/* counts the turns of send queues */
 	u32 nr_cqs;
 	struct task_struct *ringer;	/* the vCPU that last started polling */
+	struct pvrdma_cq *unpublished;	/* has CQEs beyond its tail; only while @gathers */
+	bool gathers;			/* pvrdma_cq_publish() will follow */
 	bool sweep;			/* look at cold receive rings too */
 	bool retry;			/* give what waits another try */
 	struct list_head polled;	/* shares whose doorbells go unseen */

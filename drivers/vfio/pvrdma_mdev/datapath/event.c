@@ -19,9 +19,8 @@ static bool pvrdma_event_push(struct pvrdma_datapath *dp, enum pvrdma_vector vec
 	spin_lock(&events->lock);
 	room = pvrdma_ring_room(ring);
 	if (room > 0) {
-		memcpy(pvrdma_ring_entry(ring), entry, async ? sizeof(struct pvrdma_eqe) :
-							       sizeof(u32));
-		pvrdma_ring_produce(ring);
+		pvrdma_ring_append(ring, entry, async ? sizeof(struct pvrdma_eqe) : sizeof(u32));
+		pvrdma_ring_publish(ring);
 		WRITE_ONCE(events->causes, events->causes | BIT(vector));
 	}
 	spin_unlock(&events->lock);

@@ -277,15 +277,17 @@ static inline void *pvrdma_ring_entry_at(const struct pvrdma_ring *ring, u32 ind
 	return ring->entries + (size_t)(index & (ring->size - 1)) * ring->stride;
 }
 
-static inline void *pvrdma_ring_entry(const struct pvrdma_ring *ring)
-{
-	return pvrdma_ring_entry_at(ring, ring->index);
-}
-
 /* Reduces an index, or the distance between two, to the ring's range. */
 static inline u32 pvrdma_ring_wrap(const struct pvrdma_ring *ring, u32 index)
 {
 	return index & (2 * ring->size - 1);
+}
+
+/* Writes an entry for which there is room. The guest sees it after pvrdma_ring_publish(). */
+static inline void pvrdma_ring_append(struct pvrdma_ring *ring, const void *entry, size_t size)
+{
+	memcpy(pvrdma_ring_entry_at(ring, ring->index), entry, size);
+	ring->index = pvrdma_ring_wrap(ring, ring->index + 1);
 }
 
 #endif /* PVRDMA_OBJECTS_H */

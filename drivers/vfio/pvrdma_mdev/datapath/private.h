@@ -190,6 +190,7 @@ int pvrdma_sges_register(struct pvrdma_req *req);
 void pvrdma_sges_unmap(struct pvrdma_req *req);
 
 /* cq.c, notify.c */
+void pvrdma_cq_publish(struct pvrdma_lane *lane);
 void pvrdma_cq_post(struct pvrdma_req *req);
 void pvrdma_cq_resume(struct pvrdma_cq *cq);
 void pvrdma_cq_forget(struct pvrdma_qp *qp);
@@ -212,6 +213,7 @@ void pvrdma_wq_schedule(struct pvrdma_wq *wq);
 void pvrdma_wq_copy(struct pvrdma_wq *wq, u32 index, struct pvrdma_wqe *wqe);
 struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe);
 void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req);
+void pvrdma_sq_return_slots(struct pvrdma_wq *wq);
 void pvrdma_req_free(struct pvrdma_req *req);
 
 /* table.c, lane.c, event.c, ring.c */
@@ -221,6 +223,6 @@ bool pvrdma_lane_has_work(const struct pvrdma_lane *lane);
 u64 pvrdma_lane_patience(const struct pvrdma_lane *lane);
 bool pvrdma_event_try(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info);
 bool pvrdma_event_notify(struct pvrdma_datapath *dp, u32 cq_handle);
-void pvrdma_ring_produce(struct pvrdma_ring *ring);
+void pvrdma_ring_publish(struct pvrdma_ring *ring);
 
 #endif /* PVRDMA_DATAPATH_PRIVATE_H */

@@ -249,9 +249,17 @@ void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 	wq->nr_free--;
 	pvrdma_inc(&wq->dp->obs, cqe_ctx_used);
 	ring->index = pvrdma_ring_wrap(ring, ring->index + 1);
-	if (wq->kind == PVRDMA_OBJECT_SQ)
-		/* The guest may reuse the slot, so our copy comes first. */
-		smp_store_release(&ring->state->head, ring->index);
+}
+
+/*
+ * Gives the guest the slots of the sends that have been consumed. It must have them before
+ * it can see any effect of those sends. The head shares a cache line with the guest's tail,
+ * so this is done once for a chain.
+ */
+void pvrdma_sq_return_slots(struct pvrdma_wq *wq)
+{
+	/* The guest may reuse the slots, so our copies come first. */
+	smp_store_release(&wq->ring.state->head, wq->ring.index);
 }
 
 /**

@@ -74,10 +74,9 @@ int pvrdma_ring_room(const struct pvrdma_ring *ring)
 	return ring->size - used;
 }
 
-/* Shows the guest the entry that the caller has written. */
-void pvrdma_ring_produce(struct pvrdma_ring *ring)
+/* Shows the guest the entries that have been appended. */
+void pvrdma_ring_publish(struct pvrdma_ring *ring)
 {
-	ring->index = pvrdma_ring_wrap(ring, ring->index + 1);
-	/* Pairs with the guest's read barrier between the tail and the entry. */
+	/* Pairs with the guest's read barrier between the tail and an entry. */
 	smp_store_release(&ring->state->tail, ring->index);
 }

@@ -40,12 +40,15 @@ static void producing_ignores_the_guests_tail(struct kunit *test)
 	struct pvrdma_ring ring = {
 		.state = &state, .entries = entries, .size = SIZE, .stride = sizeof(*entries),
 	};
-	u32 i;
+	u64 i;
 
+	memset(entries, 0xff, sizeof(entries));
 	for (i = 0; i < 5 * SIZE; i++) {
-		KUNIT_EXPECT_PTR_EQ(test, pvrdma_ring_entry(&ring), (void *)&entries[i % SIZE]);
 		state.tail = U32_MAX;
-		pvrdma_ring_produce(&ring);
+		pvrdma_ring_append(&ring, &i, sizeof(i));
+		KUNIT_EXPECT_EQ(test, entries[i % SIZE], i);
+		KUNIT_EXPECT_EQ(test, state.tail, U32_MAX);
+		pvrdma_ring_publish(&ring);
 		KUNIT_EXPECT_EQ(test, state.tail, (i + 1) % (2 * SIZE));
 	}
 }
