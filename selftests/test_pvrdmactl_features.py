@@ -19,7 +19,7 @@ from harness.host import BRIDGE, DEVICE, host, open_tap, routed, use_routed
 from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import (CLEAN, CREATE, DEFINE, PATH, UUID, V4, V6, created,
                           ctl, finds, need_mdevctl, one_line, routed_snapshot)
-from pvrdma_mdev import checks_migration, latency, network, tracing
+from pvrdma_mdev import checks_migration, latency, links, network, tracing
 from pvrdma_mdev.mdev import MIGRATABLE_TYPE, Mdev, Parent
 
 SETTINGS = "--direct ALL --workers 3 --traffic-class 106 --service-level 3"
@@ -256,8 +256,33 @@ def an_address_stays_while_either_end_runs(form: str) -> None:
             ctl(f"remove {TWIN}")
 
 
+def a_routed_guest_finds_one_next_hop_in_every_home() -> None:
+    """If that MAC address changes, the guest's NFS client can hang."""
+    use_routed("soft")
+    need_migration()
+    tap = "vnet7"
+    with created(MIGRATABLE):
+        known = links.mac_of(Mdev(UUID).tap)
+        with libvirts_tap(tap):
+            old, before = links.mac_of(tap), routed_snapshot()
+            for options, expected in ((f"--tap {tap}", known),
+                                      ("", old)):
+                ctl(f"{CREATE} {MIGRATABLE} -u {TWIN} {options}")
+                try:
+                    equal(links.mac_of(tap), expected)
+                    equal(links.mac_of(tap if options else Mdev(TWIN).tap),
+                          known)
+                    equal(ctl("network --dry-run"), "")
+                finally:
+                    ctl(f"remove {TWIN}")
+                equal(links.mac_of(tap), old)
+                equal(set(routed_snapshot().splitlines()) ^
+                      set(before.splitlines()), set(), "what changed")
+
+
 for name, form in (("bridged", ""), ("routed", "soft")):
     for function in (addresses_follow_the_guest,
                      an_address_stays_while_either_end_runs):
         ktap.add_case(f"{function.__name__}_{name}", function, form)
+case(a_routed_guest_finds_one_next_hop_in_every_home)
 ktap.main()

@@ -115,9 +115,7 @@ class Routed:
         return candidates[:1]
 
     def own_tap_steps(self, tap: str) -> list[Step]:
-        """Its MAC address, which the guest caches, is the same on any host."""
-        mac = "fe" + links.local_mac(tap)[2:]
-        mtu = links.describe(self.netdev)["mtu"]
+        mac, mtu = taps.NEXT_HOP_MAC, links.describe(self.netdev)["mtu"]
         return [taps.creation(tap),
                 Step(f"the MAC address of {tap}",
                      lambda: links.mac_of(tap) == mac,
@@ -266,6 +264,7 @@ class Routed:
         if (sign := mark(tap, "up")).present():
             revert([sign, up_state(tap)], dry_run)
         forwarding.restore_tap(tap, dry_run)
+        taps.restore_mac(tap, dry_run)
 
 
 def left_for(addresses: list[Address]) -> Routed | None:

@@ -105,6 +105,9 @@ def plan(device: Device, recipe: Recipe, chosen: Options,
     steps = recipe.own_tap_steps(mdev.tap) if mdev.tap in guests else []
     if isinstance(recipe, Bridged) and device.migratable:
         steps += [taps.claim(tap, mdev.uuid) for tap in guests]
+    elif device.migratable:
+        steps += [step for tap in guests if tap != mdev.tap
+                  for step in taps.next_hop_steps(tap)]
     return steps + recipe.plan(mdev.uuid, _usable(recipe, addresses), guests,
                                chosen.vlan, device.is_present(), mdev.tap)
 
@@ -150,8 +153,20 @@ def unshared(device: Device, addresses: list[Address]) -> list[Address]:
 
 def release(device: Device, recipe: Recipe, addresses: Iterable[Address],
             dry_run: bool) -> None:
-    """Removes the rules of addresses, unless another device has them too."""
-    recipe.disconnect(unshared(device, list(addresses)), dry_run)
+    """Removes the rules of addresses, unless another device has them too.
+
+    Routed.disconnect() removes what guests share once the host has none of
+    their addresses. A guest that has yet to arrive has none, but needs it.
+    """
+    awaited = {address.version for other in started()
+               if other.mdev != device.mdev and other.parent == device.parent
+               and not other.is_present()
+               and isinstance(managed(other), Routed)
+               for address in other.grants()}
+    own = unshared(device, list(addresses))
+    if withdrawn := [one for one in own if one.version in awaited]:
+        recipe.withdraw(withdrawn, dry_run)
+    recipe.disconnect([one for one in own if one not in withdrawn], dry_run)
 
 
 def _connect(device: Device, recipe: Recipe, tap: str | None,
