@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The kinds of change to the host's network that the recipe is made of."""
 
+import re
 import zlib
 from typing import Any
 
@@ -97,6 +98,14 @@ def mark(device: str, subject: str) -> Step:
                 lambda: name in describe(device).get("altnames", []),
                 Run("ip", "link", "property", "add", *words),
                 Run("ip", "link", "property", "del", *words))
+
+
+def kept_value(device: str, subject: str, pattern: str) -> str | None:
+    """The value in a device's mark of the form subject=value, if any."""
+    for name in describe(device).get("altnames", []):
+        if found := re.match(rf"pvrdma-{subject}=({pattern})-", name):
+            return found[1]
+    return None
 
 
 def marked(step: Step, sign: Step) -> list[Step]:

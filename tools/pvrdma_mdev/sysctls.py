@@ -5,12 +5,10 @@ The old value is kept in an alternative name of the interface, so it lasts
 exactly as long as the change does. Those of "all" and "default" are on lo.
 """
 
-import re
 from pathlib import Path
 from typing import NamedTuple
 
-from .links import describe
-from .netsteps import mark
+from .netsteps import kept_value, mark
 from .steps import Step, Write, perform
 
 
@@ -39,11 +37,7 @@ class Sysctl(NamedTuple):
         return self.device, f"{family}.{self.name}"
 
     def _saved(self) -> str | None:
-        device, subject = self._keeper()
-        for name in describe(device).get("altnames", []):
-            if found := re.match(rf"pvrdma-{subject}=(-?\d+)-", name):
-                return found[1]
-        return None
+        return kept_value(*self._keeper(), r"-?\d+")
 
     def _mark(self, value: str) -> Step:
         device, subject = self._keeper()

@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Guests' taps: making one, its MAC address, and knowing whose a tap is."""
 
-import re
-
 from .links import NET, describe, interfaces, mac_of
-from .netsteps import mark
+from .netsteps import kept_value, mark
 from .steps import Run, Step, perform
 
 # A routed guest's next hop is its tap, which has this address on every host.
@@ -24,10 +22,8 @@ def _set_mac(tap: str, mac: str) -> Run:
 
 
 def _old_mac(tap: str) -> str | None:
-    for name in describe(tap).get("altnames", []):
-        if found := re.match(r"pvrdma-mac=([0-9a-f]{12})-", name):
-            return bytes.fromhex(found[1]).hex(":")
-    return None
+    digits = kept_value(tap, "mac", "[0-9a-f]{12}")
+    return bytes.fromhex(digits).hex(":") if digits else None
 
 
 def _mac_mark(tap: str, mac: str) -> Step:

@@ -138,10 +138,15 @@ def finish(mdev: Mdev, recipe: Recipe, guests: list[str], new: list[Address],
         recipe.announce(new, options.load(mdev).vlan)
 
 
+def _siblings(device: Device) -> list[Device]:
+    """The other started devices of its parent."""
+    return [other for other in started()
+            if other.mdev != device.mdev and other.parent == device.parent]
+
+
 def _sharers(device: Device, addresses: list[Address]) -> list[Device]:
     """The other devices that need one of the addresses on the host now."""
-    return [other for other in started() if other.mdev != device.mdev
-            and other.parent == device.parent and other.is_present()
+    return [other for other in _siblings(device) if other.is_present()
             and set(other.grants()) & set(addresses)]
 
 
@@ -158,9 +163,8 @@ def release(device: Device, recipe: Recipe, addresses: Iterable[Address],
     Routed.disconnect() removes what guests share once the host has none of
     their addresses. A guest that has yet to arrive has none, but needs it.
     """
-    awaited = {address.version for other in started()
-               if other.mdev != device.mdev and other.parent == device.parent
-               and not other.is_present()
+    awaited = {address.version for other in _siblings(device)
+               if not other.is_present()
                and isinstance(managed(other), Routed)
                for address in other.grants()}
     own = unshared(device, list(addresses))
