@@ -154,7 +154,8 @@ prepare_kernel()
 	is_current "$dir" "$stamp" && return
 	kernel_source
 	say "preparing kernel $1"
-	as_root rm -rf --one-file-system "$dir"
+	# Kbuild can miss that a module's objects are of the kernel's old configuration.
+	as_root rm -rf --one-file-system "$dir" "$CACHE"/{module,strict_rxe}-"$1"
 	case $1 in
 	6.1) unpack_kernel "$dir" amd64 ;;
 	6.12) unpack_kernel "$dir" 6.12-amd64 ;;
