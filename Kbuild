@@ -13,8 +13,8 @@ pvrdma-objs := main.o \
 		lane.o notify.o opcode.o pass.o poll.o qp_state.o queue.o refusals.o \
 		request.o ring.o run.o sge.o share.o source.o stop.o table.o thread.o \
 		worker.o wqe.o) \
-	$(addprefix backend/, address.o channel.o chore.o copy.o dead.o host.o orphan.o \
-		pagecache.o port.o queue.o quirks.o) \
+	$(addprefix backend/, address.o channel.o chore.o copy.o dead.o gids.o host.o \
+		orphan.o pagecache.o port.o queue.o quirks.o) \
 	$(addprefix backend/direct/, copy.o link.o post.o) \
 	$(addprefix backend/gsi/, hook.o qp1.o relay.o) \
 	$(addprefix backend/verbs/, layout.o mr.o post.o queues.o region.o registrar.o rxe.o) \
@@ -23,7 +23,7 @@ pvrdma-objs := main.o \
 
 # The lab sets PVRDMA_KUNIT. The tests then run as the module loads.
 pvrdma-objs += $(if $(CONFIG_PVRDMA_MDEV_KUNIT_TEST)$(PVRDMA_KUNIT), \
-	$(addprefix tests/, layout_test.o limits_test.o ring_test.o state_test.o))
+	$(addprefix tests/, layout_test.o limits_test.o region_test.o ring_test.o state_test.o))
 
 CONFIG_PVRDMA_MDEV ?= m
 obj-$(CONFIG_PVRDMA_MDEV) := pvrdma_mdev.o

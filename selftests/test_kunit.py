@@ -9,7 +9,7 @@ from harness import ktap
 from harness.ktap import Skip, equal, note
 
 KUNIT = Path("/sys/kernel/debug/kunit")
-SUITES = ("layout", "limits", "ring", "state")
+SUITES = ("layout", "limits", "region", "ring", "state")
 
 
 def suite(name):
@@ -20,7 +20,7 @@ def suite(name):
     text = (KUNIT / f"pvrdma_{name}/results").read_text()
     assert "not ok" not in text and "SKIP" not in text, text
     assert re.search(f"^ok 1 pvrdma_{name}$", text, re.M), text
-    note(re.search("# Totals: (.*)", text)[1])
+    note(f"{len(re.findall('^ +ok ', text, re.M))} passed")
 
 
 for one in SUITES:

@@ -256,6 +256,40 @@ def an_address_stays_while_either_end_runs(form: str) -> None:
             ctl(f"remove {TWIN}")
 
 
+def what_an_awaited_guest_shares_stays(form: str) -> None:
+    """And no more than that, though the other guest is on a VLAN too."""
+    use_routed(form)
+    need_migration()
+    host().run(f"ip link add link {BRIDGE} name v100 type vlan id 100 && "
+               "ip link set v100 addrgenmode none && ip link set v100 up")
+    try:
+        with created(MIGRATABLE):
+            waiting = routed_snapshot()
+            for options in ("", "--vlan 100"):
+                ctl(f"create --transient -p {DEVICE} -u {TWIN} {options} "
+                    "-a 192.168.77.52,fd77::52")
+                ctl(f"remove {TWIN}")
+                equal(routed_snapshot(), waiting)
+            for change in ("add", "remove"):
+                ctl(f"set {UUID} --{change}-address 192.168.77.52,fd77::52")
+            equal(routed_snapshot(), waiting)
+    finally:
+        host().run("ip link del v100")
+
+
+def remove_finds_an_awaited_guests_rules_with_no_parent(form: str) -> None:
+    use_routed(form)
+    need_migration()
+    need_mdevctl()
+    before = routed_snapshot()
+    try:
+        with created(MIGRATABLE, DEFINE):
+            host().run(f"rdma link del {DEVICE}")
+    finally:
+        host().add_device()
+    equal(routed_snapshot(), before)
+
+
 def a_routed_guest_finds_one_next_hop_in_every_home() -> None:
     """If that MAC address changes, the guest's NFS client can hang."""
     use_routed("soft")
@@ -282,7 +316,9 @@ def a_routed_guest_finds_one_next_hop_in_every_home() -> None:
 
 for name, form in (("bridged", ""), ("routed", "soft")):
     for function in (addresses_follow_the_guest,
-                     an_address_stays_while_either_end_runs):
+                     an_address_stays_while_either_end_runs,
+                     what_an_awaited_guest_shares_stays,
+                     remove_finds_an_awaited_guests_rules_with_no_parent):
         ktap.add_case(f"{function.__name__}_{name}", function, form)
 case(a_routed_guest_finds_one_next_hop_in_every_home)
 ktap.main()

@@ -4,7 +4,7 @@
 from dataclasses import dataclass
 
 from . import holder, links, network, taps
-from .links import NET, Address
+from .links import NET, Address, Awaited
 from .netsteps import release_hooks
 from .steps import Run, Step
 
@@ -15,6 +15,10 @@ class Bridged:
 
     def gid0_obstacle(self) -> str | None:
         return holder.obstacle(self.netdev)
+
+    def gid_device(self, address: Address, vlan: int | None) -> str:
+        return network.gid_device(
+            self.netdev, links.link_for(self.netdev, address, vlan), address)
 
     def tap_obstacle(self, tap: str) -> str | None:
         if tap not in links.ports(self.netdev):
@@ -46,8 +50,9 @@ class Bridged:
     def withdraw(self, addresses: list[Address], dry_run: bool) -> None:
         network.withdraw(self.netdev, addresses, dry_run)
 
-    def disconnect(self, addresses: list[Address], dry_run: bool) -> None:
-        network.disconnect(self.netdev, addresses, dry_run)
+    def disconnect(self, addresses: list[Address], dry_run: bool,
+                   awaited: Awaited = ()) -> None:
+        network.disconnect(self.netdev, addresses, dry_run, awaited)
 
     def release_tap(self, tap: str, dry_run: bool) -> None:
         release_hooks(tap, [], dry_run)

@@ -4,11 +4,12 @@
 from ipaddress import ip_address
 from typing import Iterator
 
-from . import links, wiring
+from . import links, options, wiring
 from .devices import Device
 from .finding import Finding
 from .links import Address
 from .mdev import need_debugfs
+from .steps import Run
 
 # What the guest's kernel takes for itself and one small program needs.
 LEAST_LIMITS = {"max_pd": 2, "max_cq": 2, "max_qp": 2, "max_mr": 2,
@@ -75,10 +76,30 @@ def _explain_default_gid(device: Device, address: Address, mac: str
                    f"pvrdmactl set {device.uuid} --mac {mac}")
 
 
+def _explain_twins(device: Device, address: Address) -> Finding:
+    """Only for a network of ours is it known which interface is right."""
+    records = [record for record in links.address_records()
+               if record["local"] == str(address)]
+    places = " and on ".join(record["ifname"] for record in records)
+    fix = f"# keep it on one: ip address del {address}/PREFIX dev NIC"
+    if recipe := wiring.managed(device):
+        # The check of the network has a fix for those that we have added.
+        right = recipe.gid_device(address, options.load(device.mdev).vlan)
+        fix = "; ".join(
+            str(Run("ip", "address", "del", f"{address}/{record['prefixlen']}",
+                    "dev", record["ifname"])) for record in records
+            if record["ifname"] != right
+            and address not in links.held_on(record["ifname"])) or fix
+    return Finding(f"{address} is on {places or 'two VLANs'}, so the guest "
+                   "cannot send from it", fix)
+
+
 def _explain_address(device: Device, address: Address, cause: str,
                      bound: bool) -> Finding:
     """By what is wrong now, which may no longer be the cause."""
     then = "" if bound else f" # then, {_add_again(address)}"
+    if cause == "ambiguous":
+        return _explain_twins(device, address)
     granted, mac = address in device.grants(), links.mac_behind(address)
     recipe = wiring.managed(device)
     if mac and (not granted or recipe and recipe.gid0_obstacle()):

@@ -37,15 +37,16 @@ def _check_gids(device: Device) -> Iterator[Finding]:
                           f"{shlex.quote(parent.netdev())}")
 
 
-def _check_place(netdev: str, address: Address,
+def _check_place(recipe: wiring.Recipe, address: Address,
                  vlan: int | None) -> Iterator[Finding]:
-    """An IPv4 address must be on its own link, behind the host's."""
-    link = links.link_for(netdev, address, vlan).name
-    for device in network.places_of(netdev, address):
+    """An address must be on its own device, and for IPv4 behind the host's."""
+    right = recipe.gid_device(address, vlan)
+    for device in network.places_of(recipe.netdev, address):
         step = network.hold(device, address)
-        if device != link:
-            yield Finding(f"{address} is on {device}, but belongs on {link}",
+        if device != right:
+            yield Finding(f"{address} is on {device}, but belongs on {right}",
                           step.undo)
+        if device != right or address.version == 6:
             continue
         order = [record["local"] for record in links.address_records(device)]
         own = [str(one.ip) for one in links.own_on(device) if one.version == 4]
@@ -88,10 +89,9 @@ def _check_rules(device: Device, recipe: wiring.Recipe,
         if master := links.master_of(tap):
             yield Finding(f"{tap} is a port of {master}, so nothing is routed "
                           "to it", Run("ip", "link", "set", tap, "nomaster"))
-    for address in addresses:
-        if address.version == 4:
-            yield from _check_place(recipe.netdev, address, chosen.vlan)
-    for step in wiring.plan(device, recipe, chosen, grants, taps):
+    for address in grants:
+        yield from _check_place(recipe, address, chosen.vlan)
+    for step in wiring.wanted(device, recipe, chosen, grants, taps):
         if not step.present():
             yield Finding(f"{step.what} is missing", step.do)
 

@@ -5,7 +5,7 @@ import zlib
 from ipaddress import (IPv4Address, IPv4Interface, IPv6Address, IPv6Interface,
                        ip_address, ip_interface)
 from pathlib import Path
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, Sequence, Union
 
 from . import Error
 from .steps import query
@@ -23,6 +23,10 @@ class Link(NamedTuple):
 
     name: str
     vlan: int | None = None
+
+
+# The addresses of migratable guests that have yet to arrive, with their links.
+Awaited = Sequence[tuple[Link, Address]]
 
 
 def holder_name(bridge: str) -> str:
@@ -112,6 +116,15 @@ def held_on(device: str) -> list[Address]:
             if _is_held(record)]
 
 
+def staying_on(device: str, bridge: str, leaving: list[Address],
+               awaited: Awaited) -> list[Address]:
+    """What one of the bridge's links, or its holder, is still needed for."""
+    ours = links_of(bridge)
+    return [one for one in held_on(device) if one not in leaving] + [
+        one for link, one in awaited if link in ours and device == (
+            link.name if one.version == 4 else holder_name(bridge))]
+
+
 def own_on(device: str | None) -> list[Interface]:
     """The host's own addresses with their subnets, on one device or all."""
     return [ip_interface(f"{record['local']}/{record['prefixlen']}")
@@ -140,13 +153,16 @@ def source_for(link: Link, address: Address) -> Address | None:
 
 
 def link_for(bridge: str, address: Address, vlan: int | None) -> Link:
-    """The named VLAN, or else the link that has the address's subnet."""
+    """The named VLAN, or else the link that has the address's subnet.
+
+    If the host has lost its own address there, the guest's stays where it is.
+    """
     if is_link_local(address):
         return Link(bridge)
     links = links_of(bridge)
     if vlan is None:
-        return next((link for link in links if subnet_of(link, address)),
-                    links[0])
+        return max(links, key=lambda link: (bool(subnet_of(link, address)),
+                                            address in held_on(link.name)))
     for link in links:
         if link.vlan == vlan:
             return link

@@ -17,6 +17,12 @@ def rules(version: int) -> list[dict[str, Any]]:
     return query("ip", f"-{version}", "rule", "show")
 
 
+def rule_devices(version: int, pref: int) -> set[str]:
+    """The outgoing interfaces that the rules of a priority name."""
+    return {entry["oif"] for entry in rules(version)
+            if entry["priority"] == pref and "oif" in entry}
+
+
 def rule(what: str, version: int, pref: int,
          selector: tuple[str, object] | None, *more: object) -> Step:
     """It is known again by its priority, and by that one field or its goal."""

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Iterable
 
 from . import holder
-from .links import (OUR_METRIC, Address, Link, held_on, holder_name,
-                    is_link_local, link_for, links_of, own_on, ports)
+from .links import (OUR_METRIC, Address, Awaited, Link, held_on, holder_name,
+                    is_link_local, link_for, links_of, own_on, ports,
+                    staying_on)
 from .netsteps import (flower, hook_steps, mark, marked, release_hooks, route,
                        routes, rule)
 from .steps import Run, Step, Write, apply, once, revert
@@ -24,7 +25,7 @@ LOOPBACK_PREF = 101
 LABEL_LENGTH = 15
 
 
-def _gid_device(bridge: str, link: Link, address: Address) -> str:
+def gid_device(bridge: str, link: Link, address: Address) -> str:
     return link.name if address.version == 4 else holder_name(bridge)
 
 
@@ -103,7 +104,7 @@ def _shared_steps(bridge: str, link: Link, address: Address) -> list[Step]:
 
 
 def _address_steps(bridge: str, link: Link, address: Address) -> list[Step]:
-    device = _gid_device(bridge, link, address)
+    device = gid_device(bridge, link, address)
     # A lookup for a link-local address matches only the device it came from.
     deliver = route(f"the RoCE route for {address}", "local", address, TABLE,
                     device if is_link_local(address) else "lo")
@@ -117,7 +118,7 @@ def _address_steps(bridge: str, link: Link, address: Address) -> list[Step]:
 
 def _tap_filter(bridge: str, link: Link, tap: str, address: Address) -> Step:
     return redirect(tap, link.vlan, "dst_ip", address,
-                    _gid_device(bridge, link, address))
+                    gid_device(bridge, link, address))
 
 
 def plan(bridge: str, addresses: Iterable[Address], taps: Iterable[str],
@@ -167,25 +168,25 @@ def revert_roce_rule(version: int, leaving: list[Address],
         revert([roce_rule(version)], dry_run)
 
 
-def _revert_shared(bridge: str, leaving: list[Address], dry_run: bool) -> None:
-    def staying(device: str) -> list[Address]:
-        return [one for one in held_on(device) if one not in leaving]
-
+def _revert_shared(bridge: str, leaving: list[Address], awaited: Awaited,
+                   dry_run: bool) -> None:
     versions = {address.version for address in leaving}
+    unwanted = versions - {address.version for _, address in awaited}
     for link in links_of(bridge) if 4 in versions else ():
-        if not staying(link.name):
+        if not staying_on(link.name, bridge, leaving, awaited):
             setting, sign = _accept_local(link.name)
             if sign.present():
                 revert([sign, setting], dry_run)
             revert(_loopback_rules(link.name), dry_run)
     if 6 in versions:
-        held = staying(holder_name(bridge))
+        held = staying_on(holder_name(bridge), bridge, leaving, awaited)
         if not any(map(is_link_local, held)):
             holder.revert_link_local(bridge, dry_run)
         if not held:
             revert(holder.device_steps(bridge), dry_run)
+    if 6 in unwanted:
         release_hooks("lo", [one.packed for one in leaving], dry_run)
-    for version in sorted(versions):
+    for version in sorted(unwanted):
         revert_roce_rule(version, leaving, dry_run)
 
 
@@ -205,7 +206,7 @@ def withdraw(bridge: str, addresses: list[Address], dry_run: bool) -> None:
 
 
 def disconnect(bridge: str, addresses: Iterable[Address],
-               dry_run: bool = False) -> None:
+               dry_run: bool = False, awaited: Awaited = ()) -> None:
     """Undoes plan(). What guests share goes with the last of them."""
     addresses = list(addresses)
     for tap in taps_of(bridge, addresses):
@@ -213,4 +214,4 @@ def disconnect(bridge: str, addresses: Iterable[Address],
         release_hooks(tap, [one.packed for one in addresses], dry_run)
     for address in addresses:
         _revert_addresses(bridge, [address], dry_run)
-    _revert_shared(bridge, addresses, dry_run)
+    _revert_shared(bridge, addresses, awaited, dry_run)

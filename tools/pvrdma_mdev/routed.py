@@ -11,11 +11,11 @@ from ipaddress import ip_address
 
 from . import forwarding, holder, links, network, taps
 from .announce import announce
-from .links import (NET, OUR_METRIC, Address, Link, held_on, holder_name,
-                    is_link_local, link_for, links_of)
+from .links import (NET, OUR_METRIC, Address, Awaited, Link, held_on,
+                    holder_name, is_link_local, link_for, links_of)
 from .netsteps import (flower, hook_steps, host_route, mark, marked, neighbour,
-                       proxy, release_hooks, route, routes, rule, rules,
-                       up_state)
+                       proxy, release_hooks, route, routes, rule,
+                       rule_devices, up_state)
 from .steps import Retried, Run, Step, once, revert
 
 # In this table a guest is a neighbour on the link, as ib_core needs it to be.
@@ -125,6 +125,11 @@ class Routed:
     def _uses_holder(self) -> bool:
         return self.is_soft and not holder.obstacle(self.netdev)
 
+    def gid_device(self, address: Address, vlan: int | None) -> str:
+        if address.version == 6 and self._uses_holder():
+            return holder_name(self.netdev)
+        return link_for(self.netdev, address, vlan).name
+
     def _solicitations(self) -> Step:
         name = holder_name(self.netdev)
         return flower(f"the tc filter that shows solicitations to {name}",
@@ -226,8 +231,10 @@ class Routed:
                       if entry["dst"] == str(address) and "dev" in entry]
         revert({str(step.undo): step for step in steps}.values(), dry_run)
 
-    def _revert_holder(self, leaving: list[Address], dry_run: bool) -> None:
-        held = set(held_on(holder_name(self.netdev))) - set(leaving)
+    def _revert_holder(self, leaving: list[Address], awaited: Awaited,
+                       dry_run: bool) -> None:
+        held = links.staying_on(holder_name(self.netdev), self.netdev, leaving,
+                                awaited)
         keys = [address.packed for address in leaving]
         if not any(map(is_link_local, held)):
             revert([self._solicitations(),
@@ -235,29 +242,35 @@ class Routed:
             keys += [SOLICITED_KEY, holder.FILTER_KEY]
         if not held:
             revert(holder.device_steps(self.netdev), dry_run)
+        wanted = {device for link, one in awaited if one.version == 6
+                  for device in ("lo", link.name)}
         for device in ("lo", *(link.name for link in links_of(self.netdev))):
-            release_hooks(device, keys, dry_run)
+            if device not in wanted:
+                release_hooks(device, keys, dry_run)
 
-    def disconnect(self, addresses: list[Address], dry_run: bool) -> None:
+    def disconnect(self, addresses: list[Address], dry_run: bool,
+                   awaited: Awaited = ()) -> None:
         """What guests share goes with the last of them."""
         self.withdraw(addresses, dry_run)
         for version in sorted({address.version for address in addresses}):
             used = {link for address, link in _routed(version)
-                    if address not in addresses}
-            known = {link.name for link in links_of(self.netdev)} | {
-                entry["oif"] for entry in rules(version)
-                if entry["priority"] == LINK_PREF and "oif" in entry}
+                    if address not in addresses} | {
+                link.name for link, address in awaited
+                if address.version == version and not is_link_local(address)}
+            known = {link.name for link in links_of(self.netdev)
+                     } | rule_devices(version, LINK_PREF)
             for link in sorted(known - used):
                 revert([_link_rule(link, version)], dry_run)
                 forwarding.restore_link(link, version, dry_run)
             if not used:
                 revert(_unbound_rules(version), dry_run)
             if version == 6:
-                self._revert_holder(addresses, dry_run)
+                self._revert_holder(addresses, awaited, dry_run)
             if version == 6 and not used:
                 forwarding.restore_host(list(filter(
                     taps.claims_on, links.interfaces())), dry_run)
-            network.revert_roce_rule(version, addresses, dry_run)
+            if not used:
+                network.revert_roce_rule(version, addresses, dry_run)
 
     def release_tap(self, tap: str, dry_run: bool) -> None:
         revert([_gateway(tap)], dry_run)
@@ -265,14 +278,3 @@ class Routed:
             revert([sign, up_state(tap)], dry_run)
         forwarding.restore_tap(tap, dry_run)
         taps.restore_mac(tap, dry_run)
-
-
-def left_for(addresses: list[Address]) -> Routed | None:
-    """The network that addresses are still in, though their parent is gone."""
-    for address, link in _routed(4) + _routed(6):
-        if address in addresses:
-            if not (NET / holder_name(link)).exists():
-                link = next((name for name in links.interfaces() for one
-                             in links_of(name)[1:] if one.name == link), link)
-            return Routed(link, False)
-    return None

@@ -10,7 +10,7 @@ from .devices import Device
 from .links import Address
 from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, find_parent
 from .options import FIRST_SLOT, Options
-from .routed import Routed, left_for
+from .routed import Routed
 from .steps import Step, Write, applied, apply, revert
 from .taps import creation
 
@@ -212,8 +212,7 @@ def remove(text: str, dry_run: bool) -> None:
     if device.is_open():
         raise Error(f"a VM has {mdev.uuid} open; shut it down first")
     # Even with --no-network now, it may have had rules.
-    if recipe := (wiring.recipe_of(parent) if parent.exists()
-                  else left_for(device.grants())):
+    for recipe in wiring.networks_of(parent):
         wiring.release(device, recipe, device.grants(), dry_run)
         wiring.release_taps(mdev, recipe, dry_run)
     revert([creation(mdev.tap)], dry_run)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Which network rules a device should have, and pvrdmactl network."""
 
+import contextlib
 import fcntl
 import os
 from typing import Iterable, Union
@@ -8,10 +9,11 @@ from typing import Iterable, Union
 from . import Error, links, network, options, taps, warn
 from .bridged import Bridged
 from .devices import Device, select_started, started
-from .links import NET, Address
-from .mdev import MIGRATABLE_TYPE, Mdev, Parent, need_root
+from .links import NET, Address, Awaited
+from .mdev import MIGRATABLE_TYPE, Mdev, Parent, need_root, parents
+from .netsteps import rule_devices
 from .options import Options
-from .routed import Routed
+from .routed import LINK_PREF, Routed
 from .steps import Step, apply, revert
 
 Recipe = Union[Bridged, Routed]
@@ -99,8 +101,22 @@ def _usable(recipe: Recipe, addresses: list[Address]) -> list[Address]:
         links.is_link_local(address) and recipe.gid0_obstacle())]
 
 
+def misplaced(recipe: Recipe, address: Address, vlan: int | None) -> list[str]:
+    """The devices that hold an address which now belongs on another."""
+    return [place for place in network.places_of(recipe.netdev, address)
+            if place != recipe.gid_device(address, vlan)]
+
+
 def plan(device: Device, recipe: Recipe, chosen: Options,
          addresses: list[Address], guests: list[str]) -> list[Step]:
+    """The module cannot send from an address that is on two VLANs."""
+    return [*(network.hold(place, address).inverse() for address in addresses
+              for place in misplaced(recipe, address, chosen.vlan)),
+            *wanted(device, recipe, chosen, addresses, guests)]
+
+
+def wanted(device: Device, recipe: Recipe, chosen: Options,
+           addresses: list[Address], guests: list[str]) -> list[Step]:
     mdev = device.mdev
     steps = recipe.own_tap_steps(mdev.tap) if mdev.tap in guests else []
     if isinstance(recipe, Bridged) and device.migratable:
@@ -138,16 +154,11 @@ def finish(mdev: Mdev, recipe: Recipe, guests: list[str], new: list[Address],
         recipe.announce(new, options.load(mdev).vlan)
 
 
-def _siblings(device: Device) -> list[Device]:
-    """The other started devices of its parent."""
-    return [other for other in started()
-            if other.mdev != device.mdev and other.parent == device.parent]
-
-
 def _sharers(device: Device, addresses: list[Address]) -> list[Device]:
     """The other devices that need one of the addresses on the host now."""
-    return [other for other in _siblings(device) if other.is_present()
-            and set(other.grants()) & set(addresses)]
+    return [other for other in started()
+            if other.mdev != device.mdev and other.parent == device.parent
+            and other.is_present() and set(other.grants()) & set(addresses)]
 
 
 def unshared(device: Device, addresses: list[Address]) -> list[Address]:
@@ -156,21 +167,62 @@ def unshared(device: Device, addresses: list[Address]) -> list[Address]:
     return [address for address in addresses if address not in shared]
 
 
+def _awaited(device: Device, recipe: Recipe,
+             leaving: list[Address]) -> Awaited:
+    """Those of this kind of network, on any parent that still has a netdev."""
+    found = []
+    for other in started():
+        with contextlib.suppress(Error):
+            if (not other.is_present() and (its := managed(other))
+                    and type(its) is type(recipe)):
+                vlan = options.load(other.mdev).vlan
+                found += [(links.link_for(its.netdev, address, vlan), address)
+                          for address in _usable(its, other.grants())
+                          if other.mdev != device.mdev
+                          or address not in leaving]
+    return found
+
+
 def release(device: Device, recipe: Recipe, addresses: Iterable[Address],
             dry_run: bool) -> None:
-    """Removes the rules of addresses, unless another device has them too.
+    """Removes the rules of addresses, unless another device has them too."""
+    leaving = list(addresses)
+    recipe.disconnect(unshared(device, leaving), dry_run,
+                      _awaited(device, recipe, leaving))
 
-    Routed.disconnect() removes what guests share once the host has none of
-    their addresses. A guest that has yet to arrive has none, but needs it.
-    """
-    awaited = {address.version for other in _siblings(device)
-               if not other.is_present()
-               and isinstance(managed(other), Routed)
-               for address in other.grants()}
-    own = unshared(device, list(addresses))
-    if withdrawn := [one for one in own if one.version in awaited]:
-        recipe.withdraw(withdrawn, dry_run)
-    recipe.disconnect([one for one in own if one not in withdrawn], dry_run)
+
+def _netdev_under(link: str) -> str:
+    """A VLAN that has a holder was a parent's interface itself."""
+    if (NET / links.holder_name(link)).exists():
+        return link
+    return next((name for name in links.interfaces()
+                 for one in links.links_of(name)[1:] if one.name == link),
+                link)
+
+
+def _abandoned() -> list[Recipe]:
+    """The networks that have rules, on an interface with no parent now."""
+    routed = {link for version in (4, 6)
+              for link in rule_devices(version, LINK_PREF)}
+    bridged = rule_devices(4, network.LOOPBACK_PREF) | {
+        name for name in links.interfaces() if (NET / name / "bridge").exists()
+        and (NET / links.holder_name(name)).exists()}
+    recipes: list[Recipe] = [
+        *(Routed(_netdev_under(link), False) for link in sorted(routed)),
+        *(Bridged(_netdev_under(link)) for link in sorted(bridged))]
+    for parent in parents():
+        with contextlib.suppress(Error):
+            own = recipe_of(parent)
+            recipes = [one for one in recipes
+                       if not own or one.netdev != own.netdev]
+    return list(dict.fromkeys(recipes))
+
+
+def networks_of(parent: Parent) -> list[Recipe]:
+    """Those in which a device of that parent may have rules."""
+    if not parent.exists():
+        return _abandoned()
+    return [recipe] if (recipe := recipe_of(parent)) else []
 
 
 def _connect(device: Device, recipe: Recipe, tap: str | None,

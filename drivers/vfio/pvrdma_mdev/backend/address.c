@@ -31,26 +31,23 @@ static void pvrdma_lookup_done(int status, struct sockaddr *src,
 	lookup->host->tell(lookup->host, PVRDMA_NEWS_RETRY);
 }
 
-/* Fails only if the host lacks the source; other errors end up in @status. */
+/* Fails only if the source has no entry, or two; other errors end up in @status. */
 static int pvrdma_lookup_start(struct pvrdma_lookup *lookup, struct pvrdma_host *host,
 			       const struct pvrdma_dest *dest)
 {
-	const struct ib_gid_attr *local;
 	struct sockaddr_in6 src, dst;
-	int err;
+	int err = 0;
 
 	lookup->host = host;
 	init_completion(&lookup->done);
-	lookup->sgid_attr = pvrdma_gid_get(host->port, &dest->sgid);
+	lookup->sgid_attr = pvrdma_source_get(host->port, &dest->sgid);
 	if (IS_ERR(lookup->sgid_attr))
 		return -EADDRNOTAVAIL;
 
 	/* The neighbour table has another guest's NIC for its address, not us. */
-	local = pvrdma_gid_get(host->port, &dest->dgid);
-	if (!IS_ERR(local)) {
-		err = rdma_read_gid_l2_fields(local, NULL, lookup->addr.dst_dev_addr);
+	if (pvrdma_local_mac(host->port, lookup->sgid_attr, &dest->dgid,
+			     lookup->addr.dst_dev_addr)) {
 		lookup->addr.hoplimit = PVRDMA_LOCAL_HOP_LIMIT;
-		rdma_put_gid_attr(local);
 	} else {
 		rdma_gid2ip((struct sockaddr *)&src, &dest->sgid);
 		rdma_gid2ip((struct sockaddr *)&dst, &dest->dgid);

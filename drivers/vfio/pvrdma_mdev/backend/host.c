@@ -74,6 +74,7 @@ static void pvrdma_host_event(struct ib_event_handler *handler, struct ib_event 
 	} else if (event->event == IB_EVENT_PORT_ACTIVE) {
 		host->tell(host, PVRDMA_NEWS_PORT_UP);
 	} else if (event->event == IB_EVENT_GID_CHANGE) {
+		pvrdma_gids_measure(host->port);
 		pvrdma_direct_review(host, false);
 		pvrdma_ahs_expire(host, true);
 		host->tell(host, PVRDMA_NEWS_RETRY);
@@ -122,6 +123,7 @@ int pvrdma_host_open(struct pvrdma_host *host)
 	host->port_attr_time = 0;
 	INIT_IB_EVENT_HANDLER(&host->handler, host->port->ibdev, pvrdma_host_event);
 	ib_register_event_handler(&host->handler);
+	pvrdma_gids_measure(host->port);
 	return 0;
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What the mdevs of a port share: its addresses, who has claimed each, and the
+ * What the mdevs of a port share: who has claimed each address, and the
  * accounting of what ib_core allocates on a guest's behalf.
  */
 #include <linux/dma-mapping.h>
@@ -14,31 +14,6 @@ bool pvrdma_port_is_active(struct pvrdma_port *port)
 
 	return !ib_get_cached_port_state(port->ibdev, port->num, &state) &&
 	       state == IB_PORT_ACTIVE;
-}
-
-/* The port's RoCE v2 entry for an address, to release with rdma_put_gid_attr(). */
-const struct ib_gid_attr *pvrdma_gid_get(struct pvrdma_port *port, const union ib_gid *gid)
-{
-	return rdma_find_gid_by_port(port->ibdev, gid, IB_GID_TYPE_ROCE_UDP_ENCAP,
-				     port->num, NULL);
-}
-
-/**
- * pvrdma_port_has_gid() - tell whether an address is on the host's interface
- * @port: the port
- * @gid: the address
- *
- * Context: any, while a host of the port is open.
- * Return: true if it is.
- */
-bool pvrdma_port_has_gid(struct pvrdma_port *port, const union ib_gid *gid)
-{
-	const struct ib_gid_attr *attr = pvrdma_gid_get(port, gid);
-
-	if (IS_ERR(attr))
-		return false;
-	rdma_put_gid_attr(attr);
-	return true;
 }
 
 /**

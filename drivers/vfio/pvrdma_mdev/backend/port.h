@@ -89,8 +89,9 @@ struct pvrdma_port {
 	struct mutex link_lock;		/* guards @ends, and the making of direct links */
 	struct xarray ends;		/* by QP number */
 
-	spinlock_t claim_lock;		/* guards @claims, and every relay's inbox */
+	spinlock_t claim_lock;		/* guards these two, and every relay's inbox */
 	struct list_head claims;
+	u32 gids_end;			/* no GID was seen from this index on; only grows */
 
 	struct mutex orphan_lock;	/* guards @orphans */
 	struct list_head orphans;
@@ -190,8 +191,11 @@ void pvrdma_host_close(struct pvrdma_host *host);
 bool pvrdma_host_knows_port(struct pvrdma_host *host);
 const struct ib_port_attr *pvrdma_host_query_port(struct pvrdma_host *host);
 
+/* gids.c */
+int pvrdma_source_check(struct pvrdma_port *port, const union ib_gid *gid);
+bool pvrdma_path_is_local(struct pvrdma_port *port, const struct rdma_ah_attr *path);
+
 /* port.c */
-bool pvrdma_port_has_gid(struct pvrdma_port *port, const union ib_gid *gid);
 bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, bool at_guest, u32 key);
 struct pvrdma_host *pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid);
 int pvrdma_claim(struct pvrdma_host *host, struct pvrdma_claim *claim);

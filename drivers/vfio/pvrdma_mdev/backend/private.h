@@ -76,10 +76,14 @@ static inline bool pvrdma_work_changes_key(const struct pvrdma_work *work)
 	       work->opcode == IB_WR_SEND_WITH_INV;
 }
 
-/* quirks.c, port.c, chore.c, orphan.c */
+/* quirks.c, gids.c, port.c, chore.c, orphan.c */
 int pvrdma_quirks_choose(struct pvrdma_port *port);
 bool pvrdma_port_is_active(struct pvrdma_port *port);
-const struct ib_gid_attr *pvrdma_gid_get(struct pvrdma_port *port, const union ib_gid *gid);
+void pvrdma_gids_measure(struct pvrdma_port *port);
+const struct ib_gid_attr *pvrdma_source_get(struct pvrdma_port *port, const union ib_gid *gid);
+const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *gid);
+bool pvrdma_local_mac(struct pvrdma_port *port, const struct ib_gid_attr *source,
+		      const union ib_gid *gid, u8 *mac);
 struct pvrdma_host *__pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid);
 int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes);
 bool pvrdma_dma_is_shared(struct pvrdma_host *host, u64 dma);
@@ -114,8 +118,11 @@ struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 hel
 int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg, int nents, u64 page_size);
 u64 pvrdma_layout_choose(struct scatterlist *sg, int nents, u64 start, u64 length, u64 sizes,
 			 u32 max_entries);
+u64 pvrdma_layout_padding(u64 start, u64 page_size);
 u64 pvrdma_layout_entries(u64 start, u64 length, u64 page_size);
 u64 pvrdma_layout_least(u64 start, u64 length, u64 sizes, u32 max_entries);
+int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 pad);
+int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size);
 int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
 int pvrdma_rxe_mr_check(struct pvrdma_host *host, struct ib_mr *mr);
 bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr);

@@ -41,7 +41,7 @@ static int pvrdma_gid_admit(struct pvrdma_dev *dev, struct pvrdma_gid *gid)
 			pvrdma_claim(&dp->host, &gid->claim);
 		return 0;
 	}
-	if (granted && !dev->announce && !pvrdma_port_has_gid(dp->host.port, addr))
+	if (granted && !dev->announce && pvrdma_source_check(dp->host.port, addr) == -ENOENT)
 		return pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_BIND, addr);
 	if (!granted || (dev->running && pvrdma_claim(&dp->host, &gid->claim)))
 		return pvrdma_gid_refuse(dp, PVRDMA_REFUSED_BIND, addr);

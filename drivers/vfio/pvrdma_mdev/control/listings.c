@@ -179,7 +179,14 @@ static const char *pvrdma_gid_state(struct pvrdma_dev *dev, const struct pvrdma_
 		return "not-granted";
 	if (!gid->claim.host)
 		return "in-use";
-	return pvrdma_port_has_gid(dev->dp.host.port, &gid->claim.gid) ? "usable" : "not-on-host";
+	switch (pvrdma_source_check(dev->dp.host.port, &gid->claim.gid)) {
+	case 0:
+		return "usable";
+	case -ENOTUNIQ:
+		return "ambiguous";
+	default:
+		return "not-on-host";
+	}
 }
 
 static int pvrdma_gids_show(struct seq_file *m, void *unused)

@@ -130,9 +130,10 @@ static void pvrdma_qp_changed(struct pvrdma_qp *qp, const struct ib_qp_attr *att
 	if (mask & IB_QP_AV) {
 		qp->has_path = true;
 		qp->dest = *dest;
-		qp->peer_is_local = pvrdma_port_has_gid(dp->host.port, &dest->dgid);
 		qp->peer_is_guest = pvrdma_gid_is_granted(dp, &dest->dgid) ||
 				    pvrdma_claim_owner(dp->host.port, &dest->dgid);
+		qp->peer_is_local = qp->peer_is_guest ||
+				    pvrdma_path_is_local(dp->host.port, &attr->ah_attr);
 	}
 	/* The first causes have the numbers of the states that they lead to. */
 	pvrdma_qp_apply(qp, (enum pvrdma_cause)attr->qp_state);

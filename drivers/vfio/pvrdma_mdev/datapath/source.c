@@ -89,7 +89,7 @@ int pvrdma_gid_refuse(struct pvrdma_datapath *dp, enum pvrdma_refused what,
 }
 
 /**
- * pvrdma_gid_not_on_host() - say that the host's interface lacks an address
+ * pvrdma_gid_not_on_host() - say that no interface of the host has an address, or two do
  * @dp: the device
  * @what: what the guest tried
  * @gid: the address
@@ -100,12 +100,19 @@ int pvrdma_gid_refuse(struct pvrdma_datapath *dp, enum pvrdma_refused what,
 int pvrdma_gid_not_on_host(struct pvrdma_datapath *dp, enum pvrdma_refused what,
 			   const union ib_gid *gid)
 {
+	bool ambiguous = pvrdma_source_check(dp->host.port, gid) == -ENOTUNIQ;
+	const char *device = dev_name(&dp->host.port->ibdev->dev);
 	char buf[PVRDMA_GID_STRLEN];
 
-	pvrdma_log(&dp->obs,
-		   "address %s is not on the host's interface; add it to the netdev of %s\n",
-		   pvrdma_gid_format(buf, gid), dev_name(&dp->host.port->ibdev->dev));
-	pvrdma_refusals_note(dp, what, gid, "not-on-host");
+	pvrdma_gid_format(buf, gid);
+	if (ambiguous)
+		pvrdma_log(&dp->obs, "address %s is on two VLANs of %s; keep it on one\n",
+			   buf, device);
+	else
+		pvrdma_log(&dp->obs,
+			   "address %s is not on the host's interface; add it to the netdev of %s\n",
+			   buf, device);
+	pvrdma_refusals_note(dp, what, gid, ambiguous ? "ambiguous" : "not-on-host");
 	return pvrdma_refuse(&dp->obs, bad_gid, -EADDRNOTAVAIL);
 }
 

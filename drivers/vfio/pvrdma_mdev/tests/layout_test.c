@@ -111,7 +111,7 @@ static void a_gibibyte_behind_an_iommu(struct kunit *test)
 	sg_dma_len(&sg) = length;
 	sg_dma_address(&sg) = SZ_2G + offset_in_page(start);
 	KUNIT_EXPECT_EQ(test, pvrdma_layout_choose(&sg, 1, start, length, sizes, 512), 0);
-	sg_dma_address(&sg) += start & (size - 1) & PAGE_MASK;
+	sg_dma_address(&sg) += pvrdma_layout_padding(start, size);
 	KUNIT_EXPECT_EQ(test, pvrdma_layout_choose(&sg, 1, start, length, sizes, 512), size);
 }
 

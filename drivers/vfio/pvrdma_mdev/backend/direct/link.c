@@ -127,26 +127,13 @@ static bool pvrdma_hosts_consent(const struct pvrdma_host *a, const struct pvrdm
 	       (a == b ? PVRDMA_DIRECT_SELF : PVRDMA_DIRECT_ALL);
 }
 
-/* The interface of an address, only to compare, or NULL. */
-static const void *pvrdma_gid_netdev(struct pvrdma_port *port, const union ib_gid *gid)
-{
-	const struct ib_gid_attr *attr = pvrdma_gid_get(port, gid);
-	const void *netdev;
-
-	if (IS_ERR(attr))
-		return NULL;
-	netdev = rcu_access_pointer(attr->ndev);
-	rdma_put_gid_attr(attr);
-	return netdev;
-}
-
 /* Whether both addresses are on one interface, and so in one namespace and VLAN. */
 static bool pvrdma_end_has_wire(const struct pvrdma_end *end)
 {
 	struct pvrdma_port *port = pvrdma_end_port(end);
-	const void *netdev = pvrdma_gid_netdev(port, &end->dest.sgid);
+	const void *netdev = pvrdma_source_netdev(port, &end->dest.sgid);
 
-	return netdev && netdev == pvrdma_gid_netdev(port, &end->dest.dgid) &&
+	return netdev && netdev == pvrdma_source_netdev(port, &end->dest.dgid) &&
 	       pvrdma_port_is_active(port);
 }
 

@@ -165,7 +165,7 @@ int pvrdma_relay_send(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 	if (pvrdma_claim_owner(host->port, &dest->sgid) != host)
 		return -EACCES;
 	/* Soft-RoCE fails the host's whole QP1 over one send that has no source. */
-	if (!pvrdma_port_has_gid(host->port, &dest->sgid))
+	if (pvrdma_source_check(host->port, &dest->sgid))
 		return -EADDRNOTAVAIL;
 
 	ah = pvrdma_ah_get(host, relay->agent->qp->pd, dest);

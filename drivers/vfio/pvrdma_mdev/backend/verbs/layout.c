@@ -24,6 +24,12 @@ u64 pvrdma_layout_least(u64 start, u64 length, u64 sizes, u32 max_entries)
 	return 0;
 }
 
+/* The whole pages by which a list that begins at a multiple of @page_size must be shifted. */
+u64 pvrdma_layout_padding(u64 start, u64 page_size)
+{
+	return start & (page_size - 1) & PAGE_MASK;
+}
+
 /*
  * The least of @sizes that both fits the page list and suits the mapped list @sg, which
  * holds the @length bytes from the guest's address @start on. Returns 0 if none does.

@@ -34,7 +34,7 @@ u64 pvrdma_region_most_bytes(const struct pvrdma_port *port)
 }
 
 /* Lists the pages after @pad bytes of padding, which are whole pages, and maps them. */
-static int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 pad)
+int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 pad)
 {
 	struct ib_device *ibdev = hmr->hpd->host->port->ibdev;
 	u32 i, extra = pad >> PAGE_SHIFT;
@@ -63,7 +63,7 @@ static int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pin
 }
 
 /* Gives the driver the mapped pages behind the padding. Returns -E2BIG if they do not suit. */
-static int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size)
+int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size)
 {
 	struct scatterlist *sg;
 	int i, nents, err = -E2BIG;
@@ -89,7 +89,7 @@ static int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size
 static int pvrdma_region_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 page_size)
 {
 	struct ib_device *ibdev = hmr->hpd->host->port->ibdev;
-	u64 pad = hmr->start & (page_size - 1) & PAGE_MASK;
+	u64 pad = pvrdma_layout_padding(hmr->start, page_size);
 	int err;
 
 	err = pvrdma_region_dma_map(hmr, pins, 0) ?: pvrdma_region_describe(hmr, 0, page_size);
