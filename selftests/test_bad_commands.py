@@ -15,9 +15,9 @@ from driver.device import RAM, UAR_PFN, gid
 from driver.fixtures import (OURS, SPARE, THEIRS, bystander, counted, hostile,
                              refused, user_pd)
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
-from harness import ktap
+from harness import ktap, strict
 from harness.host import address, host
-from harness.ktap import equal, raises
+from harness.ktap import Skip, equal, raises
 
 NOWHERE = 0x4000000000
 
@@ -337,6 +337,8 @@ def c23_refusals_at_full_speed(device):
 @hostile(max_pd=3, max_cq=4, max_qp=5, max_srq=2, max_mr=6,
          max_pinned_bytes="1M", max_queue_bytes="1M", max_ah=7)
 def c24_limits(device):
+    if strict.CHOSEN and strict.CHOSEN.driver == "irdma":
+        raise Skip("five QPs of irdma's take more than 1 MiB")
     caps = device.caps
     equal((caps.max_pd, caps.max_cq, caps.max_qp, caps.max_srq, caps.max_mr,
            caps.max_ah, caps.max_mr_size), (3, 4, 5, 2, 6, 7, 223 * PAGE))
@@ -410,7 +412,8 @@ def c25_unknown_values(device):
                    dict(max_dest_rd_atomic=caps.max_qp_rd_atom + 1)):
         with refused(device, "bad_value", EINVAL):
             qp.ready_to_receive(qp, **fields)
-    qp.ready_to_receive(qp, mtu=5, min_rnr_timer=31, sl=15,
+    qp.ready_to_receive(qp, mtu=5, min_rnr_timer=31,
+                        sl=7 if strict.lacks(strict.HIGH_SL) else 15,
                         max_dest_rd_atomic=caps.max_qp_rd_atom)
     for fields in (dict(timeout=32), dict(retry_cnt=8), dict(rnr_retry=8),
                    dict(cur_state=State.SQD)):

@@ -12,7 +12,7 @@ from driver.abi import PAGE, Flag, Op, State, Status, Type
 from driver.device import RAM, gid
 from driver.fixtures import counted, hostile, new_device, refused, user_pd
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp
-from harness import ktap
+from harness import ktap, strict
 from harness.host import BRIDGE, address, host
 from harness.ktap import case, equal, wait_for
 from pvrdma_mdev import network
@@ -221,7 +221,9 @@ def a_send_does_not_overtake_a_receive(device):
 
 @hostile()
 def limits_are_esxis_at_least(device):
-    for name, least in dict(max_qp=32768, max_qp_wr=1024, max_sge=16,
+    """A NIC's own limit on SGEs comes first."""
+    sges = min(16, strict.CHOSEN.sges) if strict.CHOSEN else 16
+    for name, least in dict(max_qp=32768, max_qp_wr=1024, max_sge=sges,
                             max_cq=4096, max_cqe=262144,
                             max_mr=262144).items():
         assert getattr(device.caps, name) >= least, (name, device.caps)
@@ -261,6 +263,7 @@ def advertised_mr_size_works_at_any_offset(device):
 
 @hostile(max_pinned_bytes="8M")
 def advertised_mr_size_fits_the_pin_limit(device):
+    strict.need_mr_pages((16 << 20) // PAGE)
     pd = user_pd(device)
     Link(pd)
     assert device.caps.max_mr_size > 6 << 20

@@ -21,6 +21,7 @@ from driver.fixtures import (BAD_KEY_EVENT, OURS, SPARE, THEIRS, addresses,
 from driver.migration import Furnished, Mig, Migratable, new_mdev
 from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                             cm_message)
+from driver.profiled import skipping
 from harness import TOP, ktap, strict
 from harness.host import BRIDGE, DEVICE, address, host
 from harness.ktap import Skip, case, equal, raises, wait_for
@@ -46,7 +47,7 @@ def scenario(*routes, migratable=False, **settings):
         addresses()
         make, kind = (new_mdev, Migratable) if migratable else (Mdev, Device)
         with make(addresses=OURS, doorbell=route, **settings) as mdev:
-            with Trace(mdev) as trace, kind(mdev, OURS) as device:
+            with Trace(mdev) as trace, skipping(kind)(mdev, OURS) as device:
                 steps = function(device.start())
                 next(steps)
                 trace.moved = getattr(device, "moved", set()) | {
@@ -497,7 +498,8 @@ def listings_show_objects_and_no_keys():
     link.b.cq.take()
     equal(mdev.listing("mrs")[0], dict(
         handle="0", ctx="1", pd="0", kind="user", valid="yes",
-        start=hex(link.source.start), length=str(PAGE), access="rwRWA"))
+        start=hex(link.source.start), length=str(PAGE),
+        access="rwRW-" if strict.lacks(strict.ATOMICS) else "rwRWA"))
     equal(mdev.listing("gids"), [dict(index="0", address=THEIRS,
                                       state="usable")])
 

@@ -282,6 +282,8 @@ def larger_pages_serve_a_longer_mr(device, profile):
     link.write(**mr.target((count - 2) * PAGE))
     link.a.cq.take()
     assert b"".join(device.load(page, PAGE) for page in pair) == data
+    # One block less, so that it still fits the page list.
+    layout |= dict(length=(count - 2) * PAGE, npages=count - 2)
     must_fail(lambda: Mr(pd, start=mr.start + PAGE, **layout),
               "an MR whose address is in the middle of a block")
 

@@ -18,7 +18,7 @@ from .abi import Event, Reg
 from .device import Device
 from .kvm import need_kvm
 from .objects import Link, Pd
-from .profiled import SkippingDevice
+from .profiled import skipping
 from .vfio import REGS_BAR, Vfio
 
 OURS, THEIRS, SPARE = address(31), address(32), address(33)
@@ -46,10 +46,13 @@ def new_device(own=OURS, megabytes=64, kvm=False, **settings):
     if kvm:
         need_kvm()
     addresses()
-    kind = SkippingDevice if strict.CHOSEN else Device
-    with Mdev(**{"addresses": own} | settings) as mdev, \
-            kind(mdev, own, megabytes, kvm) as device:
-        yield device.start()
+    if "max_srq" in settings:
+        strict.need(strict.SRQ)
+    with Mdev(**{"addresses": own} | settings) as mdev:
+        if strict.CHOSEN:
+            strict.keep_on_device(mdev)
+        with skipping(Device)(mdev, own, megabytes, kvm) as device:
+            yield device.start()
 
 
 @contextlib.contextmanager

@@ -64,12 +64,11 @@ def excess_of(code, fields):
     return None
 
 
-class SkippingDevice(Device):
+class Skipping(Device):
     """Skips the case that asks for more than PVRDMA_PROFILE has."""
 
-    def __init__(self, mdev, *arguments):
-        strict.keep_on_device(mdev)
-        super().__init__(mdev, *arguments)
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
         self.were_reset = set()
 
     def command(self, code, /, **fields):
@@ -89,6 +88,13 @@ class SkippingDevice(Device):
     def is_reuse(self, fields):
         return (fields.get("state") == State.INIT and
                 fields["handle"] in self.were_reset)
+
+
+def skipping(kind):
+    """A kind of device, as it is or for PVRDMA_PROFILE."""
+    if not strict.CHOSEN:
+        return kind
+    return Skipping if kind is Device else type("Both", (Skipping, kind), {})
 
 
 class LimitedEpoch(Epoch):
