@@ -15,11 +15,11 @@ from driver.fixtures import device_on_disk, user_pd
 from driver.objects import Link, Mr, Pd, Qp
 from harness import ktap
 from harness.host import BRIDGE, DEVICE, address, host, need_lab
-from harness.ktap import Skip, case, equal, raises
+from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import (CLEAN, CREATE, PATH, UUID, V4, V6, created, ctl,
                           finds)
 from pvrdma_mdev import links, network
-from pvrdma_mdev.mdev import Mdev
+from pvrdma_mdev.mdev import Mdev, Parent
 
 
 @case
@@ -200,7 +200,14 @@ time.sleep(100)'""") as vmm:
 def doctor_finds_faults_of_the_host():
     need_lab("unloads the module")
     host().run(f"ip link set {BRIDGE} down")
-    finds(f"{DEVICE} is down")
+    host().run(finds(f"{DEVICE} is down", fix=False).partition("fix: ")[2])
+    wait_for(Parent(DEVICE).is_active, "the port")
+    # Some kernels' Soft-RoCE has failed every QP by now.
+    if "state ERR" in host().run("rdma resource show qp type GSI"):
+        fix = finds("QP1 has failed", fix=False).partition("; then ")[2]
+        host().run(f"set -e; {fix}")
+        wait_for(Parent(DEVICE).exists, "the new parent")
+    equal(ctl("doctor"), CLEAN)
     host().run("rmmod pvrdma_mdev")
     finds("the module is not loaded")
     host().run(f"rdma link del {DEVICE}")

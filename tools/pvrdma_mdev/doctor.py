@@ -14,7 +14,7 @@ from .devices import Device
 from .finding import Finding
 from .links import NET
 from .mdev import MODULE, Mdev, Parent, parents
-from .steps import Write
+from .steps import Write, query
 from .vmm import Vmm, vmms
 
 CAP_IPC_LOCK = 14
@@ -113,10 +113,27 @@ def _check_device(device: Device, vmm: Vmm | None,
         yield from _completely(check)
 
 
+def _check_qp1(parent: Parent) -> Iterator[Finding]:
+    """The kernel never takes the QP of connection messages out of ERR."""
+    if not any(qp.get("state") == "ERR" for qp in query(
+            "rdma", "resource", "show", "qp", "link",
+            f"{parent.name}/{parent.port.name}", "type", "GSI")):
+        return
+    name = shlex.quote(parent.name)
+    yield Finding(f"{parent.name} can make no rdma_cm connection, since its "
+                  "QP1 has failed, as when its interface is set down",
+                  "# stop its guests; then " + (
+                      f"rdma link del {name}; rdma link add {name} type rxe "
+                      f"netdev {shlex.quote(parent.netdev())}"
+                      if parent.is_soft() else "reload its driver"))
+
+
 def _check_parent(parent: Parent, in_use: bool) -> Iterator[Finding]:
     if not parent.is_active():
         yield Finding(f"{parent.name} is down",
                       f"ip link set {shlex.quote(parent.netdev())} up")
+    else:
+        yield from _check_qp1(parent)
     if in_use:
         yield from checks_loss.check(parent)
 
