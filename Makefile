@@ -87,7 +87,7 @@ test-debug:
 	@HOST_KERNEL=debug selftests/lab/test $(T)
 
 test-install:
-	@selftests/lab/series install
+	@selftests/lab/series install $(T)
 
 test-migration:
 	@HOST_SUITE=trixie LAB_TIME_LIMIT=7200 LAB_BEFORE=TEST_TIMEOUT=7200 \
@@ -95,6 +95,9 @@ test-migration:
 
 test-nics:
 	@selftests/lab/test routed_guests nested nic_storage
+
+test-rules:
+	@selftests/lab/old_faults.py $(T)
 
 test-matrix:
 	@selftests/lab/series matrix
@@ -125,4 +128,4 @@ bench-cpu:
 
 .PHONY: modules install install-tool install-source install-guest uninstall deb clean
 .PHONY: demo shell test test-fast test-debug test-install test-matrix lint fuzz soak coverage
-.PHONY: test-migration test-nics bench bench-cpu
+.PHONY: test-migration test-nics test-rules bench bench-cpu

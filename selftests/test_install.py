@@ -5,23 +5,18 @@
 The cases of each boot build on those before them; make test-install runs both.
 """
 
-import contextlib
 import os
 import re
 import shlex
-import signal
 from pathlib import Path
 
-from harness import RESULTS, TOP, ktap, traffic
+from harness import TOP, ktap, system, traffic
 from harness.guest import Guest
-from harness.host import Host, need_lab
 from harness.ktap import equal, wait_for
-from harness.libvirt import domain_xml
+from harness.system import (CLONE, INTERFACES, QEMU_OPTIONS, await_guest, bash,
+                            host, plain_qemu)
 
-CLONE = "/root/clone"
-INTERFACES = Path("/etc/network/interfaces")
 GUEST_PACKAGE = "/root/guest.deb"
-QEMU_OPTIONS = Path("/root/qemu-options")
 OUTBOUND = '<bandwidth><outbound average="12500"/></bandwidth>'
 OWN_TAP = "192.168.77.13"
 BRIDGE = """
@@ -33,39 +28,15 @@ iface br0 inet static
     bridge_hw 52:54:00:77:00:01
 """
 
-host = Host(1)
-host.device = "rxe0"
 plain, managed = Guest(11), Guest(12)
-managed.console = Path("/var/log/libvirt/qemu/guest12.console")
-
-
-def bash(script):
-    return "bash -ec " + shlex.quote(script)
-
-
-def await_guest(guest):
-    wait_for(guest.answers, f"{guest.name} to boot", 300)
-    guest.await_port()
+system.log_to_libvirt(managed)
 
 
 def check_rdma(guest):
     await_guest(guest)
     traffic.rping(guest, host)
     traffic.rping(host, guest)
-    assert not ktap.WARNING.search(guest.console.read_text(errors="replace"))
-
-
-@contextlib.contextmanager
-def plain_qemu():
-    """Yields a line of bash that sets its options, and later ends it."""
-    pidfile = Path("/run/plain-qemu.pid")
-    options = plain.machine_options() + ["-pidfile", str(pidfile)]
-    try:
-        yield f"guest=({shlex.join(options)})\n"
-    finally:
-        if pidfile.exists():
-            os.kill(int(pidfile.read_text()), signal.SIGTERM)
-            wait_for(lambda: not pidfile.exists(), "QEMU to exit", 60)
+    system.check_console(guest)
 
 
 def built_kernels(machine=host, package="pvrdma-mdev"):
@@ -79,9 +50,8 @@ def first_quick_start():
         (TOP / "README.md").read_text().partition("## Quick start")[2],
         re.S)[:2]
     INTERFACES.write_text(BRIDGE)
-    host.run(f"ifup br0 && git -c safe.directory='*' clone "
-             f"file:///lab/source.git {CLONE}")
-    with plain_qemu() as options, host.start(bash(
+    host.run(f"ifup br0 && {system.CLONE_COMMAND}")
+    with plain_qemu(plain) as options, host.start(bash(
             f"cd {CLONE}\n{options}{on_host}"
             f'echo "$device" >{QEMU_OPTIONS}'), 1500) as job:
         wait_for(lambda: "LISTEN" in host.run("rdma resource show cm_id") or
@@ -114,7 +84,7 @@ def first_guest_package():
         f"file={os.environ['PVRDMA_SYSTEM_DISK']},format=raw,if=virtio,"
         "snapshot=on", "-drive",
         f"file={GUEST_PACKAGE},format=raw,if=virtio,readonly=on"])
-    with plain_qemu() as usual:
+    with plain_qemu(plain) as usual:
         host.run(bash(f"{usual}qemu-system-x86_64 -accel kvm -daemonize "
                       f'"${{guest[@]}}" {options} {QEMU_OPTIONS.read_text()}'))
         wait_for(plain.answers, "the guest to boot", 400)
@@ -145,13 +115,10 @@ def second_tap_gets_its_rules_back():
 
 
 def first_libvirt():
-    Path("/root/domain.xml").write_text(domain_xml(managed, host.run(
+    system.start_domain(managed, host.run(
         f"pvrdmactl create --libvirt -a {managed.address} "
         f"-a {managed.address6} --limit qp=77").replace(
-            "<mac ", f"{OUTBOUND}<mac ")))
-    host.run("cp /lab/guest/* /var/lib/libvirt/boot && "
-             f"virsh define /root/domain.xml && virsh autostart {managed.name}"
-             f" && virsh start {managed.name}", 300)
+            "<mac ", f"{OUTBOUND}<mac "))
     use_libvirt_guest()
 
 
@@ -168,8 +135,7 @@ def outlives_a_failing_hook():
 
 
 def use_libvirt_guest():
-    try:
-        host.until(f"virsh domstate {managed.name} | grep running", 120)
+    with system.running_domain(managed):
         check_rdma(managed)
         equal(host.run("ps -o user:20= -p $(cat /run/libvirt/qemu/"
                        f"{managed.name}.pid)"), "libvirt-qemu\n")
@@ -178,9 +144,6 @@ def use_libvirt_guest():
               "no problems found\n")
         assert "rate 100Mbit" in host.run("tc filter show dev vnet0 ingress")
         outlives_a_failing_hook()
-    finally:
-        host.run(f"virsh destroy {managed.name}; journalctl -b "
-                 f">{RESULTS}/journal; cp /var/log/libvirt/qemu/* {RESULTS}")
 
 
 def first_kernel_upgrade():
@@ -197,9 +160,7 @@ def second_libvirt_guest_is_back():
 
 
 def second_plain_guest_starts_as_before():
-    with plain_qemu() as options:
-        host.run(bash(f"{options}qemu-system-x86_64 -accel kvm -daemonize "
-                      f'"${{guest[@]}}" {QEMU_OPTIONS.read_text()}'))
+    with system.started_plain(plain):
         check_rdma(plain)
 
 
@@ -217,14 +178,9 @@ def second_purge():
     host.run("rmmod pvrdma_mdev")
 
 
-def in_the_lab(function):
-    need_lab("installs packages")
-    function()
-
-
-for step in (first_quick_start, first_libvirt, first_tap_of_its_own,
-             first_guest_package, first_kernel_upgrade,
-             second_libvirt_guest_is_back, second_plain_guest_starts_as_before,
-             second_tap_gets_its_rules_back, second_purge):
-    ktap.add_case(step.__name__, in_the_lab, step, seconds=1800)
+system.add_steps(first_quick_start, first_libvirt, first_tap_of_its_own,
+                 first_guest_package, first_kernel_upgrade,
+                 second_libvirt_guest_is_back,
+                 second_plain_guest_starts_as_before,
+                 second_tap_gets_its_rules_back, second_purge)
 ktap.main()

@@ -27,7 +27,9 @@ vm_arguments()
 {
 	local kernel=$CACHE/kernel-$HOST_KERNEL boot=$CACHE/kernel-$HOST_KERNEL root=
 
-	[ -z "${LAB_DISK:-}" ] || boot=$CACHE/system/$HOST_KERNEL root="root=/dev/vda rw"
+	if [[ $1 = host && -n ${LAB_DISK:-} ]]; then
+		boot=$CACHE/system/$HOST_KERNEL root="root=/dev/vda rw"
+	fi
 	qemu_command
 	# shellcheck disable=SC2207 # plain words
 	VM+=(-nodefaults -display none -no-reboot -M q35 $(accelerator)
