@@ -14,7 +14,7 @@ from .devices import Device
 from .finding import Finding
 from .links import NET
 from .mdev import MODULE, Mdev, Parent, parents
-from .steps import Write, query
+from .steps import Write, ask
 from .vmm import Vmm, vmms
 
 CAP_IPC_LOCK = 14
@@ -115,8 +115,8 @@ def _check_device(device: Device, vmm: Vmm | None,
 
 def _check_qp1(parent: Parent) -> Iterator[Finding]:
     """The kernel never takes the QP of connection messages out of ERR."""
-    if not any(qp.get("state") == "ERR" for qp in query(
-            "rdma", "resource", "show", "qp", "link",
+    if not any(qp.get("state") == "ERR" for qp in ask(
+            "rdma", "--json", "resource", "show", "qp", "link",
             f"{parent.name}/{parent.port.name}", "type", "GSI")):
         return
     name = shlex.quote(parent.name)
