@@ -8,13 +8,13 @@ import contextlib
 import os
 from ipaddress import ip_address
 from types import SimpleNamespace
-from typing import Callable, Iterator
+from typing import Callable, ContextManager, Iterator
 
-from harness import ktap
+from harness import ktap, tool
 from harness.host import address, address6, host, open_tap, use_routed
 from harness.ktap import Skip, equal, wait_for
 from harness.station import ROCE_PORT, Station
-from harness.tool import CREATE, UUID, V4, V6, ctl, routed_snapshot
+from harness.tool import CREATE, UUID, V4, V6, routed_snapshot
 from pvrdma_mdev import links
 from pvrdma_mdev.mdev import Mdev
 from pvrdma_mdev.routed import GATEWAY
@@ -46,15 +46,8 @@ def guestless(*forms: str) -> Callable:
     return register
 
 
-@contextlib.contextmanager
-def created(options: str = "", command: str = CREATE) -> Iterator[str]:
-    before = routed_snapshot()
-    output = ctl(f"{command} {OPTIONS} {options}")
-    try:
-        yield output
-    finally:
-        ctl(f"remove {UUID}")
-    equal(routed_snapshot(), before, "the host after remove")
+def created(options: str = "", command: str = CREATE) -> ContextManager[str]:
+    return tool.created(f"{OPTIONS} {options}", command, routed_snapshot)
 
 
 def neighbour(*addresses: str, vlan: int | None = None) -> Station:

@@ -50,14 +50,14 @@ def routed_snapshot() -> str:
 
 
 @contextlib.contextmanager
-def created(options="", command=CREATE):
-    before = snapshot()
+def created(options="", command=CREATE, observe=snapshot):
+    before = observe()
     output = ctl(f"{command} {options}")
     try:
         yield output
     finally:
         ctl(f"remove {UUID}")
-    equal(snapshot(), before, "the host after remove")
+    equal(observe(), before, "the host after remove")
 
 
 def need_mdevctl():
