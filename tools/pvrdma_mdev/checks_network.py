@@ -41,20 +41,19 @@ def _check_place(recipe: wiring.Recipe, address: Address,
                  vlan: int | None) -> Iterator[Finding]:
     """An address must be on its own device, and for IPv4 behind the host's."""
     right = recipe.gid_device(address, vlan)
-    for device in network.places_of(recipe.netdev, address):
-        step = network.hold(device, address)
-        if device != right:
-            yield Finding(f"{address} is on {device}, but belongs on {right}",
-                          step.undo)
-        if device != right or address.version == 6:
-            continue
-        order = [record["local"] for record in links.address_records(device)]
-        own = [str(one.ip) for one in links.own_on(device) if one.version == 4]
-        if own and order.index(str(address)) < order.index(own[0]):
-            yield Finding(f"{address} comes before the host's own address on "
-                          f"{device}, so the host's programs choose it; the "
-                          "fix ends its connections",
-                          f"{step.undo} && {step.do}")
+    for device in wiring.misplaced(recipe, address, vlan):
+        yield Finding(f"{address} is on {device}, but belongs on {right}",
+                      network.hold(device, address).undo)
+    if address.version == 6 or address not in links.held_on(right):
+        return
+    order = [record["local"] for record in links.address_records(right)]
+    own = [str(one.ip) for one in links.own_on(right) if one.version == 4]
+    if own and order.index(str(address)) < order.index(own[0]):
+        step = network.hold(right, address)
+        yield Finding(f"{address} comes before the host's own address on "
+                      f"{right}, so the host's programs choose it; the "
+                      "fix ends its connections",
+                      f"{step.undo} && {step.do}")
 
 
 def _check_absence(device: Device, netdev: str) -> Iterator[Finding]:
