@@ -156,11 +156,13 @@ def c13_rings_that_are_not_drained(device):
     pd = user_pd(device)
     cq = Cq(device, pd.ctx, 4)
     link = Link(pd, cq=cq)
-    with counted(device, "cq_overrun"):
-        for number in range(10):
-            link.write(wr_id=number)
+    for number in range(10):
+        link.write(wr_id=number)
+    # A completion that came during the draining could overrun the ring again.
+    wait_for(lambda: device.mdev.stats()["completions"] == 10, "completions")
     device.await_event(Event.CQ_ERR, cq.handle)
     equal([cq.take().wr_id for _ in range(10)], list(range(10)))
+    equal(device.mdev.stats()["cq_overrun"], 1, "the count of overruns")
 
     # The device does not read its own index back.
     device.set_word(link.a.sq.head_at, 12345)
