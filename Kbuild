@@ -16,7 +16,7 @@ pvrdma-objs := main.o \
 	$(addprefix backend/, address.o channel.o chore.o copy.o dead.o gids.o host.o \
 		orphan.o pagecache.o port.o queue.o quirks.o) \
 	$(addprefix backend/direct/, copy.o link.o post.o) \
-	$(addprefix backend/gsi/, hook.o qp1.o relay.o) \
+	$(addprefix backend/gsi/, hook.o qp1.o relay.o route.o) \
 	$(addprefix backend/verbs/, layout.o mr.o post.o queues.o region.o registrar.o rxe.o) \
 	$(addprefix mem/, pin.o pinset.o) \
 	$(addprefix observe/, stats.o trace.o)

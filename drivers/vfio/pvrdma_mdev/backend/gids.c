@@ -77,7 +77,7 @@ void pvrdma_gids_measure(struct pvrdma_port *port)
 }
 
 /* Whether a namespace is the host's, or that of the port's own interface, which has entry 0. */
-static bool pvrdma_net_is_home(struct pvrdma_port *port, const struct net *net)
+bool pvrdma_net_is_home(struct pvrdma_port *port, const struct net *net)
 {
 	const struct ib_gid_attr *attr;
 	bool same;

@@ -39,8 +39,9 @@
  * @flat_page_list: an MR's page list is one physically contiguous block
  * @copies_late: a copy can still be running after an invalidation has completed
  * @cq_tasklet: older versions free a CQ without waiting for its handler
+ * @needs_route: it fails a QP, the host's QP1 too, over a datagram that has no IP route
  *
- * The last four are the group "software": Soft-RoCE needs them even when it stands in
+ * The last five are the group "software": Soft-RoCE needs them even when it stands in
  * for a NIC.
  */
 struct pvrdma_quirks {
@@ -56,7 +57,7 @@ struct pvrdma_quirks {
 	bool limits_sq_bytes, relaxes_order, resets_cleanly, any_entries;
 
 	struct_group(software,		/* kept under treat_as */
-		bool resets_twice, flat_page_list, copies_late, cq_tasklet;
+		bool resets_twice, flat_page_list, copies_late, cq_tasklet, needs_route;
 	);
 };
 

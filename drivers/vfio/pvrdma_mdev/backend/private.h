@@ -82,6 +82,7 @@ bool pvrdma_port_is_active(struct pvrdma_port *port);
 void pvrdma_gids_measure(struct pvrdma_port *port);
 const struct ib_gid_attr *pvrdma_source_get(struct pvrdma_port *port, const union ib_gid *gid);
 const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *gid);
+bool pvrdma_net_is_home(struct pvrdma_port *port, const struct net *net);
 bool pvrdma_local_mac(struct pvrdma_port *port, const struct ib_gid_attr *source,
 		      const union ib_gid *gid, u8 *mac);
 struct pvrdma_host *__pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid);
@@ -129,6 +130,8 @@ bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr);
 
 /* gsi/ */
 int pvrdma_qp1_create(struct pvrdma_hq *hq);
+bool pvrdma_qp1_can_reach(struct pvrdma_port *port, const struct ib_gid_attr *source,
+			  const union ib_gid *dgid);
 void pvrdma_hook_init(struct pvrdma_port *port);
 void pvrdma_hook_exit(struct pvrdma_port *port);
 int pvrdma_hook_get(struct pvrdma_port *port);

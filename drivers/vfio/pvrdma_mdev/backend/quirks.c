@@ -23,7 +23,7 @@ static const struct pvrdma_quirks pvrdma_drivers[] = {
 		.name = "rxe", .driver_id = RDMA_DRIVER_RXE,
 		.any_entries = true, .page_sizes = PAGE_SIZE, .send_bytes = 224,
 		.resets_cleanly = true, .resets_twice = true, .flat_page_list = true,
-		.copies_late = true, .cq_tasklet = true,
+		.copies_late = true, .cq_tasklet = true, .needs_route = true,
 	}, {
 		.name = "mlx5", .driver_id = RDMA_DRIVER_MLX5,
 		.send_bytes = 256, .mr_bytes = 2048,

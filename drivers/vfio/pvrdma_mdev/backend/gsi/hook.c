@@ -67,6 +67,22 @@ static void pvrdma_unhook_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc
 	complete(&port->hook.unhooked);
 }
 
+/* Gives a handle by which the host's QP1 reaches itself, or NULL. */
+static struct ib_ah *pvrdma_self_ah_create(struct pvrdma_port *port)
+{
+	struct ib_ah *ah = ERR_PTR(-EHOSTUNREACH);
+	struct rdma_ah_attr attr = {};
+	u32 cursor = 0;
+
+	while (IS_ERR(ah) && !pvrdma_self_path_get(port, &cursor, &attr)) {
+		if (pvrdma_qp1_can_reach(port, attr.grh.sgid_attr, &attr.grh.dgid))
+			ah = rdma_create_ah(port->hook.agent->qp->pd, &attr,
+					    RDMA_CREATE_AH_SLEEPABLE);
+		rdma_destroy_ah_attr(&attr);
+	}
+	return IS_ERR(ah) ? NULL : ah;
+}
+
 /*
  * ib_core tests the pointer and then calls it, with no lock, so putting NULL
  * back could race with a receive. Send completions run in the same work item
@@ -80,15 +96,9 @@ static struct ib_ah *pvrdma_unhook_in_order(struct pvrdma_port *port)
 		.mad_hdr.mgmt_class = IB_MGMT_CLASS_CM,
 		.mad_hdr.method = IB_MGMT_METHOD_SEND,
 	};
-	struct rdma_ah_attr attr = {};
-	struct ib_ah *ah;
-	u32 cursor = 0;
+	struct ib_ah *ah = pvrdma_self_ah_create(port);
 
-	if (pvrdma_self_path_get(port, &cursor, &attr))
-		return NULL;
-	ah = rdma_create_ah(port->hook.agent->qp->pd, &attr, RDMA_CREATE_AH_SLEEPABLE);
-	rdma_destroy_ah_attr(&attr);
-	if (IS_ERR(ah))
+	if (!ah)
 		return NULL;
 
 	reinit_completion(&port->hook.unhooked);

@@ -171,6 +171,10 @@ int pvrdma_relay_send(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 	ah = pvrdma_ah_get(host, relay->agent->qp->pd, dest);
 	if (IS_ERR(ah))
 		return PTR_ERR(ah);
+	if (!pvrdma_qp1_can_reach(host->port, ah->lookup.sgid_attr, &dest->dgid)) {
+		pvrdma_ah_put(ah);
+		return -EHOSTUNREACH;
+	}
 	atomic_inc(&relay->sending);
 	pvrdma_cm_trace(host, PVRDMA_DIRECTION_TX, mad, &dest->dgid);
 	err = pvrdma_cm_post(relay->agent, ah->ah, mad, ah);
