@@ -12,7 +12,8 @@ from pathlib import Path
 from driver import abi
 from driver.device import Device, gid
 from driver.fixtures import device_on_disk, user_pd
-from driver.objects import Link, Mr, Pd, Qp
+from driver.objects import Gsi, Link, Mr, Pd, Qp, cm_message
+from driver.wire import undone
 from harness import ktap
 from harness.host import BRIDGE, DEVICE, address, host, need_lab
 from harness.ktap import Skip, case, equal, raises, wait_for
@@ -51,6 +52,22 @@ def doctor_finds_network_faults():
         host().run(f"echo {V4} {V6} >{PATH}/addresses; ip rule del pref 100")
         ctl("network")
         equal(ctl(f"doctor {UUID}"), CLEAN)
+
+
+@case
+def doctor_finds_an_address_with_no_route():
+    with created("-a fd99::5 --doorbell poll"):
+        finds("no route to the subnet of fd99::5", fix=False)
+        with undone(f"ip route add fd99::/64 dev {BRIDGE}",
+                    "ip route del fd99::/64"), \
+                Device(Mdev(UUID), "fd99::5") as device:
+            equal(ctl("doctor"), CLEAN)
+            host().await_gid("fd99::5")
+            sender = Gsi(device.start())
+            sender.listen()
+            sender.tell(sender, cm_message())
+            sender.cq.take()
+            equal(sender.message(), cm_message())
 
 
 @case

@@ -9,7 +9,7 @@ from .devices import Device
 from .finding import Finding
 from .links import Address
 from .routed import Routed
-from .steps import Run, Write
+from .steps import Run, Write, query
 from .vmm import Vmm
 
 
@@ -56,6 +56,20 @@ def _check_place(recipe: wiring.Recipe, address: Address,
                       f"{step.undo} && {step.do}")
 
 
+def _check_route(netdev: str, address: Address,
+                 vlan: int | None) -> Iterator[Finding]:
+    """Where a route is missing, only IPv4 takes the peer to be on the link."""
+    if address.version == 4 or links.is_link_local(address):
+        return
+    # ip gives a type for each route that does not lead anywhere.
+    if all("type" in entry for entry in query(
+            "ip", "-6", "route", "show", "table", "all", "match", address)):
+        link = links.link_for(netdev, address, vlan).name
+        yield Finding(f"the host has no route to the subnet of {address}, so "
+                      "RoCE cannot use that address",
+                      f"# give {link} an address in that subnet, or a route")
+
+
 def _check_absence(device: Device, netdev: str) -> Iterator[Finding]:
     for address in wiring.unshared(device, device.grants()):
         if network.places_of(netdev, address):
@@ -90,6 +104,8 @@ def _check_rules(device: Device, recipe: wiring.Recipe,
                           "to it", Run("ip", "link", "set", tap, "nomaster"))
     for address in grants:
         yield from _check_place(recipe, address, chosen.vlan)
+        if not isinstance(recipe, Routed):
+            yield from _check_route(recipe.netdev, address, chosen.vlan)
     for step in wiring.wanted(device, recipe, chosen, grants, taps):
         if not step.present():
             yield Finding(f"{step.what} is missing", step.do)
