@@ -52,7 +52,7 @@ def a_live_qp_is_listed():
     equal(host().verbs_objects(), [])
 
 
-def count(status, *lines):
+def count(status, *lines, notes=False):
     if not (SELFTESTS / "lab").exists():
         raise Skip("needs the source tree")
     with tempfile.NamedTemporaryFile("w") as log:
@@ -60,7 +60,7 @@ def count(status, *lines):
         done = subprocess.run([SELFTESTS / "lab/count", str(status), log.name],
                               capture_output=True, text=True)
     return done.returncode, [line for line in done.stdout.splitlines()
-                             if not line.startswith("#")]
+                             if line.startswith("#") == notes]
 
 
 @case
@@ -79,6 +79,16 @@ def retries_and_skips_are_no_passes():
           (0, ["1 skipped", "1 passed only on a retry", "2 passed, 0 failed"]))
     equal(count(1, "# ok 1 a"), (1, ["1 passed, 1 failed"]))
     equal(count(0, "# not ok 1 a"), (1, ["0 passed, 1 failed"]))
+
+
+@case
+def the_count_repeats_why_a_case_failed():
+    steps = [f"# # step {number}" for number in range(20)]
+    equal(count(1, "# selftests: pvrdma_mdev: one.py", "# # harmless",
+                "# ok 1 a", "# # reason", "# not ok 2 b", *steps,
+                "# not ok 3 c", notes=True),
+          (1, ["# # reason", "# not ok 2 b (one.py)", *steps[-12:],
+               "# not ok 3 c (one.py)"]))
 
 
 @case
