@@ -15,7 +15,7 @@ from driver.profiled import without_device
 from driver.wire import GID0, OPTIONS, undone
 from harness import ktap
 from harness.host import BRIDGE, address6, host
-from harness.ktap import case, equal
+from harness.ktap import case
 from harness.tool import UUID, V4, V6, created
 from pvrdma_mdev.mdev import Mdev
 
@@ -41,13 +41,6 @@ def qp1(own: str) -> Iterator[Gsi]:
         yield Gsi(device.start())
 
 
-def check_alive(own: Gsi) -> None:
-    own.listen()
-    own.tell(own, cm_message())
-    own.cq.take()
-    equal(own.message(), cm_message())
-
-
 def check_lost(own: Gsi, peer: str) -> None:
     with counted(own.device, "unresolved"):
         own.tell(own, cm_message(), dgid=gid(peer))
@@ -61,17 +54,17 @@ def a_local_peer_with_no_route() -> None:
             with qp1(source) as own:
                 check_lost(own, STRAY)
             with qp1(V4) as own:
-                check_alive(own)
+                own.check()
 
 
 @case
 def a_route_that_goes_after_the_first_message() -> None:
     with granted(V6), qp1(V6) as own:
-        check_alive(own)
+        own.check()
         for kind in ("unreachable", "blackhole", "prohibit"):
             with undone(f"ip route add {kind} {V6}", f"ip route del {V6}"):
                 check_lost(own, V6)
-            check_alive(own)
+            own.check()
 
 
 @case
@@ -85,19 +78,19 @@ def the_host_has_no_route_for_its_answer() -> None:
                     own.tell(own, message, dgid=gid(address6(1)))
                 own.cq.take()
         with qp1(V4) as own:
-            check_alive(own)
+            own.check()
 
 
 @case
 def the_last_guest_leaves_a_link_without_ipv6() -> None:
-    """Before Linux 7, the module then sends a message to the port itself."""
+    """On Linux 6.12, the module then sends a message to the port itself."""
     switch = f"/proc/sys/net/ipv6/conf/{BRIDGE}/disable_ipv6"
     with granted(V4), undone(
             f"echo 1 >{switch}", f"echo 0 >{switch}; "
             f"ip address add {host().address6}/64 dev {BRIDGE} nodad"):
         for _ in range(2):
             with qp1(V4) as own:
-                check_alive(own)
+                own.check()
 
 
 ktap.main()

@@ -12,7 +12,7 @@ from pathlib import Path
 from driver import abi
 from driver.device import Device, gid
 from driver.fixtures import device_on_disk, user_pd
-from driver.objects import Gsi, Link, Mr, Pd, Qp, cm_message
+from driver.objects import Gsi, Link, Mr, Pd, Qp
 from driver.wire import undone
 from harness import ktap
 from harness.host import BRIDGE, DEVICE, address, host, need_lab
@@ -63,11 +63,7 @@ def doctor_finds_an_address_with_no_route():
                 Device(Mdev(UUID), "fd99::5") as device:
             equal(ctl("doctor"), CLEAN)
             host().await_gid("fd99::5")
-            sender = Gsi(device.start())
-            sender.listen()
-            sender.tell(sender, cm_message())
-            sender.cq.take()
-            equal(sender.message(), cm_message())
+            Gsi(device.start()).check()
 
 
 @case

@@ -268,6 +268,13 @@ class Gsi(Qp):
         equal(self.cq.take().length, 40 + MAD_SIZE, "length")
         return self.device.load(self.inbox + 40, MAD_SIZE)
 
+    def check(self) -> None:
+        """A message to itself comes back through the host's QP1."""
+        self.listen()
+        self.tell(self, cm_message())
+        self.cq.take()
+        equal(self.message(), cm_message())
+
 
 def cm_message(attribute=0x14, data=b"", management_class=7):
     """By default a ready-to-use message."""
