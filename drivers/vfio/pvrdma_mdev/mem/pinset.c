@@ -19,11 +19,16 @@
 /* How many released sets are compared with a new one. */
 #define PVRDMA_LINGER_TRIES	16
 
+static_assert(PVRDMA_FEW_PAGES <= VFIO_PIN_PAGES_MAX_ENTRIES, "one call pins a run");
+
 /**
  * pvrdma_pins_run() - count the pages of a set that are consecutive in the guest
  * @pins: the set
  * @first: where to begin
  * @end: where to end at the latest
+ *
+ * A run never crosses a multiple of PVRDMA_FEW_PAGES in the set. Pinning from the front and
+ * unpinning from the back thus use identical ranges, which iommufd requires.
  *
  * Context: any.
  * Return: from 1 to as many as VFIO pins at once.
@@ -32,7 +37,7 @@ u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end)
 {
 	u32 n = 1;
 
-	while (first + n < end && n < VFIO_PIN_PAGES_MAX_ENTRIES &&
+	while (first + n < end && (first + n) % PVRDMA_FEW_PAGES &&
 	       pins->iovas[first + n] == pins->iovas[first] + n * PAGE_SIZE)
 		n++;
 	return n;
@@ -41,7 +46,7 @@ u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end)
 /* Unpins the last pages of a set. Returns whether none is left. */
 static bool pvrdma_pins_shrink(struct pvrdma_pins *pins)
 {
-	u32 i, n, keep = pins->npages - min_t(u32, pins->npages, PVRDMA_FEW_PAGES);
+	u32 i, n, keep = pins->npages ? round_down(pins->npages - 1, PVRDMA_FEW_PAGES) : 0;
 
 	for (i = keep; i < pins->npages; i += n) {
 		n = pvrdma_pins_run(pins, i, pins->npages);
