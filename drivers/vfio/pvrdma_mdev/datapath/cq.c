@@ -9,9 +9,36 @@
  */
 #include "datapath/private.h"
 
-/* Shows the guest the CQEs that the lane has gathered. */
+static void pvrdma_slots_publish(struct pvrdma_lane *lane)
+{
+	struct pvrdma_wq *wq = lane->unreturned;
+
+	if (wq && pvrdma_is_running(lane->dp))
+		/* The guest may reuse the slots, so our copies of them come first. */
+		smp_store_release(&wq->ring.state->head, wq->head);
+	lane->unreturned = NULL;
+}
+
+/*
+ * Frees the ring slot of a request that has ended. The head shares a cache line with the
+ * guest's tail, so it is stored once for a batch.
+ */
+void pvrdma_wq_return_slot(struct pvrdma_wq *wq)
+{
+	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
+
+	if (lane->unreturned != wq)
+		pvrdma_slots_publish(lane);
+	wq->head = pvrdma_ring_wrap(&wq->ring, wq->head + 1);
+	lane->unreturned = wq;
+	if (!lane->gathers)
+		pvrdma_slots_publish(lane);
+}
+
+/* Shows the guest the CQEs that the lane has gathered, after the slots that it will then refill. */
 void pvrdma_cq_publish(struct pvrdma_lane *lane)
 {
+	pvrdma_slots_publish(lane);
 	if (lane->unpublished)
 		pvrdma_ring_publish(&lane->unpublished->ring);
 	lane->unpublished = NULL;
@@ -25,7 +52,7 @@ static void pvrdma_cq_produce(struct pvrdma_cq *cq, const struct pvrdma_cqe *cqe
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&cq->obj);
 
-	if (lane->unpublished != cq)
+	if (lane->unpublished && lane->unpublished != cq)
 		pvrdma_cq_publish(lane);
 	pvrdma_ring_append(&cq->ring, cqe, sizeof(*cqe));
 	cq->room--;

@@ -101,6 +101,7 @@ struct pvrdma_lane {
 	u32 nr_cqs;
 	struct task_struct *ringer;	/* the vCPU that last started polling */
 	struct pvrdma_cq *unpublished;	/* has CQEs beyond its tail; only while @gathers */
+	struct pvrdma_wq *unreturned;	/* has free slots beyond its head; likewise */
 	bool gathers;			/* pvrdma_cq_publish() will follow */
 	bool sweep;			/* look at cold receive rings too */
 	bool retry;			/* give what waits another try */

@@ -188,7 +188,7 @@ struct pvrdma_wq {
 	struct list_head restored;	/* saved receives that are yet to be posted again */
 	u32 nr_free;
 	u32 depth;
-	u32 head;			/* of a receive ring: entries completed */
+	u32 head;			/* the oldest entry whose request has not ended */
 
 	/* A request whose regions a chore is making. It owns the request while @busy. */
 	struct pvrdma_req *parked;

@@ -191,6 +191,7 @@ void pvrdma_sges_unmap(struct pvrdma_req *req);
 
 /* cq.c, notify.c */
 void pvrdma_cq_publish(struct pvrdma_lane *lane);
+void pvrdma_wq_return_slot(struct pvrdma_wq *wq);
 void pvrdma_cq_post(struct pvrdma_req *req);
 void pvrdma_cq_resume(struct pvrdma_cq *cq);
 void pvrdma_cq_forget(struct pvrdma_qp *qp);
@@ -213,7 +214,6 @@ void pvrdma_wq_schedule(struct pvrdma_wq *wq);
 void pvrdma_wq_copy(struct pvrdma_wq *wq, u32 index, struct pvrdma_wqe *wqe);
 struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe);
 void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req);
-void pvrdma_sq_return_slots(struct pvrdma_wq *wq);
 void pvrdma_req_free(struct pvrdma_req *req);
 
 /* table.c, lane.c, event.c, ring.c */

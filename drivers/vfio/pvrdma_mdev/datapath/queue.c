@@ -4,8 +4,8 @@
  *
  * A queue has as many requests as its host queue has slots, allocated with it.
  * A WQE that finds no request stays in the ring until a completion frees one.
- * The guest gets a send slot back when we have copied it, and a receive slot
- * when it completes.
+ * The guest gets a slot back when its request ends, as from a NIC. Programs
+ * size their CQs by that.
  */
 #include <linux/nospec.h>
 #include <linux/prefetch.h>
@@ -249,17 +249,6 @@ void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 	wq->nr_free--;
 	pvrdma_inc(&wq->dp->obs, cqe_ctx_used);
 	ring->index = pvrdma_ring_wrap(ring, ring->index + 1);
-}
-
-/*
- * Gives the guest the slots of the sends that have been consumed. It must have them before
- * it can see any effect of those sends. The head shares a cache line with the guest's tail,
- * so this is done once for a chain.
- */
-void pvrdma_sq_return_slots(struct pvrdma_wq *wq)
-{
-	/* The guest may reuse the slots, so our copies come first. */
-	smp_store_release(&wq->ring.state->head, wq->ring.index);
 }
 
 /**

@@ -29,13 +29,9 @@ void pvrdma_req_retire(struct pvrdma_req *req)
 	struct pvrdma_wq *wq = req->wq;
 
 	list_del(&req->link);
-	if (wq->kind != PVRDMA_OBJECT_SQ) {
-		/* Before the CQE, upon which the guest posts into this slot. */
-		wq->head = pvrdma_ring_wrap(&wq->ring, wq->head + 1);
-		if (pvrdma_is_running(wq->dp))
-			WRITE_ONCE(wq->ring.state->head, wq->head);
+	pvrdma_wq_return_slot(wq);
+	if (wq->kind != PVRDMA_OBJECT_SQ)
 		pvrdma_wq_touch(wq);
-	}
 	if (req->qp && !req->qp->mute && (req->signaled || req->work.status))
 		pvrdma_cq_post(req);
 	else

@@ -68,8 +68,6 @@ static void pvrdma_chain_post(struct pvrdma_pass *pass, struct pvrdma_wq *wq,
 	struct pvrdma_hq *hq = pvrdma_wq_hq(wq);
 	u32 first_cid;
 
-	if (wq->kind == PVRDMA_OBJECT_SQ)
-		pvrdma_sq_return_slots(wq);
 	if (!chain->count)
 		return;
 	first_cid = list_first_entry(&chain->works, struct pvrdma_work, link)->cid;
