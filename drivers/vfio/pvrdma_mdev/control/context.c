@@ -22,6 +22,7 @@ struct pvrdma_ctx *pvrdma_ctx_create(struct pvrdma_dev *dev, u64 page)
 	pvrdma_ctx_init(dp, ctx);
 
 	pvrdma_lanes_lock(dp);
+	ctx->inlines = dp->missed_inline;
 	pvrdma_obj_publish(dev, PVRDMA_UC, &ctx->obj);
 	pvrdma_poll_attach(dp, ctx);
 	for (i = 0; i < dp->nr_lanes; i++)

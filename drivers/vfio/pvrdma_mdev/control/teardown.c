@@ -55,6 +55,7 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	for (i = 0; i < dp->nr_lanes; i++)
 		pvrdma_poll_set_ringer(&dp->lanes[i], NULL);
 	dp->events.causes = 0;
+	dp->missed_inline = false;
 	pvrdma_lanes_unlock(dp);
 
 	pvrdma_pins_release(xchg(&dev->notify_pins, NULL));

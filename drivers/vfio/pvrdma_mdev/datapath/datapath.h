@@ -151,6 +151,7 @@ struct pvrdma_datapath {
 	struct mutex track_lock;	/* guards whether each context is unseen */
 	struct mutex keys_lock;		/* guards fast-registration MRs, and @page_list */
 	u64 page_list[PVRDMA_FAST_REG_MAX_PAGES];
+	bool missed_inline;		/* since the last teardown; see inline.c */
 	atomic_t sweeps;		/* the last sweep that a lane has asked for */
 	atomic_t nr_sge_regions;
 	u32 has_stuck_qp;

@@ -9,8 +9,9 @@
  *
  * That needs doorbells that exit. A context that has used the flag is therefore
  * no longer polled, and poll.c gives a new connection time to show whether it
- * will. A flag that first appears in a polled context is seen too late to be sure
- * of the bytes; those requests are counted.
+ * will. If the flag first appears in a polled context, the post has returned and its
+ * bytes may be gone. That request fails, as it may on a QP whose inline size is 0.
+ * No program of the guest is polled afterwards, so that a rerun succeeds.
  */
 #include <linux/highmem.h>
 
@@ -31,6 +32,27 @@ static void pvrdma_ctx_expect_inline(struct pvrdma_ctx *ctx)
 		return;
 	WRITE_ONCE(ctx->inlines, true);
 	WRITE_ONCE(ctx->must_leave, true);
+}
+
+/* Whether the entry at @index was found by polling, and not while its doorbell waited. */
+static bool pvrdma_entry_is_late(const struct pvrdma_wq *wq, u32 index)
+{
+	return pvrdma_ring_wrap(&wq->ring, index - wq->ring.index) < wq->nr_late;
+}
+
+static int pvrdma_inline_refuse_late(struct pvrdma_datapath *dp)
+{
+	struct pvrdma_ctx *ctx;
+	unsigned long page;
+
+	if (!READ_ONCE(dp->missed_inline)) {
+		WRITE_ONCE(dp->missed_inline, true);
+		pvrdma_log(&dp->obs,
+			   "a polled program used the inline flag, and its request failed; the guest's programs are not polled again until it restarts\n");
+		xa_for_each(&dp->tables[PVRDMA_UC].objects, page, ctx)
+			pvrdma_ctx_expect_inline(ctx);
+	}
+	return pvrdma_refuse(&dp->obs, inline_late, PVRDMA_WC_LOC_LEN_ERR);
 }
 
 /* Copies from one page of a valid MR, at an address within the MR. */
@@ -137,11 +159,13 @@ int pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 	struct pvrdma_inline *payload = pvrdma_inline_next(wq);
 	int status = pvrdma_sges_measure(req, wqe);
 
-	pvrdma_ctx_expect_inline(wq->share->ctx);
 	if (status || !work->length)
 		return status;
+	pvrdma_ctx_expect_inline(wq->share->ctx);
 	if (work->length > PVRDMA_MAX_INLINE)
 		return pvrdma_refuse(&wq->dp->obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
+	if (!payload && pvrdma_entry_is_late(wq, wq->ring.index))
+		return pvrdma_inline_refuse_late(wq->dp);
 
 	/* If the doorbell could not copy the bytes, they may have changed since. */
 	if (!payload && !wq->nr_captured) {
@@ -149,8 +173,6 @@ int pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 					       &pass->budget);
 		if (payload)
 			list_add(&payload->link, &wq->inlines);
-		if (payload && pvrdma_share_is_polled(wq->share))
-			pvrdma_inc(&wq->dp->obs, inline_late);
 	}
 	if (!payload)
 		return pvrdma_inline_failure(req, wqe);
@@ -167,6 +189,7 @@ int pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 void pvrdma_inline_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 {
 	wq->nr_captured -= !!wq->nr_captured;
+	wq->nr_late -= !!wq->nr_late;
 	req->payload = pvrdma_inline_next(wq);
 	if (req->payload)
 		list_del(&req->payload->link);
@@ -181,9 +204,11 @@ static void pvrdma_inline_capture(struct pvrdma_wq *wq, u32 index, int *budget)
 	pvrdma_wq_copy(wq, index, &wqe);
 	if (!pvrdma_send_is_inline(wq->qp, &wqe.send) || wqe.send.num_sge > wq->max_sge)
 		return;
-	pvrdma_ctx_expect_inline(wq->share->ctx);
 	length = pvrdma_sges_length(&wqe);
-	if (length && length <= PVRDMA_MAX_INLINE)
+	if (!length)
+		return;
+	pvrdma_ctx_expect_inline(wq->share->ctx);
+	if (length <= PVRDMA_MAX_INLINE && !pvrdma_entry_is_late(wq, index))
 		payload = pvrdma_inline_create(wq, index, &wqe, length, budget);
 	if (payload)
 		list_add_tail(&payload->link, &wq->inlines);

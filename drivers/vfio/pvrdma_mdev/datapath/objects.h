@@ -182,6 +182,7 @@ struct pvrdma_wq {
 
 	struct list_head inlines;	/* payloads of entries in the ring, in order */
 	u32 nr_captured;		/* oldest entries that have theirs, if any */
+	u32 nr_late;			/* oldest entries whose doorbells may have gone unseen */
 
 	struct list_head free;
 	struct list_head active;	/* in queue order */

@@ -92,10 +92,14 @@ static inline struct pvrdma_lane *pvrdma_wq_lane(const struct pvrdma_wq *wq)
 	return wq->share->lane;
 }
 
-/* Whether a doorbell of this share may have gone unseen. Another lane can begin that. */
+/*
+ * Whether a doorbell of this share may have gone unseen. Another lane can begin that, and
+ * so can the VMM.
+ */
 static inline bool pvrdma_share_is_polled(const struct pvrdma_share *share)
 {
 	return !list_empty(&share->polled) ||
+	       test_bit(PVRDMA_LANE_TRACKING_LOST, &share->lane->flags) ||
 	       test_bit(share->ctx->obj.handle, share->lane->changed);
 }
 

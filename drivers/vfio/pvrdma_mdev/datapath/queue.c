@@ -93,6 +93,7 @@ void pvrdma_wq_reset(struct pvrdma_wq *wq)
 	wq->ring.index = 0;
 	wq->tail = 0;
 	wq->head = 0;
+	wq->nr_late = 0;
 	wq->broken = false;
 	wq->just_broken = false;
 	wq->held = false;
@@ -141,6 +142,8 @@ bool pvrdma_wq_observe(struct pvrdma_wq *wq)
 	/* The entry is about to be copied, and the guest's CPU has its cache line. */
 	prefetch(pvrdma_ring_entry_at(ring, wq->tail));
 	wq->tail = tail;
+	if (pvrdma_share_is_polled(wq->share))
+		wq->nr_late = queued;
 	pvrdma_wq_touch(wq);
 	pvrdma_wq_schedule(wq);
 	return true;
