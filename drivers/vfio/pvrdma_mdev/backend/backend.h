@@ -36,6 +36,7 @@ struct pvrdma_registrar {
 struct pvrdma_hpd {
 	struct pvrdma_host *host;
 	struct ib_pd *pd;
+	struct ib_mr *never_valid;	/* its key fails a receive once a byte arrives */
 	struct pvrdma_registrar registrar;
 };
 

@@ -8,8 +8,6 @@
 
 #include "control/private.h"
 
-/* CREATE_QP counts ring pages in 16 bits. */
-#define PVRDMA_MAX_QP_WR	32768
 /* A guest's CQ is only a ring, so the host device has no say in its size. */
 #define PVRDMA_MAX_CQE		262144
 /* Of the pin limit, an eighth and at most this much is taken to be rings. */

@@ -22,6 +22,11 @@ int pvrdma_obj_destroy(struct pvrdma_dev *dev, enum pvrdma_type type, u32 handle
 		return -ENOENT;
 	if (obj->users)
 		return pvrdma_refuse(&dev->dp.obs, bad_busy, -EBUSY);
+	/* A polled program's earlier posts must meet the object as it was. */
+	if (type == PVRDMA_QP)
+		pvrdma_wq_catch_up(&container_of(obj, struct pvrdma_qp, obj)->sq);
+	else if (type == PVRDMA_MR)
+		pvrdma_ctx_catch_up(&dev->dp, obj->ctx);
 	pvrdma_destructors[type](dev, obj);
 	return 0;
 }

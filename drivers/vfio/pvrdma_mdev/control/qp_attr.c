@@ -201,9 +201,9 @@ int pvrdma_cmd_modify_qp(struct pvrdma_dev *dev, const struct pvrdma_request *re
 			return err;
 	}
 
+	pvrdma_wq_catch_up(&qp->sq);
 	lane = pvrdma_obj_lane(&qp->obj);
 	pvrdma_lane_lock(lane);
-	pvrdma_wq_catch_up(&qp->sq);
 	state = qp->state;
 	if (!pvrdma_qp_may_change(qp, &attr, mask))
 		err = pvrdma_refuse(&dp->obs, bad_value, -EINVAL);
@@ -244,6 +244,7 @@ int pvrdma_cmd_query_qp(struct pvrdma_dev *dev, const struct pvrdma_request *req
 
 	if (!qp)
 		return -ENOENT;
+	pvrdma_wq_catch_up(&qp->sq);
 	err = qp->hq->ops->query(qp->hq, &host);
 	if (err)
 		return err;

@@ -100,9 +100,7 @@ int pvrdma_cmd_modify_srq(struct pvrdma_dev *dev, const struct pvrdma_request *r
 		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
 
 	/* The host compares the limit with the receives that it has. */
-	pvrdma_lane_lock(pvrdma_obj_lane(&srq->obj));
 	pvrdma_wq_catch_up(&srq->wq);
-	pvrdma_lane_unlock(pvrdma_obj_lane(&srq->obj));
 	return pvrdma_hq_set_limit(srq->hq, req->modify_srq.attr.srq_limit);
 }
 

@@ -19,6 +19,8 @@
 #define PVRDMA_MAX_GRANTS	64
 #define PVRDMA_MAX_REFUSALS	16
 #define PVRDMA_MAX_LANES	16
+/* CREATE_QP counts ring pages in 16 bits. */
+#define PVRDMA_MAX_QP_WR	32768
 #define PVRDMA_MAX_MSG_SIZE	0x80000000u
 #define PVRDMA_GID_STRLEN	48
 /* Added to the offset of an access that is not an aligned word. */
@@ -201,6 +203,7 @@ void pvrdma_srq_bury(struct pvrdma_srq *srq);
 /* pass.c */
 void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route);
 void pvrdma_wq_catch_up(struct pvrdma_wq *wq);
+void pvrdma_ctx_catch_up(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);
 void pvrdma_lane_run(struct pvrdma_lane *lane);
 
 /* share.c */

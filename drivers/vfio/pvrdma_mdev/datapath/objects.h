@@ -267,6 +267,12 @@ static inline struct pvrdma_hq *pvrdma_wq_hq(struct pvrdma_wq *wq)
 	return wq->qp ? wq->qp->hq : container_of(wq, struct pvrdma_srq, wq)->hq;
 }
 
+/* The queue from which a QP takes its receives. */
+static inline struct pvrdma_wq *pvrdma_qp_receives(struct pvrdma_qp *qp)
+{
+	return qp->srq ? &qp->srq->wq : &qp->rq;
+}
+
 /* The SGEs of an SRQ's request as the guest gave them, for a saved state. */
 static inline struct pvrdma_sge *pvrdma_req_guest_sges(const struct pvrdma_req *req)
 {

@@ -122,18 +122,64 @@ void pvrdma_lane_run(struct pvrdma_lane *lane)
 		pvrdma_pass_run(lane, PVRDMA_RINGER_BYTES);
 }
 
+/*
+ * Runs passes until the queues that a command has observed are empty or must wait. The
+ * count covers the longest ring, and ends the work of a guest that refills it meanwhile.
+ */
+static void pvrdma_lane_catch_up(struct pvrdma_lane *lane)
+{
+	u32 passes = PVRDMA_MAX_QP_WR / PVRDMA_SEND_BUDGET;
+
+	pvrdma_lane_run(lane);
+	/* A message that has waited for a sweep goes in this one. */
+	if (pvrdma_lane_has_work(lane))
+		pvrdma_lane_run(lane);
+	while (--passes && !(list_empty(&lane->sends) && list_empty(&lane->recvs))) {
+		pvrdma_lane_unlock(lane);
+		cond_resched();
+		pvrdma_lane_lock(lane);
+		pvrdma_lane_run(lane);
+	}
+}
+
 /**
  * pvrdma_wq_catch_up() - take what the guest posted before the command that is running
- * @wq: a QP's send queue, or an SRQ
+ * @wq: an SRQ, or a QP's send queue, which brings its receives along
  *
- * Context: under its lane's lock.
+ * Context: under the command lock alone.
  */
 void pvrdma_wq_catch_up(struct pvrdma_wq *wq)
 {
-	lockdep_assert_held(&pvrdma_wq_lane(wq)->lock);
-	pvrdma_wq_lane(wq)->sweep = true;
+	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
+
+	lockdep_assert_held(wq->dp->cmd_lock);
+	pvrdma_lane_lock(lane);
 	pvrdma_wq_observe(wq);
-	pvrdma_lane_run(pvrdma_wq_lane(wq));
+	if (wq->qp)
+		pvrdma_wq_observe(pvrdma_qp_receives(wq->qp));
+	pvrdma_lane_catch_up(lane);
+	pvrdma_lane_unlock(lane);
+}
+
+/**
+ * pvrdma_ctx_catch_up() - as pvrdma_wq_catch_up(), for every queue of a context
+ * @dp: the device
+ * @ctx: the context
+ *
+ * Context: under the command lock alone.
+ */
+void pvrdma_ctx_catch_up(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+{
+	struct pvrdma_share *share;
+
+	lockdep_assert_held(dp->cmd_lock);
+	for (share = ctx->shares; share < ctx->shares + dp->nr_lanes; share++) {
+		pvrdma_lane_lock(share->lane);
+		if (pvrdma_share_is_polled(share))
+			pvrdma_poll_read_all(share);
+		pvrdma_lane_catch_up(share->lane);
+		pvrdma_lane_unlock(share->lane);
+	}
 }
 
 /* Locks the lane of the object that a valid doorbell names, or with no such object any lane. */

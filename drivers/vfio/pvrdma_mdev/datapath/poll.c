@@ -183,6 +183,13 @@ static void pvrdma_ctx_see(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 	mutex_unlock(&dp->track_lock);
 }
 
+/* Looks at every ring of a share, cold ones too. */
+void pvrdma_poll_read_all(struct pvrdma_share *share)
+{
+	pvrdma_scan_run(share->lane, &share->sqs, U32_MAX);
+	pvrdma_scan_run(share->lane, &share->rqs, U32_MAX);
+}
+
 /* Stops polling a share whose context is seen, and pays what missed arms are owed. */
 static void pvrdma_share_settle(struct pvrdma_share *share)
 {
@@ -193,8 +200,7 @@ static void pvrdma_share_settle(struct pvrdma_share *share)
 	/* Once this is false, stores are seen. Find those that were not. */
 	if (!smp_load_acquire(&share->ctx->unseen) || pvrdma_share_is_empty(share)) {
 		pvrdma_hints_take(share);
-		pvrdma_scan_run(share->lane, &share->sqs, U32_MAX);
-		pvrdma_scan_run(share->lane, &share->rqs, U32_MAX);
+		pvrdma_poll_read_all(share);
 		list_del_init(&share->polled);
 		share->window_doorbells = 0;
 		WRITE_ONCE(share->settled, false);

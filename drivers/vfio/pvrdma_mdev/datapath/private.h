@@ -135,6 +135,7 @@ int pvrdma_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
 
 /* poll.c */
 void pvrdma_poll_enter(struct pvrdma_share *share);
+void pvrdma_poll_read_all(struct pvrdma_share *share);
 void pvrdma_poll_note_doorbell(struct pvrdma_share *share);
 void pvrdma_poll_note_delay(struct pvrdma_share *share);
 bool pvrdma_poll_holds_message(struct pvrdma_wq *wq);

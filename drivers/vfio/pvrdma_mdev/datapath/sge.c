@@ -6,6 +6,10 @@
  * all host memory, so it appears only in SGEs that we make from pinned pages,
  * for a guest's DMA key. Such an SGE is split at page boundaries. If the host
  * queue has too few SGEs for that, a chore makes it a region of its own.
+ *
+ * A receive is checked only against the bytes that arrive, as by a NIC. So the host device
+ * checks its ranges and rights, and an SGE that we cannot translate gets a key that is
+ * never valid.
  */
 #include <linux/sizes.h>
 
@@ -95,6 +99,26 @@ int pvrdma_sges_keep(struct pvrdma_req *req, const struct pvrdma_wqe *wqe, bool 
 	return status;
 }
 
+static bool pvrdma_req_is_recv(const struct pvrdma_req *req)
+{
+	return req->opcode == PVRDMA_WR_RECV;
+}
+
+/* An SGE that fails its receive when the first byte reaches it. */
+static struct ib_sge pvrdma_sge_void(const struct pvrdma_req *req, u32 length)
+{
+	return (struct ib_sge){ 0, length, req->wq->pd->hpd->never_valid->lkey };
+}
+
+/* Fails a send now. A receive fails if a byte reaches the @length bytes that come next. */
+static int pvrdma_sge_fault(struct pvrdma_req *req, u32 length)
+{
+	if (!pvrdma_req_is_recv(req))
+		return PVRDMA_WC_LOC_PROT_ERR;
+	req->work.sges[req->work.nr_sges++] = pvrdma_sge_void(req, length);
+	return 0;
+}
+
 static int pvrdma_sge_split(struct pvrdma_req *req, const struct pvrdma_sge *sge)
 {
 	struct pvrdma_work *work = &req->work;
@@ -107,7 +131,7 @@ static int pvrdma_sge_split(struct pvrdma_req *req, const struct pvrdma_sge *sge
 		page = pvrdma_page_get(&wq->dp->host, addr & PAGE_MASK);
 		if (IS_ERR(page))
 			return pvrdma_pin_may_pass(PTR_ERR(page)) ? -ENOMEM :
-								    PVRDMA_WC_LOC_PROT_ERR;
+								    pvrdma_sge_fault(req, left);
 		length = min_t(u32, left, PAGE_SIZE - offset_in_page(addr));
 		work->page_holds |= BIT(work->nr_sges);
 		work->holds[work->nr_sges].page = page;
@@ -125,11 +149,56 @@ static int pvrdma_sge_defer(struct pvrdma_req *req, const struct pvrdma_sge *sge
 
 	if (sge->length > PVRDMA_MAX_DMA_SGE ||
 	    pvrdma_span_pages(sge->addr, sge->length) > dp->host.port->max_entries)
-		return pvrdma_refuse(&dp->obs, over_limit, PVRDMA_WC_LOC_PROT_ERR);
+		return pvrdma_refuse(&dp->obs, over_limit, pvrdma_sge_fault(req, sge->length));
 	if (!atomic_add_unless(&dp->nr_sge_regions, 1, PVRDMA_MAX_SGE_REGIONS))
 		return pvrdma_refuse(&dp->obs, over_limit, -ENOMEM);
 	req->pending_holds |= BIT(req->work.nr_sges);
 	req->work.sges[req->work.nr_sges++] = (struct ib_sge){ sge->addr, sge->length };
+	return 0;
+}
+
+/* Translates an SGE of the guest's DMA key to at most @room of the host's. */
+static int pvrdma_dma_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *sge, u32 room)
+{
+	return pvrdma_span_pages(sge->addr, sge->length) <= room ? pvrdma_sge_split(req, sge) :
+								   pvrdma_sge_defer(req, sge);
+}
+
+static int pvrdma_send_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *sge, bool write,
+			       u32 room)
+{
+	struct pvrdma_mr *mr = pvrdma_sge_get(req->wq, sge, write);
+	struct pvrdma_work *work = &req->work;
+
+	if (!mr)
+		return PVRDMA_WC_LOC_PROT_ERR;
+	if (mr->kind == PVRDMA_MR_DMA)
+		return pvrdma_dma_sge_map(req, sge, room);
+	work->sges[work->nr_sges++] = (struct ib_sge){ sge->addr, sge->length, mr->hmr->key };
+	pvrdma_sge_put(mr);
+	return 0;
+}
+
+static int pvrdma_recv_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *sge, u32 room)
+{
+	struct pvrdma_mr *mr = pvrdma_mr_find(req->wq, sge->lkey);
+	struct pvrdma_work *work = &req->work;
+	u32 key;
+
+	/* Older versions of Soft-RoCE overlook a range that wraps. */
+	if (!mr || sge->addr + sge->length < sge->addr ||
+	    (mr->kind != PVRDMA_MR_FAST_REG &&
+	     (mr->key != sge->lkey || !(mr->access & IB_ACCESS_LOCAL_WRITE))))
+		return pvrdma_refuse(&req->wq->dp->obs, bad_key,
+				     pvrdma_sge_fault(req, sge->length));
+	if (mr->kind == PVRDMA_MR_DMA)
+		return pvrdma_dma_sge_map(req, sge, room);
+
+	/* A fast-registration MR may get the low byte of this key only later. */
+	key = READ_ONCE(mr->hmr->key);
+	if (mr->kind == PVRDMA_MR_FAST_REG)
+		key = (key & ~U8_MAX) | (u8)sge->lkey;
+	work->sges[work->nr_sges++] = (struct ib_sge){ sge->addr, sge->length, key };
 	return 0;
 }
 
@@ -143,8 +212,7 @@ int pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 	int status = pvrdma_sges_measure(req, wqe);
 	struct pvrdma_work *work = &req->work;
 	const struct pvrdma_sge *sge;
-	struct pvrdma_mr *mr;
-	u32 i, left = 0;
+	u32 i, room, left = 0;
 
 	if (status)
 		return status;
@@ -160,18 +228,9 @@ int pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 		if (!sge->length)
 			continue;
 		left--;
-		mr = pvrdma_sge_get(req->wq, sge, write);
-		if (!mr)
-			return PVRDMA_WC_LOC_PROT_ERR;
-		if (mr->kind != PVRDMA_MR_DMA)
-			work->sges[work->nr_sges++] =
-				(struct ib_sge){ sge->addr, sge->length, mr->hmr->key };
-		else if (pvrdma_span_pages(sge->addr, sge->length) + work->nr_sges + left <=
-			 max_host)
-			status = pvrdma_sge_split(req, sge);
-		else
-			status = pvrdma_sge_defer(req, sge);
-		pvrdma_sge_put(mr);
+		room = max_host - work->nr_sges - left;
+		status = pvrdma_req_is_recv(req) ? pvrdma_recv_sge_map(req, sge, room) :
+						   pvrdma_send_sge_map(req, sge, write, room);
 	}
 	pass->budget -= work->nr_sges / 4;
 	return status;
@@ -194,12 +253,18 @@ int pvrdma_sges_register(struct pvrdma_req *req)
 		region = IS_ERR(pins) ? ERR_CAST(pins) :
 			 pvrdma_region_create(req->wq->pd->hpd, pins, sge->addr, sge->length,
 					      IB_ACCESS_LOCAL_WRITE, NULL);
-		if (IS_ERR(region))
-			return pvrdma_pin_may_pass(PTR_ERR(region)) ? -ENOMEM :
-								      PVRDMA_WC_LOC_PROT_ERR;
-		sge->lkey = region->key;
-		req->work.holds[i].region = region;
-		req->region_holds |= BIT(i);
+		if (!IS_ERR(region)) {
+			sge->lkey = region->key;
+			req->work.holds[i].region = region;
+			req->region_holds |= BIT(i);
+		} else if (pvrdma_pin_may_pass(PTR_ERR(region))) {
+			return -ENOMEM;
+		} else if (pvrdma_req_is_recv(req)) {
+			*sge = pvrdma_sge_void(req, sge->length);
+			atomic_dec(&dp->nr_sge_regions);
+		} else {
+			return PVRDMA_WC_LOC_PROT_ERR;
+		}
 		req->pending_holds &= ~BIT(i);
 	}
 	return 0;

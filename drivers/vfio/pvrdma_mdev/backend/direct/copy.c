@@ -29,10 +29,14 @@ static void pvrdma_cursor_leave(struct pvrdma_cursor *at)
 	at->hmr = NULL;
 }
 
-/* The gate is only tried: we may be in another, and a writer could be waiting for that. */
-static bool pvrdma_cursor_enter(struct pvrdma_cursor *at)
+/*
+ * Checks the part of the SGE that the @left bytes of the request reach. The gate is only
+ * tried: we may be in another, and a writer could be waiting for that.
+ */
+static bool pvrdma_cursor_enter(struct pvrdma_cursor *at, u32 left)
 {
 	const struct ib_sge *sge = at->sge;
+	u32 length = min_t(u64, sge->length, (u64)at->offset + left);
 	struct pvrdma_hmr *hmr = xa_load(&at->hpd->host->port->mrs, sge->lkey >> 8);
 
 	if (!hmr || hmr->hpd != at->hpd || !read_trylock(&hmr->gate))
@@ -41,8 +45,8 @@ static bool pvrdma_cursor_enter(struct pvrdma_cursor *at)
 	__release(&hmr->gate);
 	at->hmr = hmr;
 	return hmr->open && hmr->key == sge->lkey && (hmr->access & at->access) == at->access &&
-	       sge->addr >= hmr->start && sge->length <= hmr->length &&
-	       sge->addr - hmr->start <= hmr->length - sge->length;
+	       sge->addr >= hmr->start && length <= hmr->length &&
+	       sge->addr - hmr->start <= hmr->length - length;
 }
 
 /* A guest chooses @addr, which must not lead past the page list even in speculation. */
@@ -53,7 +57,7 @@ static void *pvrdma_hmr_bytes_at(const struct pvrdma_hmr *hmr, u64 addr)
 }
 
 /* Returns the next bytes, or NULL for a bad key. Cuts @count to how many follow in memory. */
-static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count)
+static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count, u32 left)
 {
 	const struct pvrdma_work *work = at->work;
 	u64 addr;
@@ -71,7 +75,7 @@ static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count)
 	if (work && (work->page_holds & BIT(at->sge - work->sges)))
 		return page_address(work->holds[at->sge - work->sges].page->page) +
 		       offset_in_page(addr);
-	if (!at->hmr && !pvrdma_cursor_enter(at))
+	if (!at->hmr && !pvrdma_cursor_enter(at, left))
 		return NULL;
 
 	bytes = pvrdma_hmr_bytes_at(at->hmr, addr);
@@ -92,8 +96,8 @@ static bool pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *
 
 	for (; count; count -= n, left -= n, to->offset += n, from->offset += n) {
 		n = count;
-		source = pvrdma_cursor_bytes(from, &n);
-		sink = source ? pvrdma_cursor_bytes(to, &n) : NULL;
+		source = pvrdma_cursor_bytes(from, &n, left);
+		sink = source ? pvrdma_cursor_bytes(to, &n, left) : NULL;
 		if (!sink)
 			return false;
 		head = min_t(u32, n, left - min_t(u32, left, sizeof(tail)));

@@ -184,8 +184,15 @@ struct pvrdma_hpd *pvrdma_hpd_create(struct pvrdma_host *host)
 	init_completion(&hpd->registrar.done);
 	hpd->pd = ib_alloc_pd(host->port->ibdev, 0);
 	err = PTR_ERR_OR_ZERO(hpd->pd);
+	if (err)
+		goto free;
+	hpd->never_valid = ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, 1);
+	err = PTR_ERR_OR_ZERO(hpd->never_valid);
 	if (!err)
 		return hpd;
+
+	pvrdma_discard(host, PVRDMA_REMAINS_PD, hpd->pd);
+free:
 	kfree(hpd);
 	return ERR_PTR(err);
 }
@@ -205,6 +212,7 @@ void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd)
 	host->tell(host, PVRDMA_NEWS_RETRY);
 	pvrdma_registrar_stop(hpd);
 	pvrdma_host_unreserve(host, hpd->registrar.bytes);
+	pvrdma_discard(host, PVRDMA_REMAINS_MR, hpd->never_valid);
 	pvrdma_discard(host, PVRDMA_REMAINS_PD, hpd->pd);
 	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, hpd);
 }
