@@ -124,10 +124,10 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req)
 
 	req->wc_flags |= PVRDMA_WC_GRH;
 	req->src_qp = work->recv.src_qp;
-	/* Without this flag, a guest's kernel reads the type from the header. */
-	if (!kernel || !(work->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE))
-		return;
-	req->wc_flags |= PVRDMA_WC_WITH_NETWORK_HDR_TYPE;
+	/*
+	 * Linux 5.10 misreads the CQE's network type. So we never set the flag that makes
+	 * it valid, and a guest's kernel reads the type from the header.
+	 */
 	if (work->recv.network == RDMA_NETWORK_IPV4)
 		req->network = PVRDMA_NETWORK_IPV4;
 	else if (work->recv.network == RDMA_NETWORK_IPV6)

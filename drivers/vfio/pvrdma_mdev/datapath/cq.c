@@ -9,6 +9,12 @@
  */
 #include "datapath/private.h"
 
+/*
+ * On RoCE, Mellanox NICs put a datagram's address family into the service level, and UCX
+ * up to 1.18 relies on that. A guest kernel's CM would take it for a real service level.
+ */
+#define PVRDMA_SL_IPV4	2
+
 static void pvrdma_slots_publish(struct pvrdma_lane *lane)
 {
 	struct pvrdma_wq *wq = lane->unreturned;
@@ -82,6 +88,8 @@ static void pvrdma_cq_write(struct pvrdma_cq *cq, struct pvrdma_req *req)
 		cqe.src_qp = req->src_qp;
 		cqe.wc_flags = req->wc_flags;
 		cqe.network_hdr_type = req->network;
+		if (req->network == PVRDMA_NETWORK_IPV4 && !pvrdma_ctx_is_kernel(cq->obj.ctx))
+			cqe.sl = PVRDMA_SL_IPV4;
 	}
 	pvrdma_cq_produce(cq, &cqe);
 	req->qp->cqes += req->qp->cqes < U32_MAX;
