@@ -5,9 +5,6 @@
  */
 #include "control/load.h"
 
-#define PVRDMA_PAUSE_EVENTS	(BIT(PVRDMA_EVENT_QP_FATAL) | \
-				 BIT(PVRDMA_EVENT_QP_LAST_WQE_REACHED))
-
 static struct pvrdma_origin pvrdma_origin(const struct pvrdma_reader *r, u32 number)
 {
 	return (struct pvrdma_origin){ r->handle, number, r->tail, r->count };
@@ -157,6 +154,7 @@ int pvrdma_load_qp(struct pvrdma_reader *r)
 	};
 	struct pvrdma_origin from = pvrdma_origin(r, saved->qpn);
 	struct ib_qp_attr attr = { .qp_state = saved->state };
+	unsigned long event, owed = saved->owed;
 	struct pvrdma_qp *qp;
 
 	if (!pvrdma_saved_qp_fits(saved))
@@ -176,7 +174,8 @@ int pvrdma_load_qp(struct pvrdma_reader *r)
 	while (qp->state != saved->state)
 		pvrdma_qp_apply(qp, qp->state && saved->state == IB_QPS_ERR ? PVRDMA_CAUSE_TO_ERR :
 				(enum pvrdma_cause)(qp->state + 1));
-	pvrdma_qp_owe(qp, saved->owed);
+	for_each_set_bit(event, &owed, BITS_PER_TYPE(saved->owed))
+		pvrdma_qp_raise_once(qp, event);
 	/* What it is not owed, it has had. The next pause must not repeat that. */
 	if (qp->state == IB_QPS_ERR)
 		qp->raised |= PVRDMA_PAUSE_EVENTS;

@@ -99,6 +99,7 @@ void pvrdma_obj_unpublish(struct pvrdma_dev *dev, enum pvrdma_type type, struct 
 {
 	lockdep_assert_held(&dev->dp.lanes[0].lock);
 	xa_store(pvrdma_objects(dev, type), obj->handle, NULL, GFP_NOWAIT);
+	pvrdma_events_forget(&dev->dp, obj);
 	if (obj->ctx)
 		obj->ctx->obj.users--;
 }

@@ -20,7 +20,6 @@ static void pvrdma_dev_set_pause(struct pvrdma_dev *dev, bool holds_interrupts, 
 	pvrdma_lanes_unlock(&dev->dp);
 }
 
-/* The events come first, so that none of them can be lost to a full ring. */
 static void pvrdma_qps_cut(struct pvrdma_dev *dev)
 {
 	struct pvrdma_qp *qp;
@@ -30,8 +29,8 @@ static void pvrdma_qps_cut(struct pvrdma_dev *dev)
 	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
 		if (qp == dev->gsi || qp->state == IB_QPS_RESET)
 			continue;
-		pvrdma_qp_owe(qp, (qp->state == IB_QPS_ERR ? 0 : BIT(PVRDMA_EVENT_QP_FATAL)) |
-				  (qp->srq ? BIT(PVRDMA_EVENT_QP_LAST_WQE_REACHED) : 0));
+		if (qp->state != IB_QPS_ERR)
+			pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_FATAL);
 	}
 	pvrdma_lanes_unlock(&dev->dp);
 
@@ -41,6 +40,12 @@ static void pvrdma_qps_cut(struct pvrdma_dev *dev)
 			pvrdma_qp_stop(qp);
 		cond_resched();
 	}
+
+	pvrdma_lanes_lock(&dev->dp);
+	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp)
+		if (qp->srq && qp->state == IB_QPS_ERR)
+			pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
+	pvrdma_lanes_unlock(&dev->dp);
 }
 
 /**

@@ -8,6 +8,10 @@
 
 #include "control/control.h"
 
+/* The events that a stop gives a QP, and that a saved state can hold for one. */
+#define PVRDMA_PAUSE_EVENTS	(BIT(PVRDMA_EVENT_QP_FATAL) | \
+				 BIT(PVRDMA_EVENT_QP_LAST_WQE_REACHED))
+
 /*
  * What a saved state adds to a create command. Objects are loaded by the functions
  * that create them, and so pass the same checks. For the guest's own, it is NULL.

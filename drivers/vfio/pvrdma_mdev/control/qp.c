@@ -199,7 +199,6 @@ struct pvrdma_qp *pvrdma_qp_create(struct pvrdma_dev *dev, const struct pvrdma_c
 	qp->srq = srq;
 	qp->hq = &dp->dead;
 	INIT_LIST_HEAD(&qp->backlogged);
-	INIT_LIST_HEAD(&qp->owing);
 	qp->signal_all = cmd->sq_sig_all;
 	err = pvrdma_qp_queues_create(dev, qp, pd, cmd, from);
 	if (err) {

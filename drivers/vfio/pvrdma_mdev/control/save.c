@@ -153,6 +153,9 @@ static void pvrdma_save_srq(struct pvrdma_writer *w, void *object)
 
 	if (w->buf && !saved.limit && pvrdma_hq_get_limit(srq->hq, &saved.limit))
 		saved.limit = 0;
+	/* A state has no field for this event, so the next receive that is taken raises it. */
+	if (srq->obj.pending.events & BIT(PVRDMA_EVENT_SRQ_LIMIT_REACHED))
+		saved.limit = srq->wq.depth;
 	pvrdma_record_open(w, &saved, sizeof(saved));
 	pvrdma_put_pages(w, srq->pins);
 }
@@ -171,6 +174,16 @@ static void pvrdma_save_mr(struct pvrdma_writer *w, void *object)
 	pvrdma_put_pages(w, mr->hmr->pins);
 }
 
+/* A state has only one event for a QP's failure. The others mean nothing for a dead QP. */
+static u32 pvrdma_saved_events(const struct pvrdma_qp *qp)
+{
+	u32 events = qp->obj.pending.events;
+
+	if (events & (BIT(PVRDMA_EVENT_QP_REQ_ERR) | BIT(PVRDMA_EVENT_QP_ACCESS_ERR)))
+		events |= BIT(PVRDMA_EVENT_QP_FATAL);
+	return events & PVRDMA_PAUSE_EVENTS;
+}
+
 static void pvrdma_save_qp(struct pvrdma_writer *w, void *object)
 {
 	const struct pvrdma_qp *qp = object;
@@ -182,7 +195,7 @@ static void pvrdma_save_qp(struct pvrdma_writer *w, void *object)
 		.type = qp->type == IB_QPT_RC ? PVRDMA_QPT_RC :
 			qp->type == IB_QPT_UD ? PVRDMA_QPT_UD : PVRDMA_QPT_GSI,
 		.send_pages = qp->send_pages, .qpn = qp->qpn, .state = qp->state,
-		.qkey = qp->qkey, .cqes = qp->cqes, .owed = qp->owed,
+		.qkey = qp->qkey, .cqes = qp->cqes, .owed = pvrdma_saved_events(qp),
 		.flags = qp->signal_all * PVRDMA_SAVED_QP_SIGNAL_ALL |
 			 (qp->srq ? PVRDMA_SAVED_QP_SRQ : 0),
 	};

@@ -54,6 +54,7 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	dp->kernel_ctx = NULL;
 	for (i = 0; i < dp->nr_lanes; i++)
 		pvrdma_poll_set_ringer(&dp->lanes[i], NULL);
+	pvrdma_events_forget(dp, NULL);
 	dp->events.causes = 0;
 	dp->missed_inline = false;
 	pvrdma_lanes_unlock(dp);
@@ -119,10 +120,7 @@ void pvrdma_dev_fail(struct pvrdma_dev *dev)
 		}
 	}
 	pvrdma_caches_drop(dp);
-	if (dp->stopped) {
-		dp->host.tell(&dp->host, PVRDMA_NEWS_FATAL);
-		return;
-	}
-	pvrdma_event_raise(dp, PVRDMA_EVENT_DEVICE_FATAL, PVRDMA_PORT);
-	pvrdma_interrupts_flush(dp);
+	pvrdma_lane_lock(dp->lanes);
+	pvrdma_event_raise(dp, PVRDMA_EVENT_DEVICE_FATAL, NULL);
+	pvrdma_lane_unlock(dp->lanes);
 }

@@ -65,7 +65,7 @@ void pvrdma_req_refuse(struct pvrdma_req *req, enum pvrdma_stage stage, u8 statu
 	}
 	/* An SRQ has no QP to report to. */
 	if (!wq->qp)
-		pvrdma_event_raise(wq->dp, PVRDMA_EVENT_SRQ_ERR, wq->handle);
+		pvrdma_event_raise(wq->dp, PVRDMA_EVENT_SRQ_ERR, pvrdma_wq_obj(wq));
 	else if (!pvrdma_wq_is_gsi(wq))
 		wq->flushing = true;
 	req->refused = status != PVRDMA_WC_WR_FLUSH_ERR;
@@ -234,9 +234,9 @@ static void pvrdma_srq_reap(struct pvrdma_pass *pass, struct pvrdma_srq *srq)
 
 	pvrdma_hq_take(pass, srq->hq);
 	if (events & BIT(IB_EVENT_SRQ_LIMIT_REACHED))
-		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_LIMIT_REACHED, srq->obj.handle);
+		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_LIMIT_REACHED, &srq->obj);
 	if (events & (BIT(IB_EVENT_SRQ_ERR) | BIT(IB_EVENT_CQ_ERR)))
-		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_ERR, srq->obj.handle);
+		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_ERR, &srq->obj);
 }
 
 /* Ends every request of a QP in ERR whose host side is halted and reaped. */
@@ -288,7 +288,7 @@ static void pvrdma_qp_settle(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
 	if (events & BIT(IB_EVENT_COMM_EST))
 		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_COMM_EST);
 	if (events & BIT(IB_EVENT_SQ_DRAINED))
-		pvrdma_event_raise(qp->sq.dp, PVRDMA_EVENT_SQ_DRAINED, qp->obj.handle);
+		pvrdma_event_raise(qp->sq.dp, PVRDMA_EVENT_SQ_DRAINED, &qp->obj);
 	if (events & BIT(IB_EVENT_QP_ACCESS_ERR))
 		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_ACCESS_ERR);
 	else if (events & BIT(IB_EVENT_QP_REQ_ERR))

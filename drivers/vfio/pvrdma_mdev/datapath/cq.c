@@ -113,7 +113,7 @@ static void pvrdma_cq_overrun(struct pvrdma_cq *cq, int room)
 		pvrdma_inc(&dp->obs, cq_overrun);
 		trace_pvrdma_cq_overrun(dp->obs.id, cq->obj.handle, cq->ring.size);
 	}
-	pvrdma_event_raise(dp, PVRDMA_EVENT_CQ_ERR, cq->obj.handle);
+	pvrdma_event_raise(dp, PVRDMA_EVENT_CQ_ERR, &cq->obj);
 	pvrdma_cq_watch(cq);
 }
 

@@ -83,6 +83,9 @@ struct pvrdma_events {
 	u32 causes;			/* vectors to signal */
 	struct pvrdma_ring async_ring;
 	struct pvrdma_ring notify_ring;
+	struct list_head pending;	/* oldest first */
+	/* One each for the device's failure and the port's two events, whose order matters. */
+	struct pvrdma_pending of_port[PVRDMA_EVENT_PORT_ERR - PVRDMA_EVENT_DEVICE_FATAL + 1];
 };
 
 struct pvrdma_lane {
@@ -112,7 +115,6 @@ struct pvrdma_lane {
 	struct list_head sends;		/* send queues with new entries */
 	struct list_head waiting;	/* queues that cannot go on yet */
 	struct list_head watched;	/* CQs that owe the guest something */
-	struct list_head owing;		/* QPs that owe it an event */
 
 	unsigned long flags;		/* atomic: enum pvrdma_news, and PVRDMA_LANE_* */
 	DECLARE_BITMAP(changed, PVRDMA_MAX_UAR);	/* contexts that have become unseen */
@@ -226,7 +228,7 @@ void pvrdma_tracking_lost(struct pvrdma_datapath *dp);
 /* complete.c, qp_state.c, fastreg.c */
 void pvrdma_qp_check_host(struct pvrdma_qp *qp);
 bool pvrdma_qp_apply(struct pvrdma_qp *qp, enum pvrdma_cause cause);
-void pvrdma_qp_owe(struct pvrdma_qp *qp, u32 events);
+bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event);
 bool pvrdma_fast_reg_disown(struct pvrdma_mr *mr);
 
 /* cq.c, notify.c */
@@ -264,7 +266,8 @@ void pvrdma_lanes_lock(struct pvrdma_datapath *dp);
 void pvrdma_lanes_unlock(struct pvrdma_datapath *dp);
 
 /* event.c */
-void pvrdma_event_raise(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info);
+void pvrdma_event_raise(struct pvrdma_datapath *dp, enum pvrdma_event type, struct pvrdma_obj *obj);
+void pvrdma_events_forget(struct pvrdma_datapath *dp, struct pvrdma_obj *obj);
 void pvrdma_interrupts_cause(struct pvrdma_datapath *dp, u32 vectors);
 void pvrdma_interrupts_mask(struct pvrdma_datapath *dp, u32 imr);
 void pvrdma_interrupts_flush(struct pvrdma_datapath *dp);

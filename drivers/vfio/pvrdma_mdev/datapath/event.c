@@ -2,6 +2,9 @@
 /*
  * The two event rings, and interrupts. A cause is only noted where it arises,
  * and is signalled once for a whole batch.
+ *
+ * An asynchronous event that finds its ring full, or the device stopped, stays pending
+ * in its subject. So none is lost, and the memory for them is bounded.
  */
 #include "datapath/private.h"
 
@@ -14,16 +17,15 @@ static bool pvrdma_event_push(struct pvrdma_datapath *dp, enum pvrdma_vector vec
 	struct pvrdma_ring *ring = async ? &events->async_ring : &events->notify_ring;
 	int room;
 
+	lockdep_assert_held(&events->lock);
 	if (!pvrdma_is_running(dp))
 		return false;
-	spin_lock(&events->lock);
 	room = pvrdma_ring_room(ring);
 	if (room > 0) {
 		pvrdma_ring_append(ring, entry, async ? sizeof(struct pvrdma_eqe) : sizeof(u32));
 		pvrdma_ring_publish(ring);
 		WRITE_ONCE(events->causes, events->causes | BIT(vector));
 	}
-	spin_unlock(&events->lock);
 	if (room < 0) {
 		trace_pvrdma_err_chunk(dp->obs.id,
 				       async ? PVRDMA_OBJECT_ASYNC : PVRDMA_OBJECT_NOTIFY, 0,
@@ -33,16 +35,40 @@ static bool pvrdma_event_push(struct pvrdma_datapath *dp, enum pvrdma_vector vec
 	return room > 0;
 }
 
-/* Returns false if the ring had no room. */
-bool pvrdma_event_try(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info)
+static void __pvrdma_events_retry(struct pvrdma_datapath *dp)
 {
-	return pvrdma_event_push(dp, PVRDMA_VECTOR_ASYNC, &(struct pvrdma_eqe){ type, info });
+	struct pvrdma_pending *oldest;
+	struct pvrdma_eqe eqe;
+
+	while ((oldest = list_first_entry_or_null(&dp->events.pending, typeof(*oldest), link))) {
+		eqe = (struct pvrdma_eqe){ __ffs(oldest->events), oldest->info };
+		if (!pvrdma_event_push(dp, PVRDMA_VECTOR_ASYNC, &eqe))
+			break;
+		oldest->events &= ~BIT(eqe.type);
+		if (!oldest->events)
+			list_del(&oldest->link);
+	}
+}
+
+/* Moves as many pending events into the ring as it has room for. */
+void pvrdma_events_retry(struct pvrdma_datapath *dp)
+{
+	if (list_empty(&dp->events.pending))
+		return;
+	spin_lock(&dp->events.lock);
+	__pvrdma_events_retry(dp);
+	spin_unlock(&dp->events.lock);
 }
 
 /* Returns false if the caller must try again: a lost one would hang the guest. */
 bool pvrdma_event_notify(struct pvrdma_datapath *dp, u32 cq_handle)
 {
-	return pvrdma_event_push(dp, PVRDMA_VECTOR_CQ, &cq_handle);
+	bool pushed;
+
+	spin_lock(&dp->events.lock);
+	pushed = pvrdma_event_push(dp, PVRDMA_VECTOR_CQ, &cq_handle);
+	spin_unlock(&dp->events.lock);
+	return pushed;
 }
 
 /**
@@ -59,21 +85,65 @@ void pvrdma_interrupts_cause(struct pvrdma_datapath *dp, u32 vectors)
 	spin_unlock(&dp->events.lock);
 }
 
+static void pvrdma_pending_drop(struct pvrdma_pending *pending)
+{
+	if (pending->events)
+		list_del(&pending->link);
+	pending->events = 0;
+}
+
 /**
- * pvrdma_event_raise() - give the guest an asynchronous event, or count it as lost
+ * pvrdma_event_raise() - give the guest an asynchronous event, now or once there is room
  * @dp: the device
  * @type: the event
- * @info: its subject
+ * @obj: its subject, or NULL for the port or the device
  *
- * Context: under the command lock or a lane's.
+ * An event that is already pending for its subject is given only once.
+ *
+ * Context: under a lane's lock.
  */
-void pvrdma_event_raise(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info)
+void pvrdma_event_raise(struct pvrdma_datapath *dp, enum pvrdma_event type, struct pvrdma_obj *obj)
 {
+	struct pvrdma_events *events = &dp->events;
+	struct pvrdma_pending *pending;
+	u32 before;
+
 	pvrdma_assert_locked(dp);
-	if (pvrdma_event_try(dp, type, info) || !pvrdma_is_up(dp))
+	if (!pvrdma_is_up(dp))
 		return;
-	pvrdma_inc(&dp->obs, events_lost);
-	pvrdma_interrupts_cause(dp, BIT(PVRDMA_VECTOR_ASYNC));
+	pending = obj ? &obj->pending : &events->of_port[type - PVRDMA_EVENT_DEVICE_FATAL];
+	spin_lock(&events->lock);
+	before = pending->events;
+	if (before & BIT(type))
+		pvrdma_inc(&dp->obs, events_lost);
+	pvrdma_pending_drop(pending);
+	pending->events = before | BIT(type);
+	pending->info = obj ? obj->handle : PVRDMA_PORT;
+	list_add_tail(&pending->link, &events->pending);
+	__pvrdma_events_retry(dp);
+	/* If the ring is full, the guest must empty it. */
+	WRITE_ONCE(events->causes, events->causes | BIT(PVRDMA_VECTOR_ASYNC));
+	spin_unlock(&events->lock);
+}
+
+/**
+ * pvrdma_events_forget() - drop the events that are pending for a subject
+ * @dp: the device
+ * @obj: an object, or NULL for the port and the device
+ *
+ * Context: does not sleep.
+ */
+void pvrdma_events_forget(struct pvrdma_datapath *dp, struct pvrdma_obj *obj)
+{
+	struct pvrdma_events *events = &dp->events;
+	int i;
+
+	spin_lock(&events->lock);
+	if (obj)
+		pvrdma_pending_drop(&obj->pending);
+	for (i = 0; !obj && i < ARRAY_SIZE(events->of_port); i++)
+		pvrdma_pending_drop(&events->of_port[i]);
+	spin_unlock(&events->lock);
 }
 
 /**

@@ -26,7 +26,7 @@ bool pvrdma_lane_has_work(const struct pvrdma_lane *lane)
 /* For how many nanoseconds a lane that has no work and polls nothing needs no pass. */
 u64 pvrdma_lane_patience(const struct pvrdma_lane *lane)
 {
-	if (!list_empty(&lane->watched) || !list_empty(&lane->owing) ||
+	if (!list_empty(&lane->watched) || !list_empty(&lane->dp->events.pending) ||
 	    pvrdma_lane_has_waiters(lane))
 		return PVRDMA_WATCH_NS;
 	return pvrdma_host_has_cache(&lane->dp->host) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;

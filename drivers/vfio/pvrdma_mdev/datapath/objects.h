@@ -30,6 +30,13 @@ struct pvrdma_ring {
 	u32 index;
 };
 
+/* The asynchronous events of one subject that wait for room in the ring; see event.c. */
+struct pvrdma_pending {
+	struct list_head link;
+	u32 events;			/* a bit for each; @link is valid while there is one */
+	u32 info;
+};
+
 /* The start of every object. */
 struct pvrdma_obj {
 	u32 handle;
@@ -37,6 +44,7 @@ struct pvrdma_obj {
 	struct pvrdma_ctx *ctx;
 	struct pvrdma_share *share;	/* of a QP, CQ or SRQ */
 	struct rdma_cgroup *cgroup;
+	struct pvrdma_pending pending;	/* under the events' lock */
 };
 
 /* The queues of one direction in a share, by how recently they were used. */
@@ -245,8 +253,6 @@ struct pvrdma_qp {
 	u8 max_dest_rd_atomic;
 	u32 cqes;			/* written since the last reset; it saturates */
 	u32 raised;			/* a bit for each event since the last reset */
-	u32 owed;			/* and for each that waits for room in the ring */
-	struct list_head owing;
 	u32 qkey;
 	u32 dest_qpn;
 	struct pvrdma_dest dest;
@@ -265,6 +271,12 @@ static inline bool pvrdma_wq_is_gsi(const struct pvrdma_wq *wq)
 static inline struct pvrdma_hq *pvrdma_wq_hq(struct pvrdma_wq *wq)
 {
 	return wq->qp ? wq->qp->hq : container_of(wq, struct pvrdma_srq, wq)->hq;
+}
+
+/* The QP or SRQ that has a queue. */
+static inline struct pvrdma_obj *pvrdma_wq_obj(struct pvrdma_wq *wq)
+{
+	return wq->qp ? &wq->qp->obj : &container_of(wq, struct pvrdma_srq, wq)->obj;
 }
 
 /* The queue from which a QP takes its receives. */

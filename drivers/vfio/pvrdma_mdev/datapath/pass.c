@@ -19,11 +19,11 @@ static unsigned long pvrdma_lane_news(struct pvrdma_lane *lane)
 	unsigned long flags = READ_ONCE(lane->flags) ? xchg(&lane->flags, 0) : 0;
 
 	if (flags & BIT(PVRDMA_NEWS_PORT_DOWN))
-		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_PORT_ERR, PVRDMA_PORT);
+		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_PORT_ERR, NULL);
 	if (flags & BIT(PVRDMA_NEWS_PORT_UP))
-		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_PORT_ACTIVE, PVRDMA_PORT);
+		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_PORT_ACTIVE, NULL);
 	if (flags & BIT(PVRDMA_NEWS_FATAL))
-		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_DEVICE_FATAL, PVRDMA_PORT);
+		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_DEVICE_FATAL, NULL);
 	lane->retry |= flags || lane->now - lane->last_retry >= PVRDMA_WATCH_NS;
 	return flags;
 }
@@ -103,7 +103,7 @@ u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes)
 		pvrdma_queues_run(&pass, &lane->sends, PVRDMA_SEND_BUDGET);
 
 	pvrdma_cqs_check(lane);
-	pvrdma_qps_pay(lane);
+	pvrdma_events_retry(lane->dp);
 	if (pass.reaped || flags || lane->next_cid != first_cid || pass.turn.bytes != bytes)
 		lane->last_work = lane->now;
 	return pass.reaped;

@@ -156,10 +156,6 @@ void pvrdma_hq_reap(struct pvrdma_pass *pass, struct pvrdma_hq *hq);
 void pvrdma_qp_reap(struct pvrdma_qp *qp);
 void pvrdma_qp_flush(struct pvrdma_qp *qp);
 
-/* qp_state.c */
-bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event);
-void pvrdma_qps_pay(struct pvrdma_lane *lane);
-
 /* request.c */
 void pvrdma_req_release(struct pvrdma_req *req);
 void pvrdma_req_retire(struct pvrdma_req *req);
@@ -226,7 +222,7 @@ struct pvrdma_mr *pvrdma_mr_find(struct pvrdma_wq *wq, u32 key);
 void pvrdma_lane_tell(struct pvrdma_lane *lane, int bit);
 bool pvrdma_lane_has_work(const struct pvrdma_lane *lane);
 u64 pvrdma_lane_patience(const struct pvrdma_lane *lane);
-bool pvrdma_event_try(struct pvrdma_datapath *dp, enum pvrdma_event type, u32 info);
+void pvrdma_events_retry(struct pvrdma_datapath *dp);
 bool pvrdma_event_notify(struct pvrdma_datapath *dp, u32 cq_handle);
 void pvrdma_ring_publish(struct pvrdma_ring *ring);
 

@@ -70,43 +70,22 @@ static const struct pvrdma_transition pvrdma_transitions[IB_QPS_ERR + 1][PVRDMA_
 	},
 };
 
-/* Raises an event that a QP has at most once between resets. */
+/**
+ * pvrdma_qp_raise_once() - raise an event that a QP has at most once between resets
+ * @qp: the QP
+ * @event: the event
+ *
+ * Context: under its lane's lock.
+ * Return: whether this raised it.
+ */
 bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
 {
+	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
 	if (qp->mute || (qp->raised & BIT(event)))
 		return false;
 	qp->raised |= BIT(event);
-	pvrdma_event_raise(qp->sq.dp, event, qp->obj.handle);
+	pvrdma_event_raise(qp->sq.dp, event, &qp->obj);
 	return true;
-}
-
-/**
- * pvrdma_qp_owe() - raise events that must not be lost to a full ring
- * @qp: their subject
- * @events: a bit for each; one that it has had since its last reset is skipped
- *
- * Context: under its lane's lock.
- */
-void pvrdma_qp_owe(struct pvrdma_qp *qp, u32 events)
-{
-	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
-	qp->owed |= events & ~qp->raised;
-	qp->raised |= events;
-	if (qp->owed && list_empty(&qp->owing))
-		list_add_tail(&qp->owing, &pvrdma_obj_lane(&qp->obj)->owing);
-}
-
-/* Raises as many of the owed events as the ring has room for. */
-void pvrdma_qps_pay(struct pvrdma_lane *lane)
-{
-	struct pvrdma_qp *qp;
-
-	while ((qp = list_first_entry_or_null(&lane->owing, struct pvrdma_qp, owing)) &&
-	       pvrdma_event_try(lane->dp, __ffs(qp->owed), qp->obj.handle)) {
-		qp->owed &= qp->owed - 1;
-		if (!qp->owed)
-			list_del_init(&qp->owing);
-	}
 }
 
 /* A queue that has refused a request flushes until @afresh, whatever the state. */

@@ -193,7 +193,7 @@ static void pvrdma_wq_report_broken(struct pvrdma_wq *wq)
 	if (wq->qp)
 		pvrdma_qp_apply(wq->qp, PVRDMA_CAUSE_FATAL);
 	else
-		pvrdma_event_raise(wq->dp, PVRDMA_EVENT_SRQ_ERR, wq->handle);
+		pvrdma_event_raise(wq->dp, PVRDMA_EVENT_SRQ_ERR, pvrdma_wq_obj(wq));
 }
 
 /* @wq is on no list. It gets back on one if it cannot be emptied now. */

@@ -93,7 +93,6 @@ static void pvrdma_qp_add(struct pvrdma_qp *qp, struct pvrdma_share *share)
 	if (!qp->srq)
 		pvrdma_wq_add(&qp->rq, share);
 	pvrdma_hq_move(qp->hq, &share->lane->channel);
-	pvrdma_qp_owe(qp, 0);
 }
 
 /**
@@ -170,7 +169,6 @@ void pvrdma_qp_leave(struct pvrdma_qp *qp)
 	if (!qp->srq)
 		pvrdma_wq_remove(&qp->rq);
 	pvrdma_hq_move(qp->hq, NULL);
-	list_del_init(&qp->owing);
 }
 
 static void pvrdma_cq_move(struct pvrdma_cq *cq, struct pvrdma_share *to)

@@ -129,14 +129,13 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 	pvrdma_wq_reset(&qp->sq);
 	if (!qp->srq)
 		pvrdma_wq_reset(&qp->rq);
-	list_del_init(&qp->owing);
+	pvrdma_events_forget(lane->dp, &qp->obj);
 	WRITE_ONCE(qp->hq->events, 0);
 	qp->mute = false;
 	qp->failed_unseen = false;
 	qp->halted = false;
 	qp->took_last_wqe = false;
 	qp->raised = 0;
-	qp->owed = 0;
 	qp->has_path = false;
 	qp->dest_qpn = 0;
 	memset(&qp->dest, 0, sizeof(qp->dest));

@@ -215,6 +215,7 @@ void pvrdma_datapath_init(struct pvrdma_datapath *dp)
 	mutex_init(&dp->track_lock);
 	mutex_init(&dp->keys_lock);
 	spin_lock_init(&dp->events.lock);
+	INIT_LIST_HEAD(&dp->events.pending);
 	spin_lock_init(&dp->refusals.lock);
 	dp->traffic_class = PVRDMA_GUESTS_CHOICE;
 	dp->service_level = PVRDMA_GUESTS_CHOICE;
@@ -241,7 +242,6 @@ static int pvrdma_lane_start(struct pvrdma_datapath *dp, struct pvrdma_lane *lan
 	INIT_LIST_HEAD(&lane->sends);
 	INIT_LIST_HEAD(&lane->waiting);
 	INIT_LIST_HEAD(&lane->watched);
-	INIT_LIST_HEAD(&lane->owing);
 	if (lane->index)
 		snprintf(role, sizeof(role), "io%u", (u8)lane->index);
 
