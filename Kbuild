@@ -18,7 +18,7 @@ pvrdma-objs := main.o \
 	$(addprefix backend/direct/, copy.o link.o post.o) \
 	$(addprefix backend/gsi/, hook.o qp1.o relay.o route.o) \
 	$(addprefix backend/verbs/, layout.o mr.o post.o queues.o region.o registrar.o rxe.o) \
-	$(addprefix mem/, pin.o pinset.o) \
+	$(addprefix mem/, pin.o pinset.o read.o) \
 	$(addprefix observe/, stats.o trace.o)
 
 # The lab sets PVRDMA_KUNIT. The tests then run as the module loads.

@@ -10,6 +10,7 @@
  * its RDMA device. So the mdevs first let go of that device, and the parent goes in the
  * background. When the device comes back, its new parent waits for the name.
  */
+#include <linux/debugfs.h>
 #include <linux/module.h>
 
 #include "vfio/vfio.h"
@@ -180,6 +181,8 @@ static struct ib_client pvrdma_client = {
 	.rename	= pvrdma_rename_one,
 };
 
+static struct dentry *pvrdma_faults;
+
 static int __init pvrdma_init(void)
 {
 	int err;
@@ -197,6 +200,7 @@ static int __init pvrdma_init(void)
 	err = ib_register_client(&pvrdma_client);
 	if (err)
 		goto driver;
+	pvrdma_faults = pvrdma_mem_faults_create();
 	return 0;
 
 driver:
@@ -212,6 +216,7 @@ module_init(pvrdma_init);
 
 static void __exit pvrdma_exit(void)
 {
+	debugfs_remove(pvrdma_faults);
 	ib_unregister_client(&pvrdma_client);
 	destroy_workqueue(pvrdma_withdrawals);
 	mdev_unregister_driver(&pvrdma_mdev_driver);

@@ -152,6 +152,8 @@ void pvrdma_cm_trace(struct pvrdma_host *host, enum pvrdma_direction direction,
 		     const struct ib_mad *mad, const union ib_gid *peer);
 
 /* direct/ */
+int pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
+		       struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count);
 int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq);
 
 #endif /* PVRDMA_BACKEND_PRIVATE_H */

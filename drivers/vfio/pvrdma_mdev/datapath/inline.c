@@ -59,18 +59,17 @@ static int pvrdma_inline_refuse_late(struct pvrdma_datapath *dp)
 static int pvrdma_mr_read(struct pvrdma_mr *mr, u64 addr, char *to, u32 length, int *budget)
 {
 	struct pvrdma_page *cached;
+	int err;
 
-	if (mr->kind != PVRDMA_MR_DMA) {
-		memcpy_from_page(to, pvrdma_hmr_page(mr->hmr, addr), offset_in_page(addr), length);
-		return 0;
-	}
+	if (mr->kind != PVRDMA_MR_DMA)
+		return pvrdma_page_read(to, pvrdma_hmr_page(mr->hmr, addr), addr, length);
 	*budget -= PVRDMA_PIN_COST;
 	cached = pvrdma_page_get(&mr->dp->host, addr & PAGE_MASK);
 	if (IS_ERR(cached))
 		return PTR_ERR(cached);
-	memcpy_from_page(to, cached->page, offset_in_page(addr), length);
+	err = pvrdma_page_read(to, cached->page, addr, length);
 	pvrdma_page_put(&mr->dp->host, cached);
-	return 0;
+	return err;
 }
 
 static int pvrdma_sge_read(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, char *to,
@@ -133,7 +132,7 @@ static struct pvrdma_inline *pvrdma_inline_next(struct pvrdma_wq *wq)
 	return payload && payload->index == wq->ring.index ? payload : NULL;
 }
 
-/* The status of a request without a payload: a key is bad, or a limit was reached. */
+/* The status of a request without a payload: a key is bad, or the copy failed. */
 static int pvrdma_inline_failure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe)
 {
 	const struct pvrdma_sge *sge;

@@ -103,6 +103,10 @@ int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **p
 void pvrdma_mem_unpin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **pages);
 bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last);
 
+/* read.c */
+struct dentry *pvrdma_mem_faults_create(void);
+int pvrdma_mem_read(void *to, const void *from, size_t length);
+
 /* pinset.c */
 struct pvrdma_pins *pvrdma_pins_from_list(struct pvrdma_mem *mem,
 					  const struct pvrdma_page_list *list, u32 npages,
@@ -114,5 +118,11 @@ void pvrdma_pins_release(struct pvrdma_pins *pins);
 ktime_t pvrdma_pins_expire(struct pvrdma_mem *mem);
 void pvrdma_pins_reap(struct pvrdma_mem *mem);
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last);
+
+/* As pvrdma_mem_read(), from the page that holds the guest's address @addr. */
+static inline int pvrdma_page_read(void *to, struct page *page, u64 addr, size_t length)
+{
+	return pvrdma_mem_read(to, page_address(page) + offset_in_page(addr), length);
+}
 
 #endif /* PVRDMA_MEM_H */

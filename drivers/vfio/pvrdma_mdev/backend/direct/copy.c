@@ -87,8 +87,8 @@ static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count, u32 left)
 }
 
 /* With @left bytes of the request to go. Two buffers of one guest can overlap. */
-static bool pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *from, u32 count,
-				u32 left)
+static int pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *from, u32 count,
+			       u32 left)
 {
 	u8 tail[sizeof(u64)];
 	void *source, *sink;
@@ -99,31 +99,34 @@ static bool pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *
 		source = pvrdma_cursor_bytes(from, &n, left);
 		sink = source ? pvrdma_cursor_bytes(to, &n, left) : NULL;
 		if (!sink)
-			return false;
+			return -EACCES;
 		head = min_t(u32, n, left - min_t(u32, left, sizeof(tail)));
 		/* The head may overwrite the source of the tail. */
-		memcpy(tail, source + head, n - head);
-		memmove(sink, source, head);
+		if ((head < n && pvrdma_mem_read(tail, source + head, n - head)) ||
+		    pvrdma_mem_read(sink, source, head))
+			return -EHWPOISON;
 		if (head == n)
 			continue;
 		/* Programs poll a message's last bytes, so those must arrive last. */
 		smp_wmb();
 		memcpy(sink + head, tail, n - head);
 	}
-	return true;
+	return 0;
 }
 
 /*
  * Copies @count bytes of @work from @offset on: into @recv, which is long enough, or with
- * NULL through the remote key. Returns false at a bad key. The caller is in an RCU section.
+ * NULL through the remote key. Returns -EACCES at a bad key, and -EHWPOISON at a memory
+ * error. The caller is in an RCU section.
  */
-bool pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
-			struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count)
+int pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
+		       struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count)
 {
 	struct pvrdma_cursor here = { ours, work, work->sges, offset };
 	struct pvrdma_cursor there = { theirs, recv, NULL, offset, IB_ACCESS_LOCAL_WRITE };
-	bool read = work->opcode == IB_WR_RDMA_READ, copied;
+	bool read = work->opcode == IB_WR_RDMA_READ;
 	struct ib_sge remote;
+	int err;
 
 	if (recv) {
 		there.sge = recv->sges;
@@ -133,9 +136,9 @@ bool pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
 		there.access = read ? IB_ACCESS_REMOTE_READ : IB_ACCESS_REMOTE_WRITE;
 		here.access = read ? IB_ACCESS_LOCAL_WRITE : 0;
 	}
-	copied = pvrdma_cursors_copy(read ? &here : &there, read ? &there : &here, count,
-				     work->length - offset);
+	err = pvrdma_cursors_copy(read ? &here : &there, read ? &there : &here, count,
+				  work->length - offset);
 	pvrdma_cursor_leave(&here);
 	pvrdma_cursor_leave(&there);
-	return copied;
+	return err;
 }

@@ -65,8 +65,4 @@ int pvrdma_end_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 		      const struct pvrdma_dest *dest);
 void pvrdma_end_reset(struct pvrdma_end *end);
 
-/* copy.c */
-bool pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
-			struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count);
-
 #endif /* PVRDMA_DIRECT_H */

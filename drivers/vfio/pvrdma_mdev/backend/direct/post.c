@@ -21,6 +21,7 @@ enum {
 	PVRDMA_PARTLY_COPIED = -2,
 	PVRDMA_WAITS = -3,
 	PVRDMA_UNLINKED = -4,
+	PVRDMA_POISONED = -5,
 };
 
 static void pvrdma_direct_fill(struct pvrdma_end *peer, struct pvrdma_work *recv,
@@ -72,7 +73,7 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 {
 	bool is_send = work->opcode == IB_WR_SEND || work->opcode == IB_WR_SEND_WITH_IMM;
 	u32 count = min_t(u32, work->length - end->copied, PVRDMA_PIECE);
-	int reason = pvrdma_direct_admit(end, peer, work);
+	int err, reason = pvrdma_direct_admit(end, peer, work);
 	struct pvrdma_work *recv = NULL;
 	struct pvrdma_hq *hq = end->hq;
 
@@ -95,9 +96,10 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 	if (end->yielded)
 		return PVRDMA_WAITS;
 	count = min_t(u32, count, max(turn->bytes, PVRDMA_CRUMB));
-	if (!pvrdma_direct_copy(hq->hpd, work, peer->hq->hpd, is_send ? recv : NULL, end->copied,
-				count))
-		return PVRDMA_REASON_KEY;
+	err = pvrdma_direct_copy(hq->hpd, work, peer->hq->hpd, is_send ? recv : NULL, end->copied,
+				 count);
+	if (err)
+		return err == -EHWPOISON ? PVRDMA_POISONED : PVRDMA_REASON_KEY;
 	turn->bytes -= count;
 	end->copied += count;
 	if (end->copied < work->length)
@@ -155,6 +157,15 @@ static int pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work, 
 	return result;
 }
 
+/* Soft-RoCE would read the same page and panic, so this is the one error that we make here. */
+static void pvrdma_direct_poisoned(struct pvrdma_hq *hq, struct pvrdma_work *work,
+				   struct pvrdma_turn *turn)
+{
+	pvrdma_log(hq->host->obs, "a memory error in a direct copy has failed QP %u\n", hq->handle);
+	hq->has_failed = true;
+	pvrdma_work_end(work, turn, PVRDMA_END_REFUSED, IB_WC_GENERAL_ERR);
+}
+
 static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
 {
 	struct pvrdma_hq *hq = end->hq;
@@ -174,6 +185,10 @@ static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
 			continue;
 		/* If a key or the link has gone half way, the host gets the whole request. */
 		end->copied = 0;
+		if (result == PVRDMA_POISONED) {
+			pvrdma_direct_poisoned(hq, work, turn);
+			break;
+		}
 		if (result == PVRDMA_COPIED)
 			pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
 		else

@@ -48,8 +48,10 @@ static int pvrdma_qp1_copy(struct pvrdma_host *host, const struct ib_sge *sge, c
 		if (to_guest)
 			memcpy_to_page(page, offset_in_page(addr), data, n);
 		else
-			memcpy_from_page(data, page, offset_in_page(addr), n);
+			err = pvrdma_page_read(data, page, addr, n);
 		pvrdma_mem_unpin(host->mem, addr & PAGE_MASK, 1, NULL);
+		if (err)
+			return err;
 	}
 	return 0;
 }
