@@ -35,6 +35,7 @@
  * @relaxes_order: its kernel MRs use PCIe relaxed ordering
  * @resets_cleanly: a move to RESET ends all DMA and deletes no completion
  * @any_entries: it takes a page list of any length, whatever it reports
+ * @places_first: it acknowledges a request only after the data is in memory
  * @resets_twice: after one reset, it would run the slots of dropped sends again
  * @flat_page_list: an MR's page list is one physically contiguous block
  * @copies_late: a copy can still be running after an invalidation has completed
@@ -55,6 +56,7 @@ struct pvrdma_quirks {
 	u32 mr_bytes;
 	bool no_atomics, no_local_inv, no_srq, no_ud, no_sqd, no_reuse, no_last_wqe;
 	bool limits_sq_bytes, relaxes_order, resets_cleanly, any_entries;
+	bool places_first;
 
 	struct_group(software,		/* kept under treat_as */
 		bool resets_twice, flat_page_list, copies_late, cq_tasklet, needs_route;

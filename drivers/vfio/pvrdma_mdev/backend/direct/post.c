@@ -5,6 +5,9 @@
  * Requests take one path at a time. After a copy the host may have the next at once.
  * After a request on the host, one that could be copied waits until the host has none
  * left; otherwise a busy queue would never return. So fences need no code here.
+ *
+ * That wait proves placement only on Soft-RoCE. A NIC may acknowledge data that is still
+ * crossing PCIe, and a copy would overtake it. There the link ends when the host gets data.
  */
 #include "backend/direct/direct.h"
 
@@ -132,6 +135,13 @@ static void pvrdma_direct_fall_back(struct pvrdma_end *end, struct pvrdma_end *p
 	}
 }
 
+/* Whether a request that the host carries could land after a later copy. */
+static bool pvrdma_work_may_land_late(const struct pvrdma_hq *hq, const struct pvrdma_work *work)
+{
+	return !hq->host->port->quirks.places_first && work->length &&
+	       work->opcode != IB_WR_RDMA_READ;
+}
+
 static int pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work, bool behind,
 			      struct pvrdma_turn *turn)
 {
@@ -150,6 +160,9 @@ static int pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work, 
 	}
 	rcu_read_unlock();
 
+	if ((result >= 0 || result == PVRDMA_UNLINKED) && !READ_ONCE(end->unlinkable) &&
+	    pvrdma_work_may_land_late(end->hq, work))
+		pvrdma_end_unlink(end, PVRDMA_REASON_ORDER);
 	/* A link may be half made. Once the port's lock is ours, it is whole or absent. */
 	if (result == PVRDMA_UNLINKED && pvrdma_work_is_message(work) &&
 	    !READ_ONCE(end->unlinkable) && !pvrdma_end_send_early(end))
