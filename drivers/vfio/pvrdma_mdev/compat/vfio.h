@@ -75,12 +75,21 @@ static inline int pvrdma_region_info_ioctl(struct vfio_device *vdev, void __user
 #define PVRDMA_VFIO_SIZE_OP
 #endif
 
+static inline bool pvrdma_vfio_uses_iommufd(const struct vfio_device *vdev)
+{
+#if defined(HAVE_VFIO_IOMMUFD_BIND) && IS_ENABLED(CONFIG_IOMMUFD)
+	return vdev->iommufd_access;
+#else
+	return false;
+#endif
+}
+
 /* The pages that count against RLIMIT_MEMLOCK. type1 counts by process, iommufd by user. */
 static inline unsigned long pvrdma_vfio_locked(struct vfio_device *vdev, struct mm_struct *mm,
 					       struct user_struct *user)
 {
-#if defined(HAVE_VFIO_IOMMUFD_BIND) && IS_ENABLED(CONFIG_IOMMUFD)
-	if (vdev->iommufd_access)
+#if IS_ENABLED(CONFIG_IOMMUFD)
+	if (pvrdma_vfio_uses_iommufd(vdev))
 		return atomic_long_read(&user->locked_vm);
 #endif
 	return READ_ONCE(mm->locked_vm);

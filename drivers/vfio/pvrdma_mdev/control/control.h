@@ -97,6 +97,7 @@ void pvrdma_dev_reg_write(struct pvrdma_dev *dev, u32 offset, u32 val);
 void pvrdma_dev_pause(struct pvrdma_dev *dev);
 void pvrdma_dev_resume(struct pvrdma_dev *dev);
 void pvrdma_dev_clear(struct pvrdma_dev *dev);
+int pvrdma_dev_save_refuse(struct pvrdma_dev *dev, const char *cause, const char *detail);
 u64 pvrdma_dev_saved_size(struct pvrdma_dev *dev);
 void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length);
 s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_header *header);

@@ -211,6 +211,7 @@ int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
 		dp->uar = uar;
 		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_SETUP, NULL);
 		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_LOAD, NULL);
+		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_SAVE, NULL);
 		err = pvrdma_dev_start(dev);
 	}
 	if (!err) {

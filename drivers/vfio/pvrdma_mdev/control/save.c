@@ -271,6 +271,25 @@ static void pvrdma_save_all(struct pvrdma_writer *w, const u8 *config)
 }
 
 /**
+ * pvrdma_dev_save_refuse() - say why the device cannot be saved
+ * @dev: the device
+ * @cause: a constant of one word
+ * @detail: a sentence, with the remedy
+ *
+ * Context: does not sleep.
+ * Return: -EBUSY.
+ */
+int pvrdma_dev_save_refuse(struct pvrdma_dev *dev, const char *cause, const char *detail)
+{
+	struct pvrdma_datapath *dp = &dev->dp;
+
+	trace_pvrdma_mig_refuse(dp->obs.id, 0, cause);
+	pvrdma_refusals_note(dp, PVRDMA_REFUSED_SAVE, &zgid, cause);
+	pvrdma_log(&dp->obs, "cannot save the device: %s\n", detail);
+	return pvrdma_refuse(&dp->obs, mig_refused, -EBUSY);
+}
+
+/**
  * pvrdma_dev_save() - write a paused device's state, and give up its addresses
  * @dev: the device
  * @config: its PCI configuration space
@@ -302,6 +321,7 @@ void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length)
 	}
 	if (w.buf) {
 		pvrdma_save_all(&w, config);
+		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_SAVE, NULL);
 		dev->handed_over = true;
 		pvrdma_gids_follow(dev);
 	}

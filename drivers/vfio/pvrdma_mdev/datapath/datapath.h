@@ -33,6 +33,7 @@ enum pvrdma_refused {
 	PVRDMA_REFUSED_BIND,	/* an address, as the guest added it */
 	PVRDMA_REFUSED_SOURCE,	/* an address, as the guest sent from it */
 	PVRDMA_REFUSED_LOAD,	/* a saved state */
+	PVRDMA_REFUSED_SAVE,	/* a request to save the state */
 };
 
 /* What the device last refused, oldest first; see refusals.c. */

@@ -84,6 +84,7 @@ static int pvrdma_refusals_show(struct seq_file *m, void *unused)
 		[PVRDMA_REFUSED_BIND]	= "bind",
 		[PVRDMA_REFUSED_SOURCE]	= "source",
 		[PVRDMA_REFUSED_LOAD]	= "load",
+		[PVRDMA_REFUSED_SAVE]	= "save",
 	};
 	struct pvrdma_refusals *list = m->private;
 	const struct pvrdma_refusal *entry;
@@ -93,9 +94,9 @@ static int pvrdma_refusals_show(struct seq_file *m, void *unused)
 	spin_lock(&list->lock);
 	for (entry = list->entries; entry < list->entries + list->count; entry++)
 		seq_printf(m, "%s %s %s\n", kinds[entry->what],
-			   entry->what == PVRDMA_REFUSED_SETUP ||
-			   entry->what == PVRDMA_REFUSED_LOAD ? "-" :
-			   pvrdma_gid_format(buf, &entry->gid), entry->cause);
+			   entry->what == PVRDMA_REFUSED_BIND ||
+			   entry->what == PVRDMA_REFUSED_SOURCE ?
+			   pvrdma_gid_format(buf, &entry->gid) : "-", entry->cause);
 	spin_unlock(&list->lock);
 	return 0;
 }

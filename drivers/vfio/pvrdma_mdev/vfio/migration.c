@@ -4,6 +4,15 @@
  *
  * The device never writes to another device's BAR, so P2P needs no work. There is no
  * pre-copy: the state is small, and what takes time is the guest's memory.
+ *
+ * A save is right only if the VMM's image of guest memory has all that the device wrote.
+ * Two of QEMU's sequences break that, and are refused:
+ *
+ * - iommufd reports no dirty pages of an mdev. QEMU asks for the size of our state before
+ *   it copies the first page, so the device must not run after that question.
+ * - After a failed save, QEMU asks for RUNNING even if the VM stays paused. A second attempt
+ *   then stops the device only when the memory has been sent. A VM that really starts or
+ *   stops passes through RUNNING_P2P or STOP in a request of its own.
  */
 #include "vfio/vfio.h"
 
@@ -49,6 +58,38 @@ static void pvrdma_migration_enter(struct pvrdma_pci *pci, enum vfio_device_mig_
 	WRITE_ONCE(pci->migration.state, to);
 }
 
+static bool pvrdma_state_runs(enum vfio_device_mig_state state)
+{
+	return state == VFIO_DEVICE_STATE_RUNNING || state == VFIO_DEVICE_STATE_RUNNING_P2P;
+}
+
+/* Notes what a request shows of the VMM. Returns -EBUSY for a save that may be incomplete. */
+static int pvrdma_migration_judge(struct pvrdma_pci *pci, enum vfio_device_mig_state goal)
+{
+	struct pvrdma_migration *migration = &pci->migration;
+	enum pvrdma_copying copying = migration->copying;
+	bool unwatched = migration->unwatched;
+
+	migration->unwatched = goal == VFIO_DEVICE_STATE_RUNNING &&
+			       !pvrdma_state_runs(migration->state);
+	if (goal == VFIO_DEVICE_STATE_STOP_COPY || migration->unwatched)
+		migration->copying = PVRDMA_COPYING_NONE;
+	else if (copying != PVRDMA_COPYING_NONE && pvrdma_state_runs(goal))
+		migration->copying = PVRDMA_COPYING_LIVE;
+	if (goal != VFIO_DEVICE_STATE_STOP_COPY)
+		return 0;
+
+	if (copying == PVRDMA_COPYING_LIVE && pvrdma_vfio_uses_iommufd(&pci->vdev))
+		return pvrdma_dev_save_refuse(&pci->dev, "iommufd",
+					      "iommufd does not report the pages that the device wrote while memory was copied; use VFIO's default container, or pause the VM before it migrates");
+	if (unwatched) {
+		migration->unwatched = true;
+		return pvrdma_dev_save_refuse(&pci->dev, "repeated",
+					      "the device has run since a failed save of the paused VM; let the VM continue before the next attempt");
+	}
+	return 0;
+}
+
 /* A failed save leaves the device stopped, and able to run on. A failed load needs a reset. */
 static struct file *pvrdma_migration_set(struct vfio_device *vdev, enum vfio_device_mig_state goal)
 {
@@ -62,6 +103,8 @@ static struct file *pvrdma_migration_set(struct vfio_device *vdev, enum vfio_dev
 	/* VFIO's table has no way out of ERROR, and warns if it is asked for one. */
 	if (migration->state == VFIO_DEVICE_STATE_ERROR)
 		err = -EINVAL;
+	else if (migration->state != goal)
+		err = pvrdma_migration_judge(pci, goal);
 	while (!err && migration->state != goal) {
 		err = vfio_mig_get_next_state(vdev, migration->state, goal, &next);
 		if (err)
@@ -85,7 +128,16 @@ static int pvrdma_migration_get(struct vfio_device *vdev, enum vfio_device_mig_s
 
 static int __maybe_unused pvrdma_migration_size(struct vfio_device *vdev, unsigned long *size)
 {
-	*size = pvrdma_dev_saved_size(&to_pvrdma_pci(vdev)->dev);
+	struct pvrdma_pci *pci = to_pvrdma_pci(vdev);
+	struct pvrdma_migration *migration = &pci->migration;
+
+	mutex_lock(&migration->lock);
+	if (pvrdma_state_runs(migration->state))
+		migration->copying = PVRDMA_COPYING_LIVE;
+	else if (migration->state == VFIO_DEVICE_STATE_STOP && !migration->copying)
+		migration->copying = PVRDMA_COPYING_STOPPED;
+	mutex_unlock(&migration->lock);
+	*size = pvrdma_dev_saved_size(&pci->dev);
 	return 0;
 }
 
@@ -99,8 +151,12 @@ static void pvrdma_migration_abandon(struct pvrdma_pci *pci, bool reset)
 {
 	mutex_lock(&pci->migration.lock);
 	pvrdma_migration_end_file(&pci->migration, false);
+	/* A guest can reboot during a migration, which the device's earlier writes still spoil. */
 	if (reset)
 		pvrdma_dev_reset(&pci->dev);
+	else
+		pci->migration.copying = PVRDMA_COPYING_NONE;
+	pci->migration.unwatched = false;
 	if (pci->migration.state != VFIO_DEVICE_STATE_RUNNING)
 		pvrdma_migration_enter(pci, VFIO_DEVICE_STATE_RUNNING, 0);
 	mutex_unlock(&pci->migration.lock);

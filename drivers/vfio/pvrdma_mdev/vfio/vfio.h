@@ -47,10 +47,19 @@ struct pvrdma_uar {
 	DECLARE_BITMAP(tracked, PVRDMA_MAX_UAR);
 };
 
+/* Whether the VMM may be copying guest memory, and whether the device has run meanwhile. */
+enum pvrdma_copying {
+	PVRDMA_COPYING_NONE,
+	PVRDMA_COPYING_STOPPED,
+	PVRDMA_COPYING_LIVE,
+};
+
 /* VFIO's view of a migration; see migration.c. */
 struct pvrdma_migration {
 	struct mutex lock;		/* guards the rest */
 	enum vfio_device_mig_state state;
+	enum pvrdma_copying copying;
+	bool unwatched;			/* the device runs, though its VM may be paused */
 	struct file *file;		/* of the state that is being read or written */
 };
 
