@@ -191,7 +191,7 @@ static int __init pvrdma_init(void)
 	if (!pvrdma_withdrawals)
 		return -ENOMEM;
 	pvrdma_observe_init();
-	err = class_register(&pvrdma_class);
+	err = pvrdma_datagrams_init() ?: class_register(&pvrdma_class);
 	if (err)
 		goto observe;
 	err = mdev_register_driver(&pvrdma_mdev_driver);
@@ -208,6 +208,7 @@ driver:
 class:
 	class_unregister(&pvrdma_class);
 observe:
+	pvrdma_datagrams_exit();
 	pvrdma_observe_exit();
 	destroy_workqueue(pvrdma_withdrawals);
 	return err;
@@ -221,6 +222,7 @@ static void __exit pvrdma_exit(void)
 	destroy_workqueue(pvrdma_withdrawals);
 	mdev_unregister_driver(&pvrdma_mdev_driver);
 	class_unregister(&pvrdma_class);
+	pvrdma_datagrams_exit();
 	pvrdma_observe_exit();
 }
 module_exit(pvrdma_exit);

@@ -8,6 +8,7 @@
  *
  *   verbs   a QP or SRQ of the host device
  *   direct  stacked on verbs; copies what it can between two local QPs
+ *   ud      stacked on verbs; receives datagrams into buffers of its own
  *   gsi     the guest's QP1, relayed through the host's
  *   dead    what is left when the host device is gone
  */
@@ -21,6 +22,8 @@
 #define PVRDMA_MAX_SGE		32
 /* Works in one post to the host device, and completions in one poll of it. */
 #define PVRDMA_CHAIN		32
+/* The rnr_retry that has no limit. */
+#define PVRDMA_RNR_FOREVER	7
 /* The opcode of a receive, beside those of enum ib_wr_opcode. */
 #define PVRDMA_WORK_RECV	0xff
 
@@ -138,7 +141,7 @@ struct pvrdma_work {
 		} ud;
 		struct pvrdma_hmr *hmr;	/* to register */
 		struct {
-			void *taker;	/* the owner of the QP that took it from an SRQ */
+			struct pvrdma_hq *taker;	/* the QP that took it from an SRQ */
 			u32 src_qp;
 			u8 network;
 			bool written;	/* it got a write's immediate data */
@@ -187,6 +190,7 @@ struct pvrdma_turn {
  * @post_send: takes over a list of works
  * @post_recv: likewise
  * @reap: hands back works that have ended, and goes on with those that waited
+ * @ring_read: the queue was starved, and has now had every receive of the guest's ring
  * @arm: asks to be made ready by the next completion; false if there is work already
  * @fail: the QP has entered ERR; with @by_itself the host QP is on its way there
  * @forget: drops every work without a word, once @halt has returned
@@ -196,13 +200,14 @@ struct pvrdma_turn {
  * @halt: moves the QP to RESET; if that fails, only @destroy can end its DMA
  * @destroy: frees the queue, which is on no channel
  *
- * The first six run under the channel's lock, and the last four outside it. But
+ * The first seven run under the channel's lock, and the last four outside it. But
  * @query runs under it too, once a request of a UD QP has failed.
  */
 struct pvrdma_backend {
 	void (*post_send)(struct pvrdma_hq *hq, struct list_head *works, struct pvrdma_turn *turn);
 	void (*post_recv)(struct pvrdma_hq *hq, struct list_head *works, struct pvrdma_turn *turn);
 	void (*reap)(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
+	void (*ring_read)(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
 	bool (*arm)(struct pvrdma_hq *hq);
 	void (*fail)(struct pvrdma_hq *hq, bool by_itself);
 	void (*forget)(struct pvrdma_hq *hq);
@@ -216,7 +221,8 @@ struct pvrdma_backend {
 
 /* Bits of pvrdma_hq.events, above those of enum ib_event_type. */
 enum {
-	PVRDMA_HQ_STUCK = 31,	/* some sends will never complete; only a halt ends them */
+	PVRDMA_HQ_UNLINKED = 30,	/* it has stopped keeping its receives */
+	PVRDMA_HQ_STUCK,	/* some sends will never complete; only a halt ends them */
 };
 
 /* A host queue: a backend's side of a guest's QP or SRQ. */
@@ -231,6 +237,7 @@ struct pvrdma_hq {
 	bool is_srq;
 	bool drains;			/* it must be emptied in ERR before it is halted */
 	unsigned long events;		/* a bit for each ib_event_type that was raised */
+	u32 starved;			/* a message waits for the guest's ring to be read again */
 
 	struct pvrdma_channel *channel;	/* changes under the host's ready_lock too */
 	struct list_head ready, active, blocked;
@@ -251,6 +258,7 @@ struct pvrdma_hq {
 	bool used;			/* it has been beyond INIT */
 	bool orphaned;			/* its handlers must not touch @host; RCU */
 	struct pvrdma_end *end;
+	struct pvrdma_ud *ud;
 	struct pvrdma_qp1 *qp1;
 };
 
@@ -263,7 +271,12 @@ struct pvrdma_hq_init {
 
 /* queue.c, dead.c */
 struct pvrdma_hq *pvrdma_hq_create_qp(struct pvrdma_hpd *hpd, const struct pvrdma_hq_init *init);
-struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 max_sge);
+struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 max_sge,
+				       enum ib_qp_type type);
+bool pvrdma_hq_has_posted(const struct pvrdma_hq *hq);
+bool pvrdma_hq_keeps_receives(const struct pvrdma_hq *hq);
+int pvrdma_hq_set_limit(struct pvrdma_hq *hq, u32 limit);
+int pvrdma_hq_get_limit(struct pvrdma_hq *hq, u32 *limit);
 s64 pvrdma_hq_reserve_dead(struct pvrdma_host *host, const struct ib_qp_cap *cap);
 void pvrdma_hq_init_dead(struct pvrdma_hq *hq, struct pvrdma_host *host);
 extern const struct pvrdma_backend pvrdma_dead_backend;
@@ -282,9 +295,9 @@ void pvrdma_channel_polled(struct pvrdma_hq *hq, bool found);
 bool pvrdma_channel_arm(struct pvrdma_channel *channel);
 void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_channel *channel);
 
-/* verbs/queues.c */
-int pvrdma_hq_set_limit(struct pvrdma_hq *hq, u32 limit);
-int pvrdma_hq_get_limit(struct pvrdma_hq *hq, u32 *limit);
+/* verbs/ud.c */
+int pvrdma_datagrams_init(void);
+void pvrdma_datagrams_exit(void);
 
 /* verbs/region.c */
 u64 pvrdma_region_sure_bytes(const struct pvrdma_port *port);

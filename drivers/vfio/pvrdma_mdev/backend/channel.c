@@ -82,6 +82,18 @@ void pvrdma_hq_attend(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 		pvrdma_hq_ready(hq);
 }
 
+/* Has the queue's own thread read the guest's ring, and then call its ring_read operation. */
+void pvrdma_hq_starve(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	WRITE_ONCE(hq->starved, true);
+	pvrdma_hq_attend(hq, turn);
+}
+
+static bool pvrdma_hq_arm(struct pvrdma_hq *hq)
+{
+	return !READ_ONCE(hq->starved) && hq->ops->arm(hq);
+}
+
 /* Has the queue reaped at the channel's next retry. */
 void pvrdma_hq_block(struct pvrdma_hq *hq)
 {
@@ -160,7 +172,7 @@ void pvrdma_channel_polled(struct pvrdma_hq *hq, bool found)
 	lockdep_assert_held(hq->channel->lock);
 	if (found)
 		hq->empty_polls = 0;
-	else if (++hq->empty_polls >= PVRDMA_EMPTY_POLLS && hq->ops->arm(hq))
+	else if (++hq->empty_polls >= PVRDMA_EMPTY_POLLS && pvrdma_hq_arm(hq))
 		list_del_init(&hq->active);
 }
 
@@ -177,7 +189,7 @@ bool pvrdma_channel_arm(struct pvrdma_channel *channel)
 
 	lockdep_assert_held(channel->lock);
 	list_for_each_entry_safe(hq, next, &channel->active, active)
-		if (hq->ops->arm(hq))
+		if (pvrdma_hq_arm(hq))
 			list_del_init(&hq->active);
 	return list_empty(&channel->active);
 }

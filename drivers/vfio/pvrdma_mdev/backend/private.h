@@ -30,6 +30,14 @@ struct pvrdma_ah {
 	struct list_head link;
 };
 
+/* What the network header of a received datagram says. */
+struct pvrdma_packet {
+	union rdma_network_hdr header;	/* with no stale byte */
+	enum rdma_network_type network;
+	union ib_gid sgid;
+	union ib_gid dgid;
+};
+
 /* A received connection message. @wire is what a QP1 receive buffer gets. */
 struct pvrdma_cm_msg {
 	struct list_head link;
@@ -92,7 +100,12 @@ void pvrdma_chores_run(struct work_struct *work);
 void pvrdma_discard(struct pvrdma_host *host, enum pvrdma_remains kind, void *object);
 void pvrdma_orphans_destroy(struct pvrdma_port *port);
 
+/* packet.c */
+bool pvrdma_packet_parse(struct pvrdma_packet *packet, const union rdma_network_hdr *header,
+			 bool typed, enum rdma_network_type network);
+
 /* channel.c */
+void pvrdma_hq_starve(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
 void pvrdma_hq_init(struct pvrdma_hq *hq, struct pvrdma_host *host);
 void pvrdma_hq_ready(struct pvrdma_hq *hq);
 void pvrdma_hq_attend(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
@@ -125,6 +138,11 @@ u64 pvrdma_layout_least(u64 start, u64 length, u64 sizes, u32 max_entries);
 int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 pad);
 int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size);
 int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
+int pvrdma_verbs_set_limit(struct pvrdma_hq *hq, u32 limit);
+int pvrdma_verbs_get_limit(struct pvrdma_hq *hq, u32 *limit);
+int pvrdma_ud_stack(struct pvrdma_hq *hq, u32 depth, struct pvrdma_hq *srq);
+bool pvrdma_ud_is_posted(const struct pvrdma_hq *hq);
+u32 *pvrdma_ud_limit(struct pvrdma_hq *hq);
 int pvrdma_rxe_mr_check(struct pvrdma_host *host, struct ib_mr *mr);
 bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr);
 
@@ -154,6 +172,7 @@ void pvrdma_cm_trace(struct pvrdma_host *host, enum pvrdma_direction direction,
 /* direct/ */
 int pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
 		       struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count);
+bool pvrdma_direct_keeps(const struct pvrdma_hq *hq);
 int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq);
 
 #endif /* PVRDMA_BACKEND_PRIVATE_H */

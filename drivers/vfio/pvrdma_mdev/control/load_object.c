@@ -93,7 +93,7 @@ int pvrdma_load_srq(struct pvrdma_reader *r)
 	if (IS_ERR(srq))
 		return PTR_ERR(srq);
 	pvrdma_load_ring(&srq->wq, &saved->ring);
-	srq->loaded_limit = saved->limit;
+	srq->first_limit = saved->limit;
 	return 0;
 }
 

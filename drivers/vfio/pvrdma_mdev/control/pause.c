@@ -65,23 +65,6 @@ void pvrdma_dev_pause(struct pvrdma_dev *dev)
 	mutex_unlock(&dev->cmd_lock);
 }
 
-/* The host device compares a limit with the receives that it has, so those come first. */
-static void pvrdma_srq_rearm(struct pvrdma_srq *srq)
-{
-	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
-	u32 passes = srq->wq.depth;
-	bool posting;
-
-	do {
-		pvrdma_lane_lock(lane);
-		pvrdma_lane_run(lane);
-		posting = !list_empty(&srq->wq.restored) && !srq->wq.stalled;
-		pvrdma_lane_unlock(lane);
-	} while (posting && passes--);
-	pvrdma_hq_set_limit(srq->hq, srq->loaded_limit);
-	srq->loaded_limit = 0;
-}
-
 /**
  * pvrdma_dev_resume() - let a paused or loaded device run
  * @dev: an open device
@@ -91,8 +74,6 @@ static void pvrdma_srq_rearm(struct pvrdma_srq *srq)
 void pvrdma_dev_resume(struct pvrdma_dev *dev)
 {
 	struct pvrdma_datapath *dp = &dev->dp;
-	struct pvrdma_srq *srq;
-	unsigned long handle;
 
 	mutex_lock(&dev->cmd_lock);
 	dev->handed_over = false;
@@ -100,9 +81,6 @@ void pvrdma_dev_resume(struct pvrdma_dev *dev)
 	if (pvrdma_is_up(dp)) {
 		/* The VMM may have given the UAR a new memory slot. This also reads every ring. */
 		pvrdma_tracking_lost(dp);
-		xa_for_each(pvrdma_objects(dev, PVRDMA_SRQ), handle, srq)
-			if (srq->loaded_limit)
-				pvrdma_srq_rearm(srq);
 		/* An interrupt that was on its way at the stop may have stayed behind. */
 		pvrdma_interrupts_cause(dp, BIT(PVRDMA_VECTOR_ASYNC) | BIT(PVRDMA_VECTOR_CQ));
 		pvrdma_interrupts_flush(dp);

@@ -89,11 +89,11 @@ static int pvrdma_qp_host_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 		.type = qp->type,
 		.cap = { .max_send_wr = qp->sq.depth, .max_send_sge = qp->sq.host_max_sge,
 			 .max_recv_wr = qp->rq.depth, .max_recv_sge = qp->rq.host_max_sge },
-		.srq = qp->srq ? qp->srq->hq : NULL,
 	};
 	struct pvrdma_host *host = &dev->dp.host;
 	struct pvrdma_hq *hq;
 	s64 bytes;
+	int err;
 
 	if (from || qp->type == IB_QPT_GSI) {
 		bytes = pvrdma_hq_reserve_dead(host, &init.cap);
@@ -105,6 +105,12 @@ static int pvrdma_qp_host_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 		qp->qpn = from->number;
 		return xa_err(xa_store(&dev->loaded_qpns, qp->qpn, xa_mk_value(0),
 				       GFP_KERNEL_ACCOUNT));
+	}
+	if (qp->srq) {
+		err = pvrdma_srq_admit(qp->srq, qp->type);
+		if (err)
+			return err;
+		init.srq = qp->srq->hq;
 	}
 	/* Both queues share a host CQ. Sends that do not fit it wait in the ring. */
 	init.cap.max_send_wr = min_t(u32, qp->sq.depth, host->port->attrs.max_cqe - qp->rq.depth);

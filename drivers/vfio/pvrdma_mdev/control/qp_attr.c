@@ -127,6 +127,8 @@ static void pvrdma_qp_changed(struct pvrdma_qp *qp, const struct ib_qp_attr *att
 		qp->dest_qpn = attr->dest_qp_num;
 	if (mask & IB_QP_MAX_DEST_RD_ATOMIC)
 		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
+	if (mask & IB_QP_RNR_RETRY)
+		qp->rnr_retry = attr->rnr_retry;
 	if (mask & IB_QP_AV) {
 		qp->has_path = true;
 		qp->dest = *dest;

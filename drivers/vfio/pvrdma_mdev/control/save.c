@@ -148,7 +148,7 @@ static void pvrdma_save_srq(struct pvrdma_writer *w, void *object)
 	const struct pvrdma_srq *srq = object;
 	struct pvrdma_saved_srq saved = {
 		.ring = pvrdma_saved_ring(&srq->wq), .pd = srq->wq.pd->obj.handle,
-		.limit = srq->loaded_limit,
+		.limit = srq->first_limit,
 	};
 
 	if (w->buf && !saved.limit && pvrdma_hq_get_limit(srq->hq, &saved.limit))

@@ -2,6 +2,10 @@
 /*
  * Shared receive queues. The receives of every QP on one complete in its own
  * host CQ, and go from there to the guest CQ of the QP that took them.
+ *
+ * RC QPs take the guest's receives from the host's SRQ, and UD QPs take buffers of ours. So
+ * an SRQ serves the type of its first QP, and its ring is not read before there is one. That
+ * also keeps us off the freed ring of an SRQ whose creation the guest has given up.
  */
 #include "control/private.h"
 
@@ -32,7 +36,7 @@ static int pvrdma_srq_queue_create(struct pvrdma_dev *dev, struct pvrdma_srq *sr
 	if (IS_ERR(srq->pins))
 		return PTR_ERR(srq->pins);
 
-	srq->hq = pvrdma_hq_create_srq(wq->pd->hpd, wq->depth, wq->host_max_sge);
+	srq->hq = pvrdma_hq_create_srq(wq->pd->hpd, wq->depth, wq->host_max_sge, IB_QPT_RC);
 	if (IS_ERR(srq->hq))
 		return PTR_ERR(srq->hq);
 	srq->hq->owner = srq;
@@ -69,7 +73,6 @@ struct pvrdma_srq *pvrdma_srq_create(struct pvrdma_dev *dev,
 		return ERR_PTR(err);
 	}
 	pd->obj.users++;
-	srq->wq.running = true;
 
 	pvrdma_lanes_lock(dp);
 	pvrdma_srq_join(dp, srq);
@@ -89,6 +92,54 @@ int pvrdma_cmd_create_srq(struct pvrdma_dev *dev, const struct pvrdma_request *r
 	return 0;
 }
 
+/* The host's SRQ was made for RC. It is still empty, so one for UD can take its place. */
+static int pvrdma_srq_retype(struct pvrdma_srq *srq, enum ib_qp_type type)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
+	struct pvrdma_wq *wq = &srq->wq;
+	struct pvrdma_hq *hq;
+
+	hq = pvrdma_hq_create_srq(wq->pd->hpd, wq->depth, 1, type);
+	if (IS_ERR(hq))
+		return PTR_ERR(hq);
+	hq->owner = srq;
+	pvrdma_lane_lock(lane);
+	swap(srq->hq, hq);
+	pvrdma_hq_move(hq, NULL);
+	pvrdma_hq_move(srq->hq, &lane->channel);
+	pvrdma_lane_unlock(lane);
+	hq->ops->destroy(hq);
+	return 0;
+}
+
+/* Makes an SRQ ready for a new QP, or refuses that QP. */
+int pvrdma_srq_admit(struct pvrdma_srq *srq, enum ib_qp_type type)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
+	struct pvrdma_obs *obs = &lane->dp->obs;
+	int err;
+
+	if (srq->wq.running && srq->type != type) {
+		pvrdma_log(obs, "an SRQ cannot serve both RC and UD QPs; give each type its own\n");
+		return pvrdma_refuse(obs, bad_value, -EOPNOTSUPP);
+	}
+	if (srq->wq.running)
+		return 0;
+	err = type == IB_QPT_UD ? pvrdma_srq_retype(srq, type) : 0;
+	if (err)
+		return err;
+	srq->type = type;
+	pvrdma_lane_lock(lane);
+	srq->wq.running = true;
+	pvrdma_lane_unlock(lane);
+
+	/* The host compares a limit with the receives that it has, so those come first. */
+	pvrdma_wq_catch_up(&srq->wq);
+	err = srq->first_limit ? pvrdma_hq_set_limit(srq->hq, srq->first_limit) : 0;
+	srq->first_limit = 0;
+	return err;
+}
+
 int pvrdma_cmd_modify_srq(struct pvrdma_dev *dev, const struct pvrdma_request *req,
 			  struct pvrdma_response *resp)
 {
@@ -99,7 +150,10 @@ int pvrdma_cmd_modify_srq(struct pvrdma_dev *dev, const struct pvrdma_request *r
 	if (req->modify_srq.mask != IB_SRQ_LIMIT || req->modify_srq.attr.srq_limit > srq->wq.depth)
 		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
 
-	/* The host compares the limit with the receives that it has. */
+	if (!srq->wq.running) {
+		srq->first_limit = req->modify_srq.attr.srq_limit;
+		return 0;
+	}
 	pvrdma_wq_catch_up(&srq->wq);
 	return pvrdma_hq_set_limit(srq->hq, req->modify_srq.attr.srq_limit);
 }
@@ -113,7 +167,8 @@ int pvrdma_cmd_query_srq(struct pvrdma_dev *dev, const struct pvrdma_request *re
 		return -ENOENT;
 	resp->srq_attr.max_wr = srq->wq.depth;
 	resp->srq_attr.max_sge = srq->wq.max_sge;
-	return pvrdma_hq_get_limit(srq->hq, &resp->srq_attr.srq_limit);
+	resp->srq_attr.srq_limit = srq->first_limit;
+	return srq->wq.running ? pvrdma_hq_get_limit(srq->hq, &resp->srq_attr.srq_limit) : 0;
 }
 
 void pvrdma_srq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)

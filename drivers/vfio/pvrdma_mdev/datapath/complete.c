@@ -177,7 +177,7 @@ static void pvrdma_req_complete(struct pvrdma_req *req)
 		req->refused = work->status != PVRDMA_WC_WR_FLUSH_ERR;
 	}
 	if (completed && !req->qp) {
-		req->qp = work->recv.taker;
+		req->qp = work->recv.taker->owner;
 		completed = req->qp;
 	}
 	if (work->no_source)
@@ -271,6 +271,8 @@ static void pvrdma_qp_settle(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
 
 	if (qp->state == IB_QPS_RESET || (!events && !qp->failed_unseen))
 		return;
+	if (events & BIT(PVRDMA_HQ_UNLINKED))
+		pvrdma_qp_check_exposure(qp);
 	if (last_wqe) {
 		qp->took_last_wqe = true;
 		qp->failed_unseen |= qp->state != IB_QPS_ERR;

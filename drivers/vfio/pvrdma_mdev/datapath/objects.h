@@ -76,6 +76,7 @@ struct pvrdma_ctx {
 	bool inlines;			/* it uses the inline flag; see inline.c */
 	bool must_leave;		/* polling ends in the next pass */
 	u32 probation;			/* requests to see before it may be polled */
+	atomic_t exposed_qps;		/* QPs that would fail over a receive seen late */
 	atomic_t unknown_cqs;		/* CQs that are not yet @known */
 	struct pvrdma_share shares[];	/* one for each lane */
 };
@@ -223,7 +224,9 @@ struct pvrdma_srq {
 	struct pvrdma_pins *pins;
 	struct pvrdma_wq wq;
 	struct pvrdma_hq *hq;
-	u32 loaded_limit;		/* to arm once its saved receives are posted */
+	/* Under the command lock. The first QP decides the type, and starts the queue. */
+	enum ib_qp_type type;
+	u32 first_limit;		/* to arm once it has started */
 };
 
 struct pvrdma_qp {
@@ -251,6 +254,8 @@ struct pvrdma_qp {
 	bool peer_is_guest;
 	u8 sgid_index;
 	u8 max_dest_rd_atomic;
+	u8 rnr_retry;
+	bool exposed;			/* it counts in its context's @exposed_qps */
 	u32 cqes;			/* written since the last reset; it saturates */
 	u32 raised;			/* a bit for each event since the last reset */
 	u32 qkey;

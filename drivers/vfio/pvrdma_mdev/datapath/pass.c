@@ -57,6 +57,28 @@ static bool pvrdma_queues_run(struct pvrdma_pass *pass, struct list_head *list, 
 	return true;
 }
 
+/*
+ * Gives a starved host queue the receives of its ring. If some must stay there, the queue is
+ * not told, and its message waits for them.
+ */
+static void pvrdma_queue_feed(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
+{
+	struct pvrdma_wq *wq = hq->is_srq ? &((struct pvrdma_srq *)hq->owner)->wq :
+					    &((struct pvrdma_qp *)hq->owner)->rq;
+
+	/* Fully ordered, so the ring is read after the message was seen. */
+	xchg(&hq->starved, false);
+	if (pvrdma_share_is_polled(wq->share))
+		pvrdma_bell_infer(wq);
+	if (!list_empty(&wq->pending)) {
+		list_del_init(&wq->pending);
+		pass->budget = PVRDMA_RECV_BUDGET;
+		pvrdma_wq_run(pass, wq);
+	}
+	if (wq->ring.index == wq->tail && !wq->parked && list_empty(&wq->restored))
+		hq->ops->ring_read(hq, &pass->turn);
+}
+
 /* Reaps every host queue that is not known to be empty. They take turns at being first. */
 static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 {
@@ -73,6 +95,8 @@ static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 		list_move_tail(&hq->active, active);
 		before = pass->reaped;
 		pvrdma_hq_reap(pass, hq);
+		if (READ_ONCE(hq->starved))
+			pvrdma_queue_feed(pass, hq);
 		pvrdma_channel_polled(hq, pass->reaped != before);
 	}
 }
@@ -155,6 +179,7 @@ void pvrdma_wq_catch_up(struct pvrdma_wq *wq)
 	lockdep_assert_held(wq->dp->cmd_lock);
 	pvrdma_lane_lock(lane);
 	pvrdma_wq_observe(wq);
+	pvrdma_wq_schedule(wq);
 	if (wq->qp)
 		pvrdma_wq_observe(pvrdma_qp_receives(wq->qp));
 	pvrdma_lane_catch_up(lane);

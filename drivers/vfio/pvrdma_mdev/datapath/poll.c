@@ -36,11 +36,11 @@ module_param(poll_idle_us, uint, 0644);
 MODULE_PARM_DESC(poll_idle_us,
 		 "Idle microseconds after which polling of a context ends (default: 20000)");
 
-/* A receive that is seen late loses a datagram, or holds up many QPs. */
+/* A receive that is seen late loses a connection message, or holds up an SRQ's many QPs. */
 static bool pvrdma_wq_stays_hot(const struct pvrdma_wq *wq)
 {
 	return wq->kind != PVRDMA_OBJECT_SQ && wq->running &&
-	       (!wq->qp || wq->qp->type != IB_QPT_RC);
+	       (!wq->qp || pvrdma_wq_is_gsi(wq));
 }
 
 static void pvrdma_scan_run(struct pvrdma_lane *lane, struct pvrdma_scan *scan, u32 nr_cold)
@@ -163,10 +163,16 @@ void pvrdma_poll_enter(struct pvrdma_share *share)
 	pvrdma_thread_kick(&lane->worker);
 }
 
+/* Whether a program would get a wrong result from being polled. */
+static bool pvrdma_ctx_needs_exits(const struct pvrdma_ctx *ctx)
+{
+	return READ_ONCE(ctx->inlines) || atomic_read(&ctx->exposed_qps);
+}
+
 static bool pvrdma_ctx_is_always_polled(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 {
 	return dp->route == PVRDMA_ROUTE_POLL && !pvrdma_ctx_is_kernel(ctx) &&
-	       !READ_ONCE(ctx->inlines);
+	       !pvrdma_ctx_needs_exits(ctx);
 }
 
 /* Goes back to seeing each doorbell, if the route and the VFIO layer allow. */
@@ -294,7 +300,7 @@ void pvrdma_poll_probation(struct pvrdma_share *share)
 static bool pvrdma_ctx_may_be_polled(const struct pvrdma_ctx *ctx)
 {
 	return !atomic_read(&ctx->unknown_cqs) && !READ_ONCE(ctx->probation) &&
-	       !READ_ONCE(ctx->inlines);
+	       !pvrdma_ctx_needs_exits(ctx);
 }
 
 /* Lets the doorbells of a share's context land in memory. The other lanes learn of it first. */

@@ -156,6 +156,9 @@ void pvrdma_hq_reap(struct pvrdma_pass *pass, struct pvrdma_hq *hq);
 void pvrdma_qp_reap(struct pvrdma_qp *qp);
 void pvrdma_qp_flush(struct pvrdma_qp *qp);
 
+/* qp_state.c */
+void pvrdma_qp_check_exposure(struct pvrdma_qp *qp);
+
 /* request.c */
 void pvrdma_req_release(struct pvrdma_req *req);
 void pvrdma_req_retire(struct pvrdma_req *req);

@@ -88,6 +88,29 @@ bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
 	return true;
 }
 
+/*
+ * Keeps a program from being polled while a message could overtake a receive of this QP, and
+ * fail for it. What counts is the peer's rnr_retry, which we cannot see, so the QP's own
+ * stands for it. In RTR it has none, and only the route auto then assumes the worst.
+ * A kernel's protocols grant each credit on the QP that has the receive.
+ */
+void pvrdma_qp_check_exposure(struct pvrdma_qp *qp)
+{
+	struct pvrdma_ctx *ctx = qp->obj.ctx;
+	bool exposed = qp->state == IB_QPS_RTR ? qp->sq.dp->route == PVRDMA_ROUTE_AUTO :
+		       (qp->state == IB_QPS_RTS || qp->state == IB_QPS_SQD) &&
+		       qp->rnr_retry != PVRDMA_RNR_FOREVER;
+
+	exposed = exposed && qp->type == IB_QPT_RC && !pvrdma_ctx_is_kernel(ctx) &&
+		  !pvrdma_hq_keeps_receives(qp->hq);
+	if (exposed == qp->exposed)
+		return;
+	qp->exposed = exposed;
+	atomic_add(exposed ? 1 : -1, &ctx->exposed_qps);
+	if (exposed)
+		WRITE_ONCE(ctx->must_leave, true);
+}
+
 /* A queue that has refused a request flushes until @afresh, whatever the state. */
 static void pvrdma_wq_enter(struct pvrdma_wq *wq, bool running, bool flushing, bool afresh)
 {
@@ -121,6 +144,7 @@ bool pvrdma_qp_apply(struct pvrdma_qp *qp, enum pvrdma_cause cause)
 	qp->state = to;
 	trace_pvrdma_qp_state(lane->dp->obs.id, qp->obj.handle, cause, from, to);
 
+	pvrdma_qp_check_exposure(qp);
 	lane->retry = true;
 	if (!qp->srq)
 		pvrdma_wq_enter(&qp->rq, to != IB_QPS_RESET, to == IB_QPS_ERR, to == IB_QPS_RESET);

@@ -17,7 +17,7 @@
 
 static bool pvrdma_qp_is_drained(struct pvrdma_qp *qp)
 {
-	if (!list_empty(&qp->hq->posted))
+	if (pvrdma_hq_has_posted(qp->hq))
 		return false;
 	if (!qp->srq)
 		return list_empty(&qp->rq.active) || (qp->rq.parked &&
@@ -136,6 +136,7 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 	qp->halted = false;
 	qp->took_last_wqe = false;
 	qp->raised = 0;
+	qp->rnr_retry = 0;
 	qp->has_path = false;
 	qp->dest_qpn = 0;
 	memset(&qp->dest, 0, sizeof(qp->dest));

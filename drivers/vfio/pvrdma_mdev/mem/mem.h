@@ -18,6 +18,9 @@ struct vfio_device;
 /* More pages than this take too long to pin or unpin under the VMM's global lock. */
 #define PVRDMA_FEW_PAGES	512
 
+/* For what grows with a guest's queue: a shortage refuses the queue, and kills no process. */
+#define PVRDMA_GFP_LARGE	(GFP_KERNEL_ACCOUNT | __GFP_RETRY_MAYFAIL | __GFP_NOWARN)
+
 /* The pins are for a user program, and must leave the reserve to the guest's kernel. */
 #define PVRDMA_PIN_USER		BIT(0)
 /* Fail with -EAGAIN rather than wait for an unmap, or for released pages. */

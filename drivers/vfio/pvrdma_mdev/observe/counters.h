@@ -75,3 +75,4 @@ COUNTER(mig_states);
 COUNTER(mig_saved);
 COUNTER(mig_loaded);
 COUNTER(mig_refused);
+COUNTER(rx_dropped);

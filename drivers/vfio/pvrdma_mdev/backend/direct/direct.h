@@ -43,6 +43,11 @@ struct pvrdma_end {
 	bool serves_reads;
 	bool armed;			/* a filled receive must make the queue ready */
 	bool peer_waits;		/* for a receive */
+	enum {
+		PVRDMA_RING_UNREAD,
+		PVRDMA_RING_ASKED,	/* the peer's next message has starved the queue */
+		PVRDMA_RING_READ,	/* and the guest's ring had no receive for it */
+	} ring;
 	int access;
 	u32 owed;			/* receives to lend as soon as there are some */
 	struct list_head kept;
@@ -51,6 +56,7 @@ struct pvrdma_end {
 	/* The requester, under its channel's lock. */
 	struct list_head queue;
 	u32 copied;			/* of the oldest in @queue */
+	unsigned long asked;		/* when it had the peer's ring read */
 	bool yielded;			/* it goes on in the next turn */
 	bool behind_keys;		/* the host has a key operation of ours */
 	bool reads;			/* it may have a read outstanding */

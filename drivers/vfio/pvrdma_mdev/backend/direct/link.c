@@ -80,8 +80,10 @@ static void pvrdma_end_give_up(struct pvrdma_end *end)
 	WRITE_ONCE(end->unlinkable, true);
 	spin_lock(&end->lock);
 	end->open = false;
-	end->keeps = false;
+	WRITE_ONCE(end->keeps, false);
 	pvrdma_end_lend_and_unlock(end);
+	set_bit(PVRDMA_HQ_UNLINKED, &end->hq->events);
+	pvrdma_hq_ready(end->hq);
 }
 
 /* The ends part last, since each must make the other lend until all is lent. */
@@ -197,7 +199,7 @@ static void pvrdma_end_prepare(struct pvrdma_end *end, const struct ib_qp_attr *
 		end->has_sq_psn = true;
 		end->sq_psn = attr->sq_psn;
 		end->reads = attr->max_rd_atomic;
-		end->waits = attr->rnr_retry == 7;
+		end->waits = attr->rnr_retry == PVRDMA_RNR_FOREVER;
 		if (peer && end->sq_psn != peer->rq_psn)
 			__pvrdma_end_unlink(end, PVRDMA_REASON_MISMATCH);
 	}
@@ -240,6 +242,7 @@ void pvrdma_end_reset(struct pvrdma_end *end)
 	end->early = 0;
 	spin_lock(&end->lock);
 	end->keeps = !end->has_srq;
+	end->ring = PVRDMA_RING_UNREAD;
 	end->owed = 0;
 	INIT_LIST_HEAD(&end->kept);
 	INIT_LIST_HEAD(&end->filled);

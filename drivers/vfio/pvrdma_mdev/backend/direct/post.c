@@ -17,6 +17,8 @@
 #define PVRDMA_CRUMB		256
 /* Behind a key operation, a request this short is done sooner if it follows to the host. */
 #define PVRDMA_FOLLOWER		SZ_8K
+/* How long a message waits for the peer's worker, which may be frozen, to read its ring. */
+#define PVRDMA_RING_TIMEOUT	HZ
 
 /* What became of a request. Any other result is the reason for which the host gets it. */
 enum {
@@ -70,6 +72,27 @@ static int pvrdma_direct_admit(const struct pvrdma_end *end, const struct pvrdma
 	}
 }
 
+/*
+ * Whether a message must wait because the peer's ring may hold a receive that we have not
+ * seen. The host device would spend the message's retries meanwhile.
+ */
+static bool pvrdma_direct_awaits_ring(struct pvrdma_end *end, struct pvrdma_end *peer,
+				      struct pvrdma_turn *turn)
+{
+	if (end->waits || !peer->open || !peer->keeps || !list_empty(&peer->kept))
+		return false;
+	if (peer->ring == PVRDMA_RING_UNREAD) {
+		peer->ring = PVRDMA_RING_ASKED;
+		end->asked = jiffies;
+		pvrdma_hq_starve(peer->hq, turn);
+	}
+	if (peer->ring == PVRDMA_RING_READ || time_after(jiffies, end->asked + PVRDMA_RING_TIMEOUT))
+		return false;
+	peer->peer_waits = true;
+	pvrdma_hq_block(end->hq);
+	return true;
+}
+
 /* Copies a piece of the oldest request, if it can. @behind: the host is about to get others. */
 static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 			     struct pvrdma_work *work, bool behind, struct pvrdma_turn *turn)
@@ -81,6 +104,8 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 	struct pvrdma_hq *hq = end->hq;
 
 	lockdep_assert_held(&peer->lock);
+	if (pvrdma_work_is_message(work) && pvrdma_direct_awaits_ring(end, peer, turn))
+		return PVRDMA_WAITS;
 	if (reason)
 		return reason;
 	if (behind || !list_empty(&hq->posted))
@@ -156,6 +181,8 @@ static int pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work, 
 			result = pvrdma_direct_try(end, peer, work, behind, turn);
 		if (result >= 0)
 			pvrdma_direct_fall_back(end, peer, work, result);
+		if (result >= 0 || result == PVRDMA_COPIED)
+			peer->ring = PVRDMA_RING_UNREAD;
 		spin_unlock(&peer->lock);
 	}
 	rcu_read_unlock();
@@ -230,19 +257,38 @@ static void pvrdma_direct_post_send(struct pvrdma_hq *hq, struct list_head *work
 	pvrdma_direct_run(end, turn);
 }
 
+static void pvrdma_end_wake_peer(struct pvrdma_end *end, struct pvrdma_turn *turn)
+{
+	struct pvrdma_end *peer = rcu_dereference_protected(end->peer, lockdep_is_held(&end->lock));
+
+	if (peer && end->peer_waits)
+		pvrdma_hq_attend(peer->hq, turn);
+	end->peer_waits = false;
+}
+
+static void pvrdma_direct_ring_read(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct pvrdma_end *end = hq->end;
+
+	spin_lock(&end->lock);
+	/* If the queue is starved again, a later message has asked since the ring was read. */
+	if (end->ring == PVRDMA_RING_ASKED && !READ_ONCE(hq->starved)) {
+		end->ring = PVRDMA_RING_READ;
+		pvrdma_end_wake_peer(end, turn);
+	}
+	spin_unlock(&end->lock);
+}
+
 static void pvrdma_direct_post_recv(struct pvrdma_hq *hq, struct list_head *works,
 				    struct pvrdma_turn *turn)
 {
-	struct pvrdma_end *peer, *end = hq->end;
+	struct pvrdma_end *end = hq->end;
 
 	spin_lock(&end->lock);
 	if (end->keeps || !list_empty(&end->kept)) {
 		list_splice_tail_init(works, &end->kept);
 		pvrdma_end_lend(end);
-		peer = rcu_dereference_protected(end->peer, lockdep_is_held(&end->lock));
-		if (peer && end->peer_waits)
-			pvrdma_hq_attend(peer->hq, turn);
-		end->peer_waits = false;
+		pvrdma_end_wake_peer(end, turn);
 	}
 	spin_unlock(&end->lock);
 	if (!list_empty(works))
@@ -326,6 +372,7 @@ static const struct pvrdma_backend pvrdma_direct_backend = {
 	.post_send	= pvrdma_direct_post_send,
 	.post_recv	= pvrdma_direct_post_recv,
 	.reap		= pvrdma_direct_reap,
+	.ring_read	= pvrdma_direct_ring_read,
 	.arm		= pvrdma_direct_arm,
 	.fail		= pvrdma_direct_fail,
 	.forget		= pvrdma_direct_forget,
@@ -334,6 +381,11 @@ static const struct pvrdma_backend pvrdma_direct_backend = {
 	.halt		= pvrdma_direct_halt,
 	.destroy	= pvrdma_direct_destroy,
 };
+
+bool pvrdma_direct_keeps(const struct pvrdma_hq *hq)
+{
+	return READ_ONCE(hq->end->keeps);
+}
 
 /* Puts the direct backend on top of a new RC QP's. */
 int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq)

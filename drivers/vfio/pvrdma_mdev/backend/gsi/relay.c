@@ -74,27 +74,18 @@ static void pvrdma_relay_enqueue(struct pvrdma_host *host, const struct pvrdma_c
 bool pvrdma_relay_deliver(struct pvrdma_port *port, const struct ib_wc *wc,
 			  const struct ib_grh *grh, const struct ib_mad *mad)
 {
-	const union rdma_network_hdr *hdr = (const union rdma_network_hdr *)grh;
 	struct pvrdma_cm_msg msg = { .src_qp = wc->src_qp };
+	struct pvrdma_packet packet;
 	struct pvrdma_host *host;
 
-	if (wc->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE)
-		msg.network = wc->network_hdr_type;
-	else if (ib_get_rdma_header_version(hdr) == 4)
-		msg.network = RDMA_NETWORK_IPV4;
-	else if (grh->next_hdr == IPPROTO_UDP)
-		msg.network = RDMA_NETWORK_IPV6;
-
-	/* The bytes before an IPv4 header are whatever the host's buffer held. */
-	if (msg.network == RDMA_NETWORK_IPV4)
-		((union rdma_network_hdr *)&msg.wire.grh)->roce4grh = hdr->roce4grh;
-	else if (msg.network == RDMA_NETWORK_IPV6)
-		msg.wire.grh = *grh;
-	else
+	if (!pvrdma_packet_parse(&packet, (const union rdma_network_hdr *)grh,
+				 wc->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE, wc->network_hdr_type))
 		return false;
+	msg.sgid = packet.sgid;
+	msg.dgid = packet.dgid;
+	msg.network = packet.network;
+	msg.wire.grh = packet.header.ibgrh;
 	msg.wire.mad = *mad;
-	if (ib_get_gids_from_rdma_hdr(hdr, msg.network, &msg.sgid, &msg.dgid))
-		return false;
 
 	spin_lock(&port->claim_lock);
 	host = __pvrdma_claim_owner(port, &msg.dgid);

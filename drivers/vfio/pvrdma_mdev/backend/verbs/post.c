@@ -236,7 +236,7 @@ static int pvrdma_verbs_lend(struct pvrdma_hq *hq, struct pvrdma_work *work)
 	int err;
 
 	pvrdma_recv_translate(work, &wr);
-	err = ib_post_recv(hq->qp, &wr, NULL);
+	err = hq->srq ? ib_post_srq_recv(hq->srq, &wr, NULL) : ib_post_recv(hq->qp, &wr, NULL);
 	if (err)
 		work->on_host = false;
 	return err;
@@ -279,7 +279,7 @@ static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
 		work->on_host = false;
 		/* A QP is reaped from its SRQ's CQ before it is destroyed. */
 		if (hq->srq)
-			work->recv.taker = ((struct pvrdma_hq *)wc->qp->qp_context)->owner;
+			work->recv.taker = wc->qp->qp_context;
 		if (!wc->status)
 			pvrdma_recv_result(work, wc);
 	}

@@ -46,7 +46,7 @@ static void pvrdma_hq_event(struct ib_event *event, void *context)
 	struct pvrdma_hq *hq = context;
 
 	rcu_read_lock();
-	if ((int)event->event < PVRDMA_HQ_STUCK && !READ_ONCE(hq->orphaned)) {
+	if ((int)event->event < PVRDMA_HQ_UNLINKED && !READ_ONCE(hq->orphaned)) {
 		set_bit(event->event, &hq->events);
 		pvrdma_hq_ready(hq);
 	}
@@ -221,33 +221,17 @@ int pvrdma_verbs_halt(struct pvrdma_hq *hq)
 	return err;
 }
 
-/**
- * pvrdma_hq_set_limit() - arm an SRQ's limit event
- * @hq: the SRQ
- * @limit: at most its depth
- *
- * Context: may sleep.
- * Return: 0 or a negative errno.
- */
-int pvrdma_hq_set_limit(struct pvrdma_hq *hq, u32 limit)
+int pvrdma_verbs_set_limit(struct pvrdma_hq *hq, u32 limit)
 {
 	struct ib_srq_attr attr = { .srq_limit = limit };
 
-	return hq->srq ? ib_modify_srq(hq->srq, &attr, IB_SRQ_LIMIT) : -ENODEV;
+	return ib_modify_srq(hq->srq, &attr, IB_SRQ_LIMIT);
 }
 
-/**
- * pvrdma_hq_get_limit() - read an SRQ's limit
- * @hq: the SRQ
- * @limit: receives it; 0 once its event has been raised
- *
- * Context: may sleep.
- * Return: 0 or a negative errno.
- */
-int pvrdma_hq_get_limit(struct pvrdma_hq *hq, u32 *limit)
+int pvrdma_verbs_get_limit(struct pvrdma_hq *hq, u32 *limit)
 {
 	struct ib_srq_attr attr = {};
-	int err = hq->srq ? ib_query_srq(hq->srq, &attr) : 0;
+	int err = ib_query_srq(hq->srq, &attr);
 
 	*limit = attr.srq_limit;
 	return err;

@@ -1,0 +1,433 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Receiving datagrams, stacked on the verbs backend.
+ *
+ * A datagram that finds no receive is lost, and a polled guest's receive reaches us late.
+ * So the host queue always has buffers of ours, one for each entry of the guest's ring. Each
+ * datagram is copied into the guest's oldest receive, and is dropped only if the ring has
+ * none after it has been read once more.
+ *
+ * The host device accepts a datagram for any of its addresses. The copy is also what keeps
+ * those for other addresses from the guest.
+ *
+ * Errors are those of Soft-RoCE. Everything runs under the channel's lock, but for the
+ * creation and destruction of the buffers, and their first posting.
+ */
+#include <linux/slab.h>
+
+#include "backend/private.h"
+
+/* One of our buffers. */
+struct pvrdma_datagram {
+	struct pvrdma_work work;
+	struct ib_sge sge;
+	struct list_head sibling;
+	struct {
+		union rdma_network_hdr header;
+		u8 payload[SZ_4K];
+	} data ____cacheline_aligned;
+};
+
+/* What a slab spends on each. */
+#define PVRDMA_DATAGRAM_BYTES	(SZ_32K / (SZ_32K / sizeof(struct pvrdma_datagram)))
+
+/* The receive side of a UD QP, or of an SRQ and all its QPs. */
+struct pvrdma_ud {
+	struct pvrdma_hq *hq;		/* the QP or SRQ that has the buffers */
+	u32 depth;
+	u32 nr_posted;			/* buffers that the host device has */
+	u32 nr_receives;
+	u32 limit;			/* of an SRQ, while it is armed */
+	bool flushed;			/* the host QP is in ERR */
+	struct list_head buffers;
+	struct list_head arrived;	/* buffers that wait for a receive, oldest first */
+	struct list_head receives;	/* the guest's */
+};
+
+static struct kmem_cache *pvrdma_datagram_cache;
+
+/**
+ * pvrdma_datagrams_init() - prepare for UD queues, as the module loads
+ *
+ * Context: may sleep.
+ * Return: 0 or -ENOMEM.
+ */
+int pvrdma_datagrams_init(void)
+{
+	pvrdma_datagram_cache = KMEM_CACHE(pvrdma_datagram, SLAB_ACCOUNT);
+	return pvrdma_datagram_cache ? 0 : -ENOMEM;
+}
+
+/**
+ * pvrdma_datagrams_exit() - undo pvrdma_datagrams_init()
+ *
+ * Context: may sleep.
+ */
+void pvrdma_datagrams_exit(void)
+{
+	kmem_cache_destroy(pvrdma_datagram_cache);
+}
+
+static struct pvrdma_datagram *to_pvrdma_datagram(struct pvrdma_work *work)
+{
+	return container_of(work, struct pvrdma_datagram, work);
+}
+
+/* Gives the host queue a buffer that is on no list. A NIC writes only half of an IPv4 header. */
+static int pvrdma_datagram_post(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram)
+{
+	struct pvrdma_hq *hq = ud->hq;
+	int err;
+
+	memset(&datagram->data.header, 0, sizeof(datagram->data.header));
+	datagram->work.vendor_err = 0;
+	ib_dma_sync_single_for_device(hq->host->port->ibdev, datagram->sge.addr,
+				      datagram->sge.length, DMA_BIDIRECTIONAL);
+	err = hq->lower->lend(hq, &datagram->work);
+	ud->nr_posted += !err;
+	return err;
+}
+
+static int pvrdma_ud_post_all(struct pvrdma_ud *ud)
+{
+	struct pvrdma_datagram *datagram;
+	int err;
+
+	list_for_each_entry(datagram, &ud->buffers, sibling) {
+		err = datagram->work.on_host ? 0 : pvrdma_datagram_post(ud, datagram);
+		if (err)
+			return err;
+		cond_resched();
+	}
+	return 0;
+}
+
+static void pvrdma_datagram_recycle(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram)
+{
+	list_del_init(&datagram->work.link);
+	if (!ud->flushed && !ud->hq->stopped)
+		pvrdma_datagram_post(ud, datagram);
+}
+
+/* Drops the datagrams that wait for a receive: those of one QP, or with NULL all. */
+static void pvrdma_ud_drop(struct pvrdma_ud *ud, const struct pvrdma_hq *taker)
+{
+	struct pvrdma_work *work, *next;
+
+	list_for_each_entry_safe(work, next, &ud->arrived, link) {
+		if (taker && work->recv.taker != taker)
+			continue;
+		pvrdma_inc(ud->hq->host->obs, rx_dropped);
+		pvrdma_datagram_recycle(ud, to_pvrdma_datagram(work));
+		cond_resched();
+	}
+}
+
+static bool pvrdma_datagram_is_ours(struct pvrdma_host *host, struct pvrdma_datagram *datagram)
+{
+	struct pvrdma_work *work = &datagram->work;
+	struct pvrdma_packet packet;
+
+	if (!pvrdma_packet_parse(&packet, &datagram->data.header,
+				 work->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE, work->recv.network))
+		return false;
+	datagram->data.header = packet.header;
+	work->recv.network = packet.network;
+	return pvrdma_claim_owner(host->port, &packet.dgid) == host;
+}
+
+/* Sorts a buffer that the host device has given back. */
+static void pvrdma_ud_arrive(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram)
+{
+	struct pvrdma_work *work = &datagram->work;
+	struct pvrdma_hq *hq = ud->hq;
+
+	ud->nr_posted--;
+	ib_dma_sync_single_for_cpu(hq->host->port->ibdev, datagram->sge.addr,
+				   datagram->sge.length, DMA_BIDIRECTIONAL);
+	if (!hq->is_srq)
+		work->recv.taker = hq;
+	if (work->status == IB_WC_WR_FLUSH_ERR) {
+		ud->flushed = !hq->is_srq;
+	} else if (work->recv.taker->stopped ||
+		   (!work->status && !pvrdma_datagram_is_ours(hq->host, datagram))) {
+		pvrdma_inc(hq->host->obs, rx_dropped);
+	} else {
+		list_move_tail(&work->link, &ud->arrived);
+		return;
+	}
+	pvrdma_datagram_recycle(ud, datagram);
+}
+
+/* Copies a datagram into a receive that is long enough. Returns the receive's status. */
+static enum ib_wc_status pvrdma_datagram_copy(struct pvrdma_ud *ud,
+					      struct pvrdma_datagram *datagram,
+					      struct pvrdma_work *recv)
+{
+	struct pvrdma_work *work = &datagram->work;
+	struct ib_sge whole = { .length = work->length };
+	struct pvrdma_copy bytes = { .data = &datagram->data };
+	struct pvrdma_work send = {
+		.sges = &whole, .copy = &bytes, .length = work->length, .opcode = IB_WR_SEND,
+	};
+	int err;
+
+	rcu_read_lock();
+	err = pvrdma_direct_copy(ud->hq->hpd, &send, ud->hq->hpd, recv, 0, work->length);
+	rcu_read_unlock();
+	if (!err)
+		return IB_WC_SUCCESS;
+	pvrdma_verbs_fail(work->recv.taker, false);
+	return IB_WC_LOC_QP_OP_ERR;
+}
+
+/* Ends the oldest receive with a datagram. A QP's own receive outlives one that is too long. */
+static void pvrdma_ud_deliver(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram,
+			      struct pvrdma_turn *turn)
+{
+	struct pvrdma_work *recv = list_first_entry(&ud->receives, struct pvrdma_work, link);
+	struct pvrdma_work *work = &datagram->work;
+	bool fits = work->length <= min_t(u32, recv->length, sizeof(datagram->data));
+	struct pvrdma_hq *hq = ud->hq;
+	enum ib_wc_status status = work->status;
+
+	if (work->recv.taker->stopped || (!status && !fits && !hq->is_srq)) {
+		pvrdma_inc(hq->host->obs, rx_dropped);
+		return;
+	}
+	if (!status)
+		status = fits ? pvrdma_datagram_copy(ud, datagram, recv) : IB_WC_REM_INV_REQ_ERR;
+	recv->length = work->length;
+	recv->imm = work->imm;
+	recv->wc_flags = work->wc_flags;
+	recv->vendor_err = work->vendor_err;
+	recv->recv = work->recv;
+	pvrdma_work_end(recv, turn, PVRDMA_END_COMPLETED, status);
+
+	if (--ud->nr_receives < READ_ONCE(ud->limit) && xchg(&ud->limit, 0)) {
+		set_bit(IB_EVENT_SRQ_LIMIT_REACHED, &hq->events);
+		pvrdma_hq_ready(hq);
+	}
+}
+
+/* Each buffer is back on the host before the guest can see its CQE, and post again. */
+static void pvrdma_ud_match(struct pvrdma_ud *ud, struct pvrdma_turn *turn)
+{
+	struct pvrdma_work *work;
+
+	while (ud->nr_receives &&
+	       (work = list_first_entry_or_null(&ud->arrived, struct pvrdma_work, link))) {
+		pvrdma_ud_deliver(ud, to_pvrdma_datagram(work), turn);
+		pvrdma_datagram_recycle(ud, to_pvrdma_datagram(work));
+		cond_resched();
+	}
+	for (; ud->nr_receives && (ud->flushed || ud->hq->stopped); ud->nr_receives--)
+		pvrdma_work_end(list_first_entry(&ud->receives, struct pvrdma_work, link), turn,
+				PVRDMA_END_COMPLETED, IB_WC_WR_FLUSH_ERR);
+	if (!list_empty(&ud->arrived))
+		pvrdma_hq_starve(ud->hq, turn);
+}
+
+static void pvrdma_ud_post_send(struct pvrdma_hq *hq, struct list_head *works,
+				struct pvrdma_turn *turn)
+{
+	hq->lower->post_send(hq, works, turn);
+}
+
+static void pvrdma_ud_post_recv(struct pvrdma_hq *hq, struct list_head *works,
+				struct pvrdma_turn *turn)
+{
+	struct pvrdma_ud *ud = hq->ud;
+
+	for (; !list_empty(works); ud->nr_receives++)
+		list_move_tail(works->next, &ud->receives);
+	pvrdma_ud_match(ud, turn);
+}
+
+static void pvrdma_ud_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct pvrdma_turn lower = { turn->channel, LIST_HEAD_INIT(lower.done) };
+	struct pvrdma_work *work, *next;
+
+	hq->lower->reap(hq, &lower);
+	list_for_each_entry_safe(work, next, &lower.done, link) {
+		if (work->opcode == PVRDMA_WORK_RECV)
+			pvrdma_ud_arrive(hq->ud, to_pvrdma_datagram(work));
+		cond_resched();
+	}
+	list_splice_tail(&lower.done, &turn->done);
+	if (hq->ud->hq == hq)
+		pvrdma_ud_match(hq->ud, turn);
+}
+
+static void pvrdma_ud_ring_read(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	pvrdma_ud_drop(hq->ud, NULL);
+}
+
+static bool pvrdma_ud_arm(struct pvrdma_hq *hq)
+{
+	return hq->lower->arm(hq);
+}
+
+static void pvrdma_ud_fail(struct pvrdma_hq *hq, bool by_itself)
+{
+	hq->lower->fail(hq, by_itself);
+	pvrdma_ud_drop(hq->ud, hq);
+	pvrdma_hq_ready(hq);
+}
+
+static void pvrdma_ud_forget(struct pvrdma_hq *hq)
+{
+	struct pvrdma_datagram *datagram;
+	struct pvrdma_ud *ud = hq->ud;
+
+	hq->lower->forget(hq);
+	if (ud->hq != hq)
+		return;
+	list_for_each_entry(datagram, &ud->buffers, sibling)
+		datagram->work.on_host = false;
+	INIT_LIST_HEAD(&ud->receives);
+	ud->nr_receives = 0;
+	ud->nr_posted = 0;
+	ud->flushed = false;
+}
+
+/* Nothing arrives before RTR, so no reap can run into this posting. */
+static int pvrdma_ud_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+			    const struct pvrdma_dest *dest)
+{
+	int err = hq->lower->modify(hq, attr, mask, dest);
+
+	if (!err && attr->qp_state == IB_QPS_INIT && hq->ud->hq == hq && !hq->ud->nr_posted)
+		err = pvrdma_ud_post_all(hq->ud);
+	return err;
+}
+
+static int pvrdma_ud_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
+{
+	return hq->lower->query(hq, attr);
+}
+
+static int pvrdma_ud_halt(struct pvrdma_hq *hq)
+{
+	return hq->lower->halt(hq);
+}
+
+/* The host device has none of the buffers, unless the mdev is wedged. */
+static void pvrdma_ud_free(struct pvrdma_host *host, struct pvrdma_ud *ud)
+{
+	struct pvrdma_datagram *datagram, *next;
+
+	list_for_each_entry_safe(datagram, next, &ud->buffers, sibling) {
+		if (!pvrdma_host_is_wedged(host))
+			ib_dma_unmap_single(host->port->ibdev, datagram->sge.addr,
+					    datagram->sge.length, DMA_BIDIRECTIONAL);
+		pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, datagram);
+		cond_resched();
+	}
+	pvrdma_host_unreserve(host, (u64)ud->depth * PVRDMA_DATAGRAM_BYTES);
+	kfree(ud);
+}
+
+static void pvrdma_ud_destroy(struct pvrdma_hq *hq)
+{
+	struct pvrdma_ud *ud = hq->ud->hq == hq ? hq->ud : NULL;
+	struct pvrdma_host *host = hq->host;
+
+	hq->lower->destroy(hq);
+	if (ud)
+		pvrdma_ud_free(host, ud);
+}
+
+static const struct pvrdma_backend pvrdma_ud_backend = {
+	.post_send	= pvrdma_ud_post_send,
+	.post_recv	= pvrdma_ud_post_recv,
+	.reap		= pvrdma_ud_reap,
+	.ring_read	= pvrdma_ud_ring_read,
+	.arm		= pvrdma_ud_arm,
+	.fail		= pvrdma_ud_fail,
+	.forget		= pvrdma_ud_forget,
+	.modify		= pvrdma_ud_modify,
+	.query		= pvrdma_ud_query,
+	.halt		= pvrdma_ud_halt,
+	.destroy	= pvrdma_ud_destroy,
+};
+
+static int pvrdma_datagram_add(struct pvrdma_ud *ud)
+{
+	struct ib_device *ibdev = ud->hq->host->port->ibdev;
+	struct pvrdma_datagram *datagram;
+	u64 dma;
+
+	datagram = kmem_cache_zalloc(pvrdma_datagram_cache, PVRDMA_GFP_LARGE);
+	if (!datagram)
+		return -ENOMEM;
+	dma = ib_dma_map_single(ibdev, &datagram->data, sizeof(datagram->data), DMA_BIDIRECTIONAL);
+	if (ib_dma_mapping_error(ibdev, dma)) {
+		kmem_cache_free(pvrdma_datagram_cache, datagram);
+		return -EIO;
+	}
+	datagram->sge = (struct ib_sge){
+		dma, sizeof(datagram->data), ud->hq->hpd->pd->local_dma_lkey,
+	};
+	datagram->work.sges = &datagram->sge;
+	datagram->work.nr_sges = 1;
+	datagram->work.opcode = PVRDMA_WORK_RECV;
+	INIT_LIST_HEAD(&datagram->work.link);
+	list_add_tail(&datagram->sibling, &ud->buffers);
+	return 0;
+}
+
+static struct pvrdma_ud *pvrdma_ud_create(struct pvrdma_hq *hq, u32 depth)
+{
+	struct pvrdma_ud *ud = kzalloc(sizeof(*ud), GFP_KERNEL_ACCOUNT);
+	int err;
+
+	err = ud ? pvrdma_host_reserve(hq->host, (u64)depth * PVRDMA_DATAGRAM_BYTES) : -ENOMEM;
+	if (err) {
+		kfree(ud);
+		return ERR_PTR(err);
+	}
+	ud->hq = hq;
+	ud->depth = depth;
+	INIT_LIST_HEAD(&ud->buffers);
+	INIT_LIST_HEAD(&ud->arrived);
+	INIT_LIST_HEAD(&ud->receives);
+	for (; !err && depth; depth--) {
+		err = pvrdma_datagram_add(ud);
+		cond_resched();
+	}
+	if (!err)
+		return ud;
+	pvrdma_ud_free(hq->host, ud);
+	return ERR_PTR(err);
+}
+
+/*
+ * Puts this backend on top of a queue that is on no channel: with @depth buffers of its own,
+ * or with those of @srq. After a failure the queue must be destroyed.
+ */
+int pvrdma_ud_stack(struct pvrdma_hq *hq, u32 depth, struct pvrdma_hq *srq)
+{
+	struct pvrdma_ud *ud = srq ? srq->ud : pvrdma_ud_create(hq, depth);
+
+	if (IS_ERR(ud))
+		return PTR_ERR(ud);
+	hq->ud = ud;
+	hq->lower = hq->ops;
+	hq->ops = &pvrdma_ud_backend;
+	return hq->is_srq ? pvrdma_ud_post_all(ud) : 0;
+}
+
+/* Whether the host device still has buffers of this QP's own. */
+bool pvrdma_ud_is_posted(const struct pvrdma_hq *hq)
+{
+	return hq->ud && hq->ud->hq == hq && hq->ud->nr_posted;
+}
+
+/* The limit of an SRQ that has this backend. The host's SRQ, which is always full, has none. */
+u32 *pvrdma_ud_limit(struct pvrdma_hq *hq)
+{
+	return &hq->ud->limit;
+}
