@@ -3,9 +3,12 @@
  * Addressing: from a pair of GIDs to a path or an address handle.
  *
  * The guest's MAC addresses and GID indexes mean nothing to the host, so both
- * are looked up again. Finding a MAC can take a second. A connecting QP waits
- * for it; a datagram queue is told to come back, and finds the result in a
- * bounded cache of address handles.
+ * are looked up again. Finding a MAC can take a second. A queue is told to come
+ * back, and finds the result in a bounded cache of address handles.
+ *
+ * On a NIC, the command that connects a QP waits for the MAC address. It must not on
+ * Soft-RoCE, where guests answer ARP themselves: two that connect at once would each
+ * have their vCPU blocked. There the QP's first send waits instead.
  */
 #include <linux/jhash.h>
 #include <rdma/ib_cache.h>
@@ -15,7 +18,7 @@
 #define PVRDMA_LOOKUP_MS	1000
 /* Each holds an entry of the host's neighbour table. */
 #define PVRDMA_MAX_LOOKUPS	64
-#define PVRDMA_LOCAL_HOP_LIMIT	64
+#define PVRDMA_HOP_LIMIT	64
 /* A handle is looked up again after this long, in case the peer has moved. */
 #define PVRDMA_AH_LIFETIME	(30 * HZ)
 #define PVRDMA_AH_FAILED_LIFETIME HZ
@@ -31,9 +34,12 @@ static void pvrdma_lookup_done(int status, struct sockaddr *src,
 	lookup->host->tell(lookup->host, PVRDMA_NEWS_RETRY);
 }
 
-/* Fails only if the source has no entry, or two; other errors end up in @status. */
+/*
+ * Fails only if the source has no entry, or two; other errors end up in @status. Without
+ * @on_link, the MAC address of a destination that is not local stays zero.
+ */
 static int pvrdma_lookup_start(struct pvrdma_lookup *lookup, struct pvrdma_host *host,
-			       const struct pvrdma_dest *dest)
+			       const struct pvrdma_dest *dest, bool on_link)
 {
 	struct sockaddr_in6 src, dst;
 	int err = 0;
@@ -46,8 +52,8 @@ static int pvrdma_lookup_start(struct pvrdma_lookup *lookup, struct pvrdma_host 
 
 	/* The neighbour table has another guest's NIC for its address, not us. */
 	if (pvrdma_local_mac(host->port, lookup->sgid_attr, &dest->dgid,
-			     lookup->addr.dst_dev_addr)) {
-		lookup->addr.hoplimit = PVRDMA_LOCAL_HOP_LIMIT;
+			     lookup->addr.dst_dev_addr) || !on_link) {
+		lookup->addr.hoplimit = PVRDMA_HOP_LIMIT;
 	} else {
 		rdma_gid2ip((struct sockaddr *)&src, &dest->sgid);
 		rdma_gid2ip((struct sockaddr *)&dst, &dest->dgid);
@@ -96,7 +102,7 @@ static void pvrdma_lookup_result(const struct pvrdma_lookup *lookup,
  * @dest: with a source that the guest may use
  * @attr: receives it; release it with rdma_destroy_ah_attr()
  *
- * Context: waits for up to a second.
+ * Context: on a NIC, waits for up to a second.
  * Return: 0, -EADDRNOTAVAIL if the host lacks the source, or -EHOSTUNREACH.
  */
 int pvrdma_path_get(struct pvrdma_host *host, const struct pvrdma_dest *dest,
@@ -105,7 +111,7 @@ int pvrdma_path_get(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 	struct pvrdma_lookup lookup = {};
 	int err;
 
-	err = pvrdma_lookup_start(&lookup, host, dest);
+	err = pvrdma_lookup_start(&lookup, host, dest, !host->port->quirks.ignores_mac);
 	if (err)
 		return err;
 	wait_for_completion(&lookup.done);
@@ -213,7 +219,7 @@ static struct pvrdma_ah *pvrdma_ah_add(struct pvrdma_host *host, struct ib_pd *p
 	err = pvrdma_host_charge(host, &ah->cgroup, false);
 	if (err)
 		goto free;
-	err = pvrdma_lookup_start(&ah->lookup, host, dest);
+	err = pvrdma_lookup_start(&ah->lookup, host, dest, true);
 	if (err)
 		goto uncharge;
 

@@ -252,6 +252,8 @@ struct pvrdma_hq {
 	u64 bytes;
 	struct list_head posted;	/* sends that the host device has */
 	struct list_head parked;	/* sends that wait for an address or for room */
+	struct pvrdma_dest sought;	/* an RC QP's peer, while @seeks */
+	bool seeks;			/* its first send must wait for the peer's MAC address */
 	u32 key_ops;			/* posted sends that change a key */
 	bool has_failed;		/* a send has, or the whole QP */
 	bool stopped;			/* it is in ERR */

@@ -3,8 +3,12 @@
  * The life of a port and of each mdev's use of it, and the port's events.
  */
 #include <linux/memcontrol.h>
+#include <rdma/ib_cache.h>
 
 #include "backend/private.h"
+
+/* How long a command waits for fresh attributes of the port. */
+#define PVRDMA_QUERY_WAIT_MS	50
 
 /**
  * pvrdma_port_init() - take the first port of a device that can carry guests
@@ -81,6 +85,30 @@ static void pvrdma_host_event(struct ib_event_handler *handler, struct ib_event 
 	}
 }
 
+static int pvrdma_port_attr_fetch(struct pvrdma_host *host)
+{
+	struct ib_port_attr attr;
+	int err;
+
+	/* Set first, so that an event during the query outdates its result. */
+	WRITE_ONCE(host->port_attr_time, jiffies);
+	err = ib_query_port(host->port->ibdev, host->port->num, &attr);
+	if (err)
+		return err;
+	spin_lock(&host->port_lock);
+	host->port_attr = attr;
+	spin_unlock(&host->port_lock);
+	return 0;
+}
+
+static void pvrdma_port_query_run(struct work_struct *work)
+{
+	struct pvrdma_host *host = container_of(work, struct pvrdma_host, port_query);
+
+	pvrdma_port_attr_fetch(host);
+	complete(&host->port_queried);
+}
+
 /**
  * pvrdma_host_init() - prepare a new mdev's host
  * @host: zeroed, but for its first four fields
@@ -91,6 +119,9 @@ void pvrdma_host_init(struct pvrdma_host *host)
 {
 	host->direct = PVRDMA_DIRECT_SELF;
 	INIT_WORK(&host->chore_work, pvrdma_chores_run);
+	spin_lock_init(&host->port_lock);
+	INIT_WORK(&host->port_query, pvrdma_port_query_run);
+	init_completion(&host->port_queried);
 	spin_lock_init(&host->ready_lock);
 	INIT_LIST_HEAD(&host->ends);
 	mutex_init(&host->page_lock);
@@ -110,7 +141,7 @@ void pvrdma_host_init(struct pvrdma_host *host)
  */
 int pvrdma_host_open(struct pvrdma_host *host)
 {
-	int err = pvrdma_relay_open(host);
+	int err = pvrdma_port_attr_fetch(host) ?: pvrdma_relay_open(host);
 
 	if (err)
 		return err;
@@ -136,6 +167,7 @@ int pvrdma_host_open(struct pvrdma_host *host)
 void pvrdma_host_close(struct pvrdma_host *host)
 {
 	ib_unregister_event_handler(&host->handler);
+	cancel_work_sync(&host->port_query);
 	pvrdma_chores_flush(host);
 	pvrdma_relay_close(host);
 	pvrdma_hook_put(host->port);
@@ -143,37 +175,30 @@ void pvrdma_host_close(struct pvrdma_host *host)
 }
 
 /**
- * pvrdma_host_knows_port() - tell whether the port's attributes are at hand
- * @host: an open host
+ * pvrdma_host_query_port() - give the port's attributes
+ * @host: a host that has been open
+ * @refresh: whether it still is
+ * @attr: receives them
  *
- * They are kept for a second. A query takes the RTNL, which a guest must not hog.
+ * A query takes the RTNL, which a guest must neither hog nor wait long for. So it runs on a
+ * workqueue, at most once a second or after an event. If it is slow, the last result serves.
  *
- * Context: any.
- * Return: false if pvrdma_host_query_port() would have to ask the driver.
+ * Context: waits for up to 50 ms. One caller at a time.
  */
-bool pvrdma_host_knows_port(struct pvrdma_host *host)
+void pvrdma_host_query_port(struct pvrdma_host *host, bool refresh, struct ib_port_attr *attr)
 {
 	unsigned long time = READ_ONCE(host->port_attr_time);
 
-	return time && time_in_range(jiffies, time, time + HZ);
-}
-
-/**
- * pvrdma_host_query_port() - ask the driver for the port's attributes
- * @host: an open host
- *
- * Context: may wait for the RTNL. One caller at a time.
- * Return: @host->port_attr, or an error pointer.
- */
-const struct ib_port_attr *pvrdma_host_query_port(struct pvrdma_host *host)
-{
-	int err;
-
-	/* Set first, so that an event during the query outdates its result. */
-	WRITE_ONCE(host->port_attr_time, jiffies);
-	err = ib_query_port(host->port->ibdev, host->port->num, &host->port_attr);
-	if (!err)
-		return &host->port_attr;
-	WRITE_ONCE(host->port_attr_time, 0);
-	return ERR_PTR(err);
+	if (refresh && !(time && time_in_range(jiffies, time, time + HZ))) {
+		reinit_completion(&host->port_queried);
+		queue_work(system_long_wq, &host->port_query);
+		wait_for_completion_timeout(&host->port_queried,
+					    msecs_to_jiffies(PVRDMA_QUERY_WAIT_MS));
+	}
+	spin_lock(&host->port_lock);
+	*attr = host->port_attr;
+	spin_unlock(&host->port_lock);
+	/* ib_core keeps the state up to date without the RTNL. */
+	if (refresh && work_busy(&host->port_query))
+		ib_get_cached_port_state(host->port->ibdev, host->port->num, &attr->state);
 }

@@ -36,6 +36,7 @@
  * @resets_cleanly: a move to RESET ends all DMA and deletes no completion
  * @any_entries: it takes a page list of any length, whatever it reports
  * @places_first: it acknowledges a request only after the data is in memory
+ * @ignores_mac: it sends through the IP stack, and needs a MAC address only to loop back
  * @resets_twice: after one reset, it would run the slots of dropped sends again
  * @flat_page_list: an MR's page list is one physically contiguous block
  * @copies_late: a copy can still be running after an invalidation has completed
@@ -56,7 +57,7 @@ struct pvrdma_quirks {
 	u32 mr_bytes;
 	bool no_atomics, no_local_inv, no_srq, no_ud, no_sqd, no_reuse, no_last_wqe;
 	bool limits_sq_bytes, relaxes_order, resets_cleanly, any_entries;
-	bool places_first;
+	bool places_first, ignores_mac;
 
 	struct_group(software,		/* kept under treat_as */
 		bool resets_twice, flat_page_list, copies_late, cq_tasklet, needs_route;
@@ -152,8 +153,12 @@ struct pvrdma_host {
 	struct ib_event_handler handler;
 	struct pvrdma_relay relay;
 	atomic64_t queue_bytes;
+
+	spinlock_t port_lock;		/* guards @port_attr */
 	struct ib_port_attr port_attr;
 	unsigned long port_attr_time;	/* 0 if it is out of date */
+	struct work_struct port_query;
+	struct completion port_queried;
 
 	struct llist_head chores;
 	struct work_struct chore_work;
@@ -191,8 +196,7 @@ void pvrdma_port_exit(struct pvrdma_port *port);
 void pvrdma_host_init(struct pvrdma_host *host);
 int pvrdma_host_open(struct pvrdma_host *host);
 void pvrdma_host_close(struct pvrdma_host *host);
-bool pvrdma_host_knows_port(struct pvrdma_host *host);
-const struct ib_port_attr *pvrdma_host_query_port(struct pvrdma_host *host);
+void pvrdma_host_query_port(struct pvrdma_host *host, bool refresh, struct ib_port_attr *attr);
 
 /* gids.c */
 int pvrdma_source_check(struct pvrdma_port *port, const union ib_gid *gid);

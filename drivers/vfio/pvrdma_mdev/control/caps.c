@@ -122,25 +122,20 @@ int pvrdma_cmd_query_port(struct pvrdma_dev *dev, const struct pvrdma_request *r
 			  struct pvrdma_response *resp)
 {
 	struct pvrdma_port_attr *port = &resp->port;
-	const struct ib_port_attr *host = &dev->dp.host.port_attr;
 	bool failed = dev->dp.state == PVRDMA_STATE_FAILED;
+	struct ib_port_attr host;
 
 	if (req->query.port != PVRDMA_PORT)
 		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
-	/* Only the helper may wait for the RTNL. In a write, the attributes were fresh. */
-	if (!failed && dev->deferred)
-		host = pvrdma_host_query_port(&dev->dp.host);
-	if (IS_ERR(host))
-		return PTR_ERR(host);
-
-	port->state = failed ? IB_PORT_DOWN : host->state;
-	port->phys_state = failed ? IB_PORT_PHYS_STATE_DISABLED : host->phys_state;
-	port->max_mtu = host->max_mtu;
-	port->active_mtu = host->active_mtu;
-	port->active_width = host->active_width;
-	port->active_speed = min_t(u16, host->active_speed, IB_SPEED_NDR);
+	pvrdma_host_query_port(&dev->dp.host, !failed, &host);
+	port->state = failed ? IB_PORT_DOWN : host.state;
+	port->phys_state = failed ? IB_PORT_PHYS_STATE_DISABLED : host.phys_state;
+	port->max_mtu = host.max_mtu;
+	port->active_mtu = host.active_mtu;
+	port->active_width = host.active_width;
+	port->active_speed = min_t(u16, host.active_speed, IB_SPEED_NDR);
 	port->port_cap_flags = IB_PORT_CM_SUP;
-	port->max_msg_sz = min(host->max_msg_sz, PVRDMA_MAX_MSG_SIZE);
+	port->max_msg_sz = min(host.max_msg_sz, PVRDMA_MAX_MSG_SIZE);
 	port->gid_tbl_len = PVRDMA_MAX_GIDS;
 	port->pkey_tbl_len = 1;
 	port->max_vl_num = 1;

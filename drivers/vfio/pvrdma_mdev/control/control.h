@@ -66,11 +66,7 @@ struct pvrdma_dev {
 	struct pvrdma_qp *gsi;
 	struct xarray loaded_qpns;	/* numbers of loaded QPs, which new ones avoid */
 
-	struct pvrdma_thread helper;	/* runs slow commands, and unpins */
-	bool deferred;			/* @slow_request waits for the helper */
-	struct pvrdma_request slow_request;
-	struct completion slow_done;
-	bool abandoned;			/* a later REQUEST write waits for the lock */
+	struct pvrdma_thread helper;	/* unpins, and stops what a pass cannot */
 };
 
 static inline struct pvrdma_dev *to_pvrdma_dev(struct pvrdma_datapath *dp)

@@ -132,10 +132,8 @@ static void pvrdma_dev_help(struct pvrdma_thread *thread)
 	struct pvrdma_datapath *dp = &dev->dp;
 	ktime_t due;
 
-	if (READ_ONCE(dev->deferred) || READ_ONCE(dp->has_stuck_qp) ||
-	    pvrdma_host_is_wedged(&dp->host)) {
+	if (READ_ONCE(dp->has_stuck_qp) || pvrdma_host_is_wedged(&dp->host)) {
 		mutex_lock(&dev->cmd_lock);
-		pvrdma_command_finish(dev);
 		if (dp->has_stuck_qp && xchg(&dp->has_stuck_qp, 0))
 			pvrdma_qps_unstick(dev);
 		if (pvrdma_host_is_wedged(&dp->host))
@@ -262,7 +260,6 @@ int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name, struct vfio_devi
 
 	mutex_init(&dev->cmd_lock);
 	spin_lock_init(&dev->grants_lock);
-	init_completion(&dev->slow_done);
 	xa_init_flags(&dev->loaded_qpns, XA_FLAGS_ACCOUNT);
 	dp->ops = ops;
 	dp->cmd_lock = &dev->cmd_lock;

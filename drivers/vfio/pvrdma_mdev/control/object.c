@@ -65,8 +65,6 @@ struct pvrdma_pins *pvrdma_obj_pin(struct pvrdma_dev *dev, struct pvrdma_ctx *ct
 	} else if (ctx && !pvrdma_ctx_is_kernel(ctx)) {
 		list.flags = PVRDMA_PIN_USER;
 	}
-	if (!from && object == PVRDMA_OBJECT_MR)
-		list.cancel = &dev->abandoned;
 	pvrdma_pages_make_room(&dev->dp.host, npages, list.flags);
 	return pvrdma_pins_from_list(&dev->dp.mem, &list, npages, object);
 }

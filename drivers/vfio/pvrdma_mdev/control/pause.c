@@ -58,7 +58,6 @@ void pvrdma_dev_pause(struct pvrdma_dev *dev)
 {
 	mutex_lock(&dev->cmd_lock);
 	pvrdma_dev_set_pause(dev, true, false);
-	pvrdma_command_finish(dev);
 	pvrdma_qps_cut(dev);
 	pvrdma_dev_set_pause(dev, true, true);
 	pvrdma_chores_flush(&dev->dp.host);

@@ -60,10 +60,8 @@ void pvrdma_dev_set_state(struct pvrdma_dev *dev, enum pvrdma_state state);
 void pvrdma_dev_teardown(struct pvrdma_dev *dev);
 void pvrdma_dev_fail(struct pvrdma_dev *dev);
 
-/* command.c; the first takes the command lock */
-void pvrdma_command_request(struct pvrdma_dev *dev);
-void pvrdma_command_finish(struct pvrdma_dev *dev);
-void pvrdma_command_cancel(struct pvrdma_dev *dev);
+/* command.c */
+int pvrdma_command_request(struct pvrdma_dev *dev);
 
 /* destroy.c */
 int pvrdma_obj_destroy(struct pvrdma_dev *dev, enum pvrdma_type type, u32 handle);

@@ -94,7 +94,7 @@ static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *
 	return ib_modify_qp_is_ok(from, attr->qp_state, qp->type, mask);
 }
 
-/* Waits for the peer's MAC address. */
+/* On a NIC, this waits for the peer's MAC address. */
 static int pvrdma_qp_path_get(struct pvrdma_datapath *dp, const struct pvrdma_path *path,
 			      struct pvrdma_dest *dest, struct rdma_ah_attr *attr)
 {

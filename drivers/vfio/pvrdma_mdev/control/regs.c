@@ -87,7 +87,9 @@ void pvrdma_dev_reg_write(struct pvrdma_dev *dev, u32 offset, u32 val)
 		mutex_unlock(&dev->cmd_lock);
 		break;
 	case PVRDMA_REG_REQUEST:
-		pvrdma_command_request(dev);
+		mutex_lock(&dev->cmd_lock);
+		WRITE_ONCE(dev->err, -pvrdma_command_request(dev));
+		mutex_unlock(&dev->cmd_lock);
 		break;
 	case PVRDMA_REG_IMR:
 		pvrdma_lane_lock(dev->dp.lanes);

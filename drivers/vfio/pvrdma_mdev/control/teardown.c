@@ -41,7 +41,6 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	u32 i;
 
 	lockdep_assert_held(&dev->cmd_lock);
-	pvrdma_command_cancel(dev);
 	/* Doorbells and the workers do nothing from here on. */
 	pvrdma_dev_set_state(dev, PVRDMA_STATE_IDLE);
 	pvrdma_objs_destroy(dev, NULL);

@@ -15,7 +15,7 @@
 
 struct vfio_device;
 
-/* More pages than this take too long to pin or unpin under the VMM's global lock. */
+/* A set of more pages than this is unpinned later, in steps of this many. */
 #define PVRDMA_FEW_PAGES	512
 
 /* For what grows with a guest's queue: a shortage refuses the queue, and kills no process. */
@@ -62,14 +62,12 @@ struct pvrdma_mem {
  * @runs: or, if set, the runs of a saved state
  * @nr_runs: and their number
  * @flags: PVRDMA_PIN_*
- * @cancel: if set, pinning ends once it is true
  */
 struct pvrdma_page_list {
 	u64 pdir;
 	const struct pvrdma_run *runs;
 	u32 nr_runs;
 	unsigned int flags;
-	const bool *cancel;
 };
 
 /* Pinned pages in the guest's order. @vaddr is set for rings and slots. */

@@ -9,6 +9,7 @@
  * the same buffer again. It counts against the limits, and goes as soon as they are tight.
  */
 #include <linux/highmem.h>
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
 #include <linux/vfio.h>
 #include <linux/vmalloc.h>
@@ -200,8 +201,7 @@ static bool pvrdma_pins_adopt(struct pvrdma_pins *pins)
 }
 
 /* Pins and lists a set whose addresses are filled in, or frees it. */
-static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins, unsigned int flags,
-					      const bool *cancel)
+static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins, unsigned int flags)
 {
 	struct pvrdma_mem *mem = pins->mem;
 	u32 i, n;
@@ -209,7 +209,7 @@ static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins, unsigned
 
 	for (i = pvrdma_pins_adopt(pins) ? pins->npages : 0; i < pins->npages; i += n) {
 		n = pvrdma_pins_run(pins, i, pins->npages);
-		err = cancel && READ_ONCE(*cancel) ? -ECANCELED :
+		err = fatal_signal_pending(current) ? -EINTR :
 		      pvrdma_mem_pin(mem, pins->iovas[i], n, &pins->pages[i], flags);
 		if (err) {
 			pvrdma_pins_drop(pins, i);
@@ -310,7 +310,7 @@ struct pvrdma_pins *pvrdma_pins_from_list(struct pvrdma_mem *mem,
 	} else {
 		for (i = 0; trace_pvrdma_map_to_pdir_next_page_enabled() && i < npages; i++)
 			trace_pvrdma_map_to_pdir_next_page(id, list->pdir, i, pins->iovas[i]);
-		pins = pvrdma_pins_commit(pins, list->flags, list->cancel);
+		pins = pvrdma_pins_commit(pins, list->flags);
 	}
 	if (pins == ERR_PTR(-EFAULT))
 		trace_pvrdma_err_chunk(id, object, 0, list->pdir);
@@ -339,7 +339,7 @@ struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova, u32
 		return pins;
 	for (i = 0; i < pins->npages; i++)
 		pins->iovas[i] = (iova & PAGE_MASK) + i * PAGE_SIZE;
-	return pvrdma_pins_commit(pins, 0, NULL);
+	return pvrdma_pins_commit(pins, 0);
 }
 
 /**

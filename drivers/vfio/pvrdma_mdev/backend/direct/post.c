@@ -108,7 +108,7 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 		return PVRDMA_WAITS;
 	if (reason)
 		return reason;
-	if (behind || !list_empty(&hq->posted))
+	if (behind || !list_empty(&hq->posted) || !list_empty(&hq->parked))
 		return end->behind_keys && work->length <= PVRDMA_FOLLOWER ? PVRDMA_REASON_ORDER :
 									     PVRDMA_WAITS;
 	if (pvrdma_work_is_message(work)) {

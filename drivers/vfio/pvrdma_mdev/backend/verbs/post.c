@@ -153,8 +153,6 @@ static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_turn *tu
 	LIST_HEAD(going);
 	int err;
 
-	if (hq->stopped)
-		pvrdma_works_flush(&hq->parked, turn);
 	list_for_each_entry_safe(work, next, &hq->parked, link) {
 		err = pvrdma_works_have_dest(&passed, &work->ud.dest) ? -EAGAIN :
 		      pvrdma_datagram_address(hq, work);
@@ -175,10 +173,43 @@ static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_turn *tu
 		pvrdma_hq_block(hq);
 }
 
+/* An RC QP's first sends must not spend their retries while the host asks for the peer. */
+static void pvrdma_connection_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	struct pvrdma_ah *ah = pvrdma_ah_get(hq->host, hq->hpd->pd, &hq->sought);
+
+	if (ah == ERR_PTR(-EAGAIN)) {
+		pvrdma_hq_block(hq);
+		return;
+	}
+	hq->seeks = false;
+	if (!IS_ERR(ah))
+		pvrdma_ah_put(ah);
+	if (ah != ERR_PTR(-EHOSTUNREACH)) {
+		pvrdma_sends_post(hq, &hq->parked, turn);
+		return;
+	}
+	pvrdma_inc(hq->host->obs, unresolved);
+	hq->has_failed = true;
+	pvrdma_work_end(list_first_entry(&hq->parked, struct pvrdma_work, link), turn,
+			PVRDMA_END_COMPLETED, IB_WC_RETRY_EXC_ERR);
+	pvrdma_works_flush(&hq->parked, turn);
+}
+
+static void pvrdma_parked_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+{
+	if (hq->stopped)
+		pvrdma_works_flush(&hq->parked, turn);
+	else if (hq->qp->qp_type == IB_QPT_UD)
+		pvrdma_datagrams_resume(hq, turn);
+	else
+		pvrdma_connection_resume(hq, turn);
+}
+
 static void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
 				   struct pvrdma_turn *turn)
 {
-	bool parks = !list_empty(&hq->parked);
+	bool parks = hq->seeks || !list_empty(&hq->parked);
 	struct pvrdma_work *work;
 
 	if (hq->qp->qp_type == IB_QPT_UD)
@@ -195,7 +226,7 @@ static void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works
 		work->ah = NULL;
 	}
 	list_splice_tail_init(works, &hq->parked);
-	pvrdma_datagrams_resume(hq, turn);
+	pvrdma_parked_resume(hq, turn);
 }
 
 static void pvrdma_recv_translate(struct pvrdma_work *work, struct ib_recv_wr *wr)
@@ -305,7 +336,7 @@ static void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 		cond_resched();
 	}
 	if (!list_empty(&hq->parked) && (hq->stopped || list_empty(&hq->blocked)))
-		pvrdma_datagrams_resume(hq, turn);
+		pvrdma_parked_resume(hq, turn);
 }
 
 static bool pvrdma_verbs_arm(struct pvrdma_hq *hq)

@@ -178,6 +178,10 @@ int pvrdma_verbs_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 		return pvrdma_verbs_lacks(hq, "use a QP again after a reset");
 	attr->port_num = hq->host->port->num;
 	err = ib_modify_qp(hq->qp, attr, mask);
+	if (!err && attr->qp_state == IB_QPS_RTR && (mask & IB_QP_AV)) {
+		hq->sought = (struct pvrdma_dest){ dest->sgid, dest->dgid };
+		hq->seeks = is_zero_ether_addr(attr->ah_attr.roce.dmac);
+	}
 	hq->used |= !err && attr->qp_state != IB_QPS_INIT;
 	return err;
 }
