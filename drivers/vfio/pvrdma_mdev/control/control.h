@@ -82,10 +82,12 @@ int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar);
 void pvrdma_dev_close(struct pvrdma_dev *dev);
 void pvrdma_dev_reset(struct pvrdma_dev *dev);
 void pvrdma_dev_forbid_dma(struct pvrdma_dev *dev);
+void pvrdma_dev_lose_registers(struct pvrdma_dev *dev);
 void pvrdma_dev_remove(struct pvrdma_dev *dev);
 void pvrdma_dev_unmap(struct pvrdma_dev *dev, u64 iova, u64 length);
 
 /* regs.c */
+u32 pvrdma_dev_reg_value(struct pvrdma_dev *dev, u32 offset);
 u32 pvrdma_dev_reg_read(struct pvrdma_dev *dev, u32 offset);
 void pvrdma_dev_reg_write(struct pvrdma_dev *dev, u32 offset, u32 val);
 

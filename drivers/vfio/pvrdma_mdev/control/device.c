@@ -51,6 +51,23 @@ void pvrdma_dev_forbid_dma(struct pvrdma_dev *dev)
 }
 
 /**
+ * pvrdma_dev_lose_registers() - fail a running device whose register writes may go unseen
+ * @dev: the device
+ *
+ * Context: takes the command lock.
+ */
+void pvrdma_dev_lose_registers(struct pvrdma_dev *dev)
+{
+	mutex_lock(&dev->cmd_lock);
+	if (dev->dp.state == PVRDMA_STATE_ACTIVE && !dev->dp.stopped) {
+		pvrdma_log(&dev->dp.obs,
+			   "the registers were unmapped while in use; reload the guest's driver\n");
+		pvrdma_dev_fail(dev);
+	}
+	mutex_unlock(&dev->cmd_lock);
+}
+
+/**
  * pvrdma_dev_remove() - end every use of the host device, for good
  * @dev: the device, which a VMM may keep open for long
  *

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The registers of BAR1. Accesses come from a vCPU thread that holds
- * the VMM's global lock.
+ * The registers of BAR1. Accesses come from a vCPU's thread. On the route trap, that
+ * thread holds the VMM's global lock.
  */
 #include "control/private.h"
 
@@ -24,6 +24,28 @@ static int pvrdma_control(struct pvrdma_dev *dev, u32 op)
 }
 
 /**
+ * pvrdma_dev_reg_value() - give what a register holds, without counting an access
+ * @dev: an open device
+ * @offset: any value
+ *
+ * Context: any.
+ * Return: its value, or 0.
+ */
+u32 pvrdma_dev_reg_value(struct pvrdma_dev *dev, u32 offset)
+{
+	switch (offset) {
+	case PVRDMA_REG_VERSION:
+		return PVRDMA_VERSION;
+	case PVRDMA_REG_ERR:
+		return READ_ONCE(dev->err);
+	case PVRDMA_REG_IMR:
+		return READ_ONCE(dev->dp.events.imr);
+	default:
+		return 0;
+	}
+}
+
+/**
  * pvrdma_dev_reg_read() - read a register
  * @dev: an open device
  * @offset: plus PVRDMA_REG_INVALID for an odd size or alignment
@@ -33,18 +55,12 @@ static int pvrdma_control(struct pvrdma_dev *dev, u32 op)
  */
 u32 pvrdma_dev_reg_read(struct pvrdma_dev *dev, u32 offset)
 {
-	u32 val = 0;
+	u32 val = pvrdma_dev_reg_value(dev, offset);
 
 	switch (offset) {
 	case PVRDMA_REG_VERSION:
-		val = PVRDMA_VERSION;
-		break;
 	case PVRDMA_REG_ERR:
-		val = READ_ONCE(dev->err);
-		break;
 	case PVRDMA_REG_IMR:
-		val = READ_ONCE(dev->dp.events.imr);
-		break;
 	case PVRDMA_REG_ICR:	/* only for a shared line, which we lack */
 	case PVRDMA_REG_MACL:
 	case PVRDMA_REG_MACH:

@@ -7,6 +7,7 @@
 
 #define PVRDMA_MSIX_CAP		0x40
 #define PVRDMA_MSIX_PBA		0x800
+#define PVRDMA_REGS_BAR		(PCI_BASE_ADDRESS_0 + 4 * PVRDMA_BAR_REGS)
 #define PVRDMA_UAR_BAR		(PCI_BASE_ADDRESS_0 + 4 * PVRDMA_BAR_UAR)
 
 u64 pvrdma_region_size(u32 index)
@@ -65,12 +66,26 @@ void pvrdma_config_init(struct pvrdma_pci *pci)
 	put_unaligned_le32(PVRDMA_BAR_MSIX | PVRDMA_MSIX_PBA, msix + PCI_MSIX_PBA);
 }
 
+/* Tracks the registers where they now are, if the VMM has got that far. */
+void pvrdma_config_follow(struct pvrdma_pci *pci)
+{
+	bool lost;
+
+	mutex_lock(&pci->config_lock);
+	lost = pvrdma_regs_place(pci, pci->config[PCI_COMMAND] & PCI_COMMAND_MEMORY ?
+				 get_unaligned_le32(pci->config + PVRDMA_REGS_BAR) : 0);
+	mutex_unlock(&pci->config_lock);
+	if (lost)
+		pvrdma_dev_lose_registers(&pci->dev);
+}
+
 /* The caller has checked the range, here and below. */
 void pvrdma_config_read(struct pvrdma_pci *pci, u32 offset, u8 *data, u32 count)
 {
 	mutex_lock(&pci->config_lock);
 	memcpy(data, pci->config + offset, count);
 	mutex_unlock(&pci->config_lock);
+	pvrdma_config_follow(pci);
 }
 
 /* Changes the writable bits. Returns those of the command register that have fallen. */
@@ -99,6 +114,7 @@ void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32
 {
 	if (pvrdma_config_merge(pci, offset, data, count) & PCI_COMMAND_MASTER)
 		pvrdma_dev_forbid_dma(&pci->dev);
+	pvrdma_config_follow(pci);
 }
 
 /* QEMU restores only the command register, and the UAR cannot be tracked without its BAR. */

@@ -44,6 +44,8 @@ static int pvrdma_migration_step(struct pvrdma_pci *pci, enum vfio_device_mig_st
 	} else if (to == VFIO_DEVICE_STATE_STOP) {
 		pvrdma_dev_pause(&pci->dev);
 	} else if (from == VFIO_DEVICE_STATE_STOP) {
+		pvrdma_config_follow(pci);
+		pvrdma_regs_show(pci);
 		pvrdma_dev_resume(&pci->dev);
 	}
 	return 0;

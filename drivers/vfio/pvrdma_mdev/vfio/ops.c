@@ -100,7 +100,7 @@ static ssize_t pvrdma_vfio_write(struct vfio_device *vdev, const char __user *bu
 	if (!(offset & PVRDMA_REG_INVALID) && get_user(val, (const __le32 __user *)buf))
 		return -EFAULT;
 	if (index == PVRDMA_BAR_REGS)
-		pvrdma_dev_reg_write(&pci->dev, offset, le32_to_cpu(val));
+		pvrdma_regs_write(pci, offset, le32_to_cpu(val));
 	else if (index == PVRDMA_BAR_UAR)
 		pvrdma_doorbell(&pci->dev.dp, offset, le32_to_cpu(val), PVRDMA_ROUTE_TRAP);
 	return count;
@@ -110,6 +110,8 @@ static int pvrdma_vfio_mmap(struct vfio_device *vdev, struct vm_area_struct *vma
 {
 	u64 pos = (u64)vma->vm_pgoff << PAGE_SHIFT;
 
+	if (pos >> PVRDMA_REGION_SHIFT == PVRDMA_BAR_REGS)
+		return pvrdma_regs_mmap(to_pvrdma_pci(vdev), vma, pos & PVRDMA_REGION_MASK);
 	if (pos >> PVRDMA_REGION_SHIFT != PVRDMA_BAR_UAR)
 		return -EINVAL;
 	return pvrdma_uar_mmap(to_pvrdma_pci(vdev), vma, pos & PVRDMA_REGION_MASK);
@@ -138,6 +140,8 @@ static int pvrdma_vfio_region_info(struct vfio_device *vdev, struct vfio_region_
 	info->offset = (u64)info->index << PVRDMA_REGION_SHIFT;
 	info->size = pvrdma_region_size(info->index);
 	info->flags = info->size ? VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE : 0;
+	if (info->index == PVRDMA_BAR_REGS)
+		pvrdma_regs_describe(to_pvrdma_pci(vdev), info);
 	if (info->index == PVRDMA_BAR_UAR)
 		return pvrdma_uar_describe(to_pvrdma_pci(vdev), info, caps);
 	return 0;
@@ -159,6 +163,7 @@ static long pvrdma_vfio_ioctl(struct vfio_device *vdev, unsigned int cmd, unsign
 		return pvrdma_irq_set(pci, data);
 	case VFIO_DEVICE_RESET:
 		pvrdma_migration_reset(pci);
+		pvrdma_regs_show(pci);
 		return 0;
 	default:
 		return -ENOTTY;

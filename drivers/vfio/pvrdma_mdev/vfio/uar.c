@@ -17,15 +17,17 @@ static void pvrdma_uar_tracked_write(struct kvm_page_track_notifier_node *node, 
 				     const u8 *data, int bytes)
 {
 	struct pvrdma_pci *pci = container_of(node, struct pvrdma_pci, uar.notifier);
-	u64 offset = gpa - (READ_ONCE(pci->uar.gfn) << PAGE_SHIFT);
+	u64 uar_gfn = READ_ONCE(pci->uar.gfn), regs_gfn = READ_ONCE(pci->regs.gfn);
+	bool is_word = bytes == sizeof(u32) && IS_ALIGNED(gpa, sizeof(u32));
+	u32 invalid = is_word ? 0 : PVRDMA_REG_INVALID;
+	u32 val = is_word ? get_unaligned_le32(data) : 0;
+	u64 offset = gpa - (uar_gfn << PAGE_SHIFT);
 
 	/* KVM reports every write that it emulates, anywhere. */
-	if (offset >= PVRDMA_UAR_SIZE || !READ_ONCE(pci->uar.gfn))
-		return;
-	if (bytes == sizeof(u32) && IS_ALIGNED(offset, sizeof(u32)))
-		pvrdma_doorbell(&pci->dev.dp, offset, get_unaligned_le32(data), PVRDMA_ROUTE_KVM);
-	else
-		pvrdma_doorbell(&pci->dev.dp, offset | PVRDMA_REG_INVALID, 0, PVRDMA_ROUTE_KVM);
+	if (uar_gfn && offset < PVRDMA_UAR_SIZE)
+		pvrdma_doorbell(&pci->dev.dp, offset | invalid, val, PVRDMA_ROUTE_KVM);
+	else if (regs_gfn && gpa >> PAGE_SHIFT == regs_gfn)
+		pvrdma_regs_write(pci, offset_in_page(gpa) | invalid, val);
 }
 
 static void pvrdma_uar_slot_removed(struct kvm_page_track_notifier_node *node, u64 gfn,
@@ -45,6 +47,7 @@ static void pvrdma_uar_slot_removed(struct kvm_page_track_notifier_node *node, u
 		}
 	}
 	mutex_unlock(&uar->lock);
+	pvrdma_regs_slot_removed(pci, gfn, npages);
 }
 
 PVRDMA_DEFINE_TRACKER(pvrdma_uar_tracker, pvrdma_uar_tracked_write, pvrdma_uar_slot_removed);
@@ -145,8 +148,10 @@ int pvrdma_uar_open(struct pvrdma_pci *pci)
 	struct pvrdma_uar *uar = &pci->uar;
 
 	uar->memory = __vmalloc(PVRDMA_UAR_SIZE, GFP_KERNEL_ACCOUNT | __GFP_ZERO);
-	if (!uar->memory)
+	if (!uar->memory || pvrdma_regs_open(pci)) {
+		vfree(uar->memory);
 		return -ENOMEM;
+	}
 	uar->gfn = 0;
 	uar->first_mapped = false;
 	uar->notifier = pvrdma_uar_tracker;
@@ -160,6 +165,7 @@ void pvrdma_uar_stop(struct pvrdma_pci *pci)
 	struct pvrdma_uar *uar = &pci->uar;
 	pvrdma_kvm_t *kvm = uar->kvm;
 
+	pvrdma_regs_place(pci, 0);
 	mutex_lock(&uar->lock);
 	pvrdma_uar_untrack_all(uar);
 	uar->kvm = NULL;
@@ -170,5 +176,6 @@ void pvrdma_uar_stop(struct pvrdma_pci *pci)
 
 void pvrdma_uar_close(struct pvrdma_pci *pci)
 {
+	pvrdma_regs_close(pci);
 	vfree(pci->uar.memory);
 }

@@ -47,6 +47,14 @@ struct pvrdma_uar {
 	DECLARE_BITMAP(tracked, PVRDMA_MAX_UAR);
 };
 
+/* The memory behind the register BAR; see registers.c. The UAR's lock guards it. */
+struct pvrdma_regs {
+	struct page *page;
+	u64 gfn;			/* where the BAR decodes, or 0 */
+	bool mapped;			/* by the VMM */
+	bool tracked;
+};
+
 /* Whether the VMM may be copying guest memory, and whether the device has run meanwhile. */
 enum pvrdma_copying {
 	PVRDMA_COPYING_NONE,
@@ -68,6 +76,7 @@ struct pvrdma_pci {
 	struct pvrdma_parent *parent;
 	struct list_head link;
 	struct pvrdma_uar uar;
+	struct pvrdma_regs regs;
 	struct pvrdma_migration migration;
 	struct delayed_work announcement;	/* of a change of dev.running */
 	unsigned long announced;
@@ -109,6 +118,7 @@ u64 pvrdma_region_size(u32 index);
 void pvrdma_config_init(struct pvrdma_pci *pci);
 void pvrdma_config_read(struct pvrdma_pci *pci, u32 offset, u8 *data, u32 count);
 void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count);
+void pvrdma_config_follow(struct pvrdma_pci *pci);
 void pvrdma_config_load(struct pvrdma_pci *pci, const u8 *saved);
 
 /* irq.c */
@@ -127,5 +137,15 @@ bool pvrdma_uar_track(struct pvrdma_datapath *dp, u32 page, bool on);
 int pvrdma_uar_describe(struct pvrdma_pci *pci, struct vfio_region_info *info,
 			struct vfio_info_cap *caps);
 int pvrdma_uar_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offset);
+
+/* registers.c */
+int pvrdma_regs_open(struct pvrdma_pci *pci);
+void pvrdma_regs_close(struct pvrdma_pci *pci);
+void pvrdma_regs_show(struct pvrdma_pci *pci);
+void pvrdma_regs_write(struct pvrdma_pci *pci, u32 offset, u32 val);
+bool pvrdma_regs_place(struct pvrdma_pci *pci, u64 address);
+void pvrdma_regs_slot_removed(struct pvrdma_pci *pci, u64 gfn, unsigned long npages);
+void pvrdma_regs_describe(struct pvrdma_pci *pci, struct vfio_region_info *info);
+int pvrdma_regs_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offset);
 
 #endif /* PVRDMA_VFIO_H */
