@@ -17,9 +17,9 @@ pvrdma-objs := main.o \
 	$(addprefix backend/, address.o channel.o chore.o copy.o dead.o gids.o host.o \
 		orphan.o packet.o pagecache.o port.o queue.o quirks.o) \
 	$(addprefix backend/direct/, copy.o link.o post.o) \
-	$(addprefix backend/gsi/, hook.o qp1.o relay.o route.o) \
-	$(addprefix backend/verbs/, layout.o mr.o post.o queues.o region.o registrar.o rxe.o \
-		ud.o) \
+	$(addprefix backend/gsi/, hook.o qp1.o relay.o route.o send.o) \
+	$(addprefix backend/verbs/, layout.o mr.o post.o private_qp.o queues.o region.o \
+		registrar.o rxe.o ud.o) \
 	$(addprefix mem/, pin.o pinset.o read.o) \
 	$(addprefix observe/, stats.o trace.o)
 

@@ -27,20 +27,12 @@
 /* The opcode of a receive, beside those of enum ib_wr_opcode. */
 #define PVRDMA_WORK_RECV	0xff
 
-/* The private QP that registers a PD's regions; see verbs/registrar.c. */
-struct pvrdma_registrar {
-	struct mutex lock;		/* guards the QP and its one request */
-	struct ib_cq *cq;
-	struct ib_qp *qp;
-	struct completion done;
-	u64 bytes;			/* reserved from its first use on */
-};
-
 struct pvrdma_hpd {
 	struct pvrdma_host *host;
 	struct ib_pd *pd;
 	struct ib_mr *never_valid;	/* its key fails a receive once a byte arrives */
-	struct pvrdma_registrar registrar;
+	struct pvrdma_private_qp registrar;
+	u64 bytes;			/* of the registrar, from its first use on */
 };
 
 /* A guest page in the cache: pinned, and mapped for the host device. */

@@ -11,6 +11,8 @@
 
 #include "backend/private.h"
 
+#define PVRDMA_HOLDER_VLAN	4094
+
 /* Where an entry's interface is. The pointers are only compared. */
 struct pvrdma_site {
 	const struct net_device *netdev;
@@ -165,6 +167,25 @@ bool pvrdma_local_mac(struct pvrdma_port *port, const struct ib_gid_attr *source
 			best_rank = rank;
 	}
 	return best_rank;
+}
+
+/* A priority tag names no VLAN, and pvrdmactl keeps untagged guests' addresses on the last. */
+static u16 pvrdma_vlan_of_wire(u16 vlan)
+{
+	return vlan >= PVRDMA_HOLDER_VLAN ? 0 : vlan;
+}
+
+/* Whether a packet from @vlan, which is VLAN_N_VID or more if it had no tag, is for @gid. */
+bool pvrdma_source_is_on_vlan(struct pvrdma_port *port, const union ib_gid *gid, u16 vlan)
+{
+	const struct ib_gid_attr *attr = pvrdma_source_get(port, gid);
+	bool same;
+
+	if (IS_ERR(attr))
+		return false;
+	same = pvrdma_vlan_of_wire(pvrdma_site_of(attr).vlan) == pvrdma_vlan_of_wire(vlan);
+	rdma_put_gid_attr(attr);
+	return same;
 }
 
 /* The interface that an address sends from, only to compare, or NULL. */

@@ -37,6 +37,8 @@
  * @any_entries: it takes a page list of any length, whatever it reports
  * @places_first: it acknowledges a request only after the data is in memory
  * @ignores_mac: it sends through the IP stack, and needs a MAC address only to loop back
+ * @fails_on_drop: it fails a UD QP over one packet that the host drops, and takes
+ *	connection messages from any QP
  * @resets_twice: after one reset, it would run the slots of dropped sends again
  * @flat_page_list: an MR's page list is one physically contiguous block
  * @copies_late: a copy can still be running after an invalidation has completed
@@ -57,7 +59,7 @@ struct pvrdma_quirks {
 	u32 mr_bytes;
 	bool no_atomics, no_local_inv, no_srq, no_ud, no_sqd, no_reuse, no_last_wqe;
 	bool limits_sq_bytes, relaxes_order, resets_cleanly, any_entries;
-	bool places_first, ignores_mac;
+	bool places_first, ignores_mac, fails_on_drop;
 
 	struct_group(software,		/* kept under treat_as */
 		bool resets_twice, flat_page_list, copies_late, cq_tasklet, needs_route;
@@ -116,10 +118,25 @@ struct pvrdma_chore {
 	void (*run)(struct pvrdma_chore *chore);
 };
 
+/* A QP of the module's own; see verbs/private_qp.c. */
+struct pvrdma_private_qp {
+	struct pvrdma_host *host;
+	struct ib_pd *pd;
+	enum ib_qp_type type;
+	struct mutex lock;		/* guards the QP and its one request */
+	struct ib_cq *cq;
+	struct ib_qp *qp;
+	struct completion done;
+};
+
 /* An open mdev's connection messages; see gsi/relay.c. */
 struct pvrdma_relay {
 	struct ib_mad_agent *agent;
 	atomic_t sending;
+	struct pvrdma_private_qp sender;	/* with the quirk fails_on_drop */
+	struct llist_head outgoing;		/* newest first */
+	struct work_struct send_work;
+	bool closing;
 	struct pvrdma_hq *qp1;		/* under the port's claim_lock, like the inbox */
 	struct list_head inbox;
 	unsigned int inbox_len;

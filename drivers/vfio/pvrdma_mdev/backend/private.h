@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 
 #define PVRDMA_CM_CLASS_VERSION	2
+#define PVRDMA_PRIVATE_QP_CAP	((struct ib_qp_cap){ 1, 1, 1, 1 })
 
 /* The search for a destination's MAC address. */
 struct pvrdma_lookup {
@@ -43,7 +44,6 @@ struct pvrdma_cm_msg {
 	struct list_head link;
 	union ib_gid sgid;
 	union ib_gid dgid;
-	u32 src_qp;
 	enum rdma_network_type network;
 	struct {
 		struct ib_grh grh;
@@ -90,6 +90,7 @@ bool pvrdma_port_is_active(struct pvrdma_port *port);
 void pvrdma_gids_measure(struct pvrdma_port *port);
 const struct ib_gid_attr *pvrdma_source_get(struct pvrdma_port *port, const union ib_gid *gid);
 const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *gid);
+bool pvrdma_source_is_on_vlan(struct pvrdma_port *port, const union ib_gid *gid, u16 vlan);
 bool pvrdma_net_is_home(struct pvrdma_port *port, const struct net *net);
 bool pvrdma_local_mac(struct pvrdma_port *port, const struct ib_gid_attr *source,
 		      const union ib_gid *gid, u8 *mac);
@@ -137,6 +138,11 @@ u64 pvrdma_layout_entries(u64 start, u64 length, u64 page_size);
 u64 pvrdma_layout_least(u64 start, u64 length, u64 sizes, u32 max_entries);
 int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 pad);
 int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size);
+void pvrdma_private_qp_init(struct pvrdma_private_qp *own, struct pvrdma_host *host,
+			    struct ib_pd *pd, enum ib_qp_type type);
+int pvrdma_private_qp_start(struct pvrdma_private_qp *own);
+void pvrdma_private_qp_stop(struct pvrdma_private_qp *own);
+int pvrdma_private_qp_run(struct pvrdma_private_qp *own, const struct ib_send_wr *wr);
 int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
 int pvrdma_verbs_set_limit(struct pvrdma_hq *hq, u32 limit);
 int pvrdma_verbs_get_limit(struct pvrdma_hq *hq, u32 *limit);

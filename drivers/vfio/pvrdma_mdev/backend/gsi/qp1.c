@@ -187,7 +187,8 @@ static bool pvrdma_qp1_receive(struct pvrdma_hq *hq, struct pvrdma_cm_msg *msg,
 		pvrdma_cm_trace(hq->host, PVRDMA_DIRECTION_RX, &msg->wire.mad, &msg->sgid);
 	work->length = sizeof(msg->wire);
 	work->wc_flags = IB_WC_GRH | IB_WC_WITH_NETWORK_HDR_TYPE;
-	work->recv.src_qp = msg->src_qp;
+	/* A guest's message comes from a private QP, but is answered to QP 1 like any other. */
+	work->recv.src_qp = 1;
 	work->recv.network = msg->network;
 	work->recv.written = false;
 	pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, status);

@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Connection messages between a guest and the host's QP1.
+ * Connection messages, and their way from the host's QP1 to a guest. send.c has the other way.
  *
  * They are relayed raw, so the guest's own CM talks to its peer's. A message belongs
  * to the guest that has claimed its destination. Both directions are bounded: a guest
  * that sends too fast waits, and one that does not receive loses messages, which the
  * CM protocol repeats.
  */
+#include <linux/if_vlan.h>
+
 #include "backend/private.h"
 
-#define PVRDMA_CM_MAX_SENDING	32
 #define PVRDMA_CM_MAX_INBOX	512
 
 /* Offsets in a message's data, from the InfiniBand specification, chapter 12. */
@@ -74,12 +75,17 @@ static void pvrdma_relay_enqueue(struct pvrdma_host *host, const struct pvrdma_c
 bool pvrdma_relay_deliver(struct pvrdma_port *port, const struct ib_wc *wc,
 			  const struct ib_grh *grh, const struct ib_mad *mad)
 {
-	struct pvrdma_cm_msg msg = { .src_qp = wc->src_qp };
+	u16 vlan = wc->wc_flags & IB_WC_WITH_VLAN ? wc->vlan_id : VLAN_N_VID;
 	struct pvrdma_packet packet;
+	struct pvrdma_cm_msg msg = {};
 	struct pvrdma_host *host;
 
 	if (!pvrdma_packet_parse(&packet, (const union rdma_network_hdr *)grh,
 				 wc->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE, wc->network_hdr_type))
+		return false;
+	/* Another VLAN is another network, which may use the same addresses. */
+	if (!pvrdma_claim_owner(port, &packet.dgid) ||
+	    !pvrdma_source_is_on_vlan(port, &packet.dgid, vlan))
 		return false;
 	msg.sgid = packet.sgid;
 	msg.dgid = packet.dgid;
@@ -110,84 +116,4 @@ void pvrdma_relay_attach(struct pvrdma_host *host, struct pvrdma_hq *qp1)
 	spin_lock(&host->port->claim_lock);
 	host->relay.qp1 = qp1;
 	spin_unlock(&host->port->claim_lock);
-}
-
-/* Sends once, with no timer. The agent's send handler frees the buffer. */
-int pvrdma_cm_post(struct ib_mad_agent *agent, struct ib_ah *ah,
-		   const struct ib_mad *mad, void *context)
-{
-	struct ib_mad_send_buf *buf;
-	int err;
-
-	buf = ib_create_send_mad(agent, 1, 0, 0, IB_MGMT_MAD_HDR, IB_MGMT_MAD_DATA,
-				 GFP_KERNEL, IB_MGMT_BASE_VERSION);
-	if (IS_ERR(buf))
-		return PTR_ERR(buf);
-	memcpy(buf->mad, mad, sizeof(*mad));
-	buf->ah = ah;
-	buf->context[0] = context;
-	err = ib_post_send_mad(buf, NULL);
-	if (err)
-		ib_free_send_mad(buf);
-	return err;
-}
-
-static void pvrdma_relay_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc *wc)
-{
-	struct pvrdma_host *host = agent->context;
-
-	pvrdma_ah_put(wc->send_buf->context[0]);
-	ib_free_send_mad(wc->send_buf);
-	atomic_dec(&host->relay.sending);
-	host->tell(host, PVRDMA_NEWS_RETRY);
-}
-
-/* Returns -EBUSY if the host has too many of the guest's, or as pvrdma_ah_get(). */
-int pvrdma_relay_send(struct pvrdma_host *host, const struct pvrdma_dest *dest,
-		      const struct ib_mad *mad)
-{
-	struct pvrdma_relay *relay = &host->relay;
-	struct pvrdma_ah *ah;
-	int err;
-
-	if (atomic_read(&relay->sending) >= PVRDMA_CM_MAX_SENDING)
-		return -EBUSY;
-	/* The guest may have lost the address while the message waited. */
-	if (pvrdma_claim_owner(host->port, &dest->sgid) != host)
-		return -EACCES;
-	/* Soft-RoCE fails the host's whole QP1 over one send that has no source. */
-	if (pvrdma_source_check(host->port, &dest->sgid))
-		return -EADDRNOTAVAIL;
-
-	ah = pvrdma_ah_get(host, relay->agent->qp->pd, dest);
-	if (IS_ERR(ah))
-		return PTR_ERR(ah);
-	if (!pvrdma_qp1_can_reach(host->port, ah->lookup.sgid_attr, &dest->dgid)) {
-		pvrdma_ah_put(ah);
-		return -EHOSTUNREACH;
-	}
-	atomic_inc(&relay->sending);
-	pvrdma_cm_trace(host, PVRDMA_DIRECTION_TX, mad, &dest->dgid);
-	err = pvrdma_cm_post(relay->agent, ah->ah, mad, ah);
-	if (err) {
-		atomic_dec(&relay->sending);
-		pvrdma_ah_put(ah);
-	}
-	return err;
-}
-
-int pvrdma_relay_open(struct pvrdma_host *host)
-{
-	host->relay.agent = ib_register_mad_agent(host->port->ibdev, host->port->num, IB_QPT_GSI,
-						  NULL, 0, pvrdma_relay_sent, NULL, host, 0);
-	return PTR_ERR_OR_ZERO(host->relay.agent);
-}
-
-/* Waits for the last sends. The guest has no QP1 any more. */
-void pvrdma_relay_close(struct pvrdma_host *host)
-{
-	struct ib_pd *pd = host->relay.agent->qp->pd;
-
-	ib_unregister_mad_agent(host->relay.agent);
-	pvrdma_ahs_destroy(host, pd);
 }
