@@ -15,7 +15,7 @@ pvrdma-objs := main.o \
 		request.o ring.o run.o sge.o share.o source.o stop.o table.o thread.o \
 		worker.o wqe.o) \
 	$(addprefix backend/, address.o channel.o chore.o copy.o dead.o gids.o host.o \
-		orphan.o packet.o pagecache.o port.o queue.o quirks.o) \
+		orphan.o packet.o pagecache.o pool.o port.o queue.o quirks.o) \
 	$(addprefix backend/direct/, copy.o link.o post.o) \
 	$(addprefix backend/gsi/, hook.o qp1.o relay.o route.o send.o) \
 	$(addprefix backend/verbs/, layout.o mr.o post.o private_qp.o queues.o region.o \

@@ -182,6 +182,8 @@ static void pvrdma_ah_destroy(struct pvrdma_host *host, struct pvrdma_ah *ah)
 	list_del(&ah->link);
 	if (ah->ah)
 		pvrdma_discard(host, PVRDMA_REMAINS_AH, ah->ah);
+	else
+		pvrdma_pool_put(host, PVRDMA_REMAINS_AH);
 	pvrdma_lookup_end(&ah->lookup);
 	pvrdma_host_uncharge(host, &ah->cgroup, false);
 	WRITE_ONCE(host->nr_ahs, host->nr_ahs - 1);
@@ -212,11 +214,13 @@ static struct pvrdma_ah *pvrdma_ah_add(struct pvrdma_host *host, struct ib_pd *p
 	if (atomic_read(&host->lookups) >= PVRDMA_MAX_LOOKUPS ||
 	    (host->nr_ahs >= host->max_ahs && !pvrdma_ahs_make_room(host)))
 		return ERR_PTR(-EAGAIN);
+	while (!pvrdma_pool_try(host, PVRDMA_REMAINS_AH))
+		if (!pvrdma_ahs_make_room(host))
+			return host->nr_ahs ? ERR_PTR(-EAGAIN) :
+					      pvrdma_refuse(host->obs, over_limit, ERR_PTR(-EDQUOT));
 
 	ah = kzalloc(sizeof(*ah), GFP_KERNEL_ACCOUNT);
-	if (!ah)
-		return ERR_PTR(-ENOMEM);
-	err = pvrdma_host_charge(host, &ah->cgroup, false);
+	err = ah ? pvrdma_host_charge(host, &ah->cgroup, false) : -ENOMEM;
 	if (err)
 		goto free;
 	err = pvrdma_lookup_start(&ah->lookup, host, dest, true);
@@ -236,6 +240,7 @@ uncharge:
 	pvrdma_host_uncharge(host, &ah->cgroup, false);
 free:
 	kfree(ah);
+	pvrdma_pool_put(host, PVRDMA_REMAINS_AH);
 	return ERR_PTR(err);
 }
 

@@ -53,6 +53,7 @@ struct pvrdma_hmr {
 	struct pvrdma_hpd *hpd;
 	struct ib_mr *mr;
 	u32 entries;
+	bool permanent;			/* the host device refuses to invalidate it */
 
 	rwlock_t gate;			/* guards @open */
 	bool open;
@@ -304,7 +305,7 @@ struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages, struct 
 int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64 start,
 		     u32 length, u8 key, int access);
 void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open);
-void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key);
+void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done);
 bool pvrdma_hmr_let_go(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy_later(struct pvrdma_hmr *hmr);

@@ -39,6 +39,7 @@ int pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev)
 	mutex_init(&port->link_lock);
 	spin_lock_init(&port->claim_lock);
 	INIT_LIST_HEAD(&port->claims);
+	spin_lock_init(&port->pool_lock);
 	mutex_init(&port->orphan_lock);
 	INIT_LIST_HEAD(&port->orphans);
 	pvrdma_hook_init(port);

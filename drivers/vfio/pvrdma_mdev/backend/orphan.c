@@ -53,6 +53,8 @@ void pvrdma_discard(struct pvrdma_host *host, enum pvrdma_remains kind, void *ob
 
 	if (kind != PVRDMA_REMAINS_MEMORY || !wedged)
 		err = pvrdma_remains_destroy(port, kind, object);
+	if (!err && kind < PVRDMA_NUM_POOLS)
+		pvrdma_pool_put(host, kind);
 	if (!err)
 		return;
 

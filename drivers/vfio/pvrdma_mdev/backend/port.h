@@ -43,9 +43,10 @@
  * @flat_page_list: an MR's page list is one physically contiguous block
  * @copies_late: a copy can still be running after an invalidation has completed
  * @cq_tasklet: older versions free a CQ without waiting for its handler
+ * @invalidates_any: a peer can invalidate a fast-registration MR of any PD
  * @needs_route: it fails a QP, the host's QP1 too, over a datagram that has no IP route
  *
- * The last five are the group "software": Soft-RoCE needs them even when it stands in
+ * The last six are the group "software": Soft-RoCE needs them even when it stands in
  * for a NIC.
  */
 struct pvrdma_quirks {
@@ -63,7 +64,20 @@ struct pvrdma_quirks {
 
 	struct_group(software,		/* kept under treat_as */
 		bool resets_twice, flat_page_list, copies_late, cq_tasklet, needs_route;
+		bool invalidates_any;
 	);
+};
+
+/* What pvrdma_discard() can destroy. All but the last come from the device's pools. */
+enum pvrdma_remains {
+	PVRDMA_REMAINS_QP,
+	PVRDMA_REMAINS_SRQ,
+	PVRDMA_REMAINS_CQ,
+	PVRDMA_REMAINS_MR,
+	PVRDMA_REMAINS_AH,
+	PVRDMA_REMAINS_PD,
+	PVRDMA_REMAINS_MEMORY,
+	PVRDMA_NUM_POOLS = PVRDMA_REMAINS_MEMORY,
 };
 
 /* How a port gets connection messages from the host's QP1; see gsi/hook.c. */
@@ -98,6 +112,9 @@ struct pvrdma_port {
 	spinlock_t claim_lock;		/* guards these two, and every relay's inbox */
 	struct list_head claims;
 	u32 gids_end;			/* no GID was seen from this index on; only grows */
+
+	spinlock_t pool_lock;		/* guards @taken, here and in every host */
+	u32 taken[PVRDMA_NUM_POOLS];
 
 	struct mutex orphan_lock;	/* guards @orphans */
 	struct list_head orphans;
@@ -166,6 +183,8 @@ struct pvrdma_host {
 	enum pvrdma_direct direct;
 	u64 max_queue_bytes;
 	u32 max_ahs;
+	u32 entitled;			/* a bit for each pool whose limit the administrator set */
+	u32 taken[PVRDMA_NUM_POOLS];
 
 	struct ib_event_handler handler;
 	struct pvrdma_relay relay;

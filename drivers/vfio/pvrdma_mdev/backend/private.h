@@ -51,17 +51,6 @@ struct pvrdma_cm_msg {
 	} wire;
 };
 
-/* What pvrdma_discard() can destroy. */
-enum pvrdma_remains {
-	PVRDMA_REMAINS_QP,
-	PVRDMA_REMAINS_SRQ,
-	PVRDMA_REMAINS_CQ,
-	PVRDMA_REMAINS_MR,
-	PVRDMA_REMAINS_AH,
-	PVRDMA_REMAINS_PD,
-	PVRDMA_REMAINS_MEMORY,
-};
-
 /* Hands back a work that is on some list. */
 static inline void pvrdma_work_end(struct pvrdma_work *work, struct pvrdma_turn *turn,
 				   enum pvrdma_ending ending, enum ib_wc_status status)
@@ -100,6 +89,20 @@ bool pvrdma_dma_is_shared(struct pvrdma_host *host, u64 dma);
 void pvrdma_chores_run(struct work_struct *work);
 void pvrdma_discard(struct pvrdma_host *host, enum pvrdma_remains kind, void *object);
 void pvrdma_orphans_destroy(struct pvrdma_port *port);
+
+/* pool.c */
+bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_remains kind);
+void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_remains kind);
+void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_remains kind);
+void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_remains kind, void *object);
+
+/* Evaluates the verb @create only if the guest may have another object of that @kind. */
+#define pvrdma_pool_create(host, kind, create) ({					\
+	struct pvrdma_host *__host = (host);						\
+	enum pvrdma_remains __kind = (kind);						\
+											\
+	pvrdma_pool_take(__host, __kind) ?: pvrdma_pool_fill(__host, __kind, (create));	\
+})
 
 /* packet.c */
 bool pvrdma_packet_parse(struct pvrdma_packet *packet, const union rdma_network_hdr *header,
@@ -151,6 +154,7 @@ bool pvrdma_ud_is_posted(const struct pvrdma_hq *hq);
 u32 *pvrdma_ud_limit(struct pvrdma_hq *hq);
 int pvrdma_rxe_mr_check(struct pvrdma_host *host, struct ib_mr *mr);
 bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr);
+bool pvrdma_rxe_mr_protect(struct ib_mr *mr);
 
 /* gsi/ */
 int pvrdma_qp1_create(struct pvrdma_hq *hq);

@@ -25,6 +25,7 @@ static const struct pvrdma_quirks pvrdma_drivers[] = {
 		.places_first = true, .ignores_mac = true, .fails_on_drop = true,
 		.resets_cleanly = true, .resets_twice = true, .flat_page_list = true,
 		.copies_late = true, .cq_tasklet = true, .needs_route = true,
+		.invalidates_any = true,
 	}, {
 		.name = "mlx5", .driver_id = RDMA_DRIVER_MLX5,
 		.send_bytes = 256, .mr_bytes = 2048,

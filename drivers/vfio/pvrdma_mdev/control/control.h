@@ -30,6 +30,7 @@ struct pvrdma_limit_range {
 struct pvrdma_settings {
 	enum pvrdma_route route;
 	u64 limits[PVRDMA_NUM_LIMITS];
+	u32 entitled;			/* as in struct pvrdma_host */
 };
 
 /* A structure of the guest's at any address, mapped. */

@@ -84,6 +84,22 @@ void pvrdma_limits_apply(struct pvrdma_dev *dev)
 	WRITE_ONCE(dev->dp.mem.max_pins, limits[PVRDMA_LIMIT_PINNED_BYTES] >> PAGE_SHIFT);
 	WRITE_ONCE(dev->dp.host.max_queue_bytes, limits[PVRDMA_LIMIT_QUEUE_BYTES]);
 	WRITE_ONCE(dev->dp.host.max_ahs, limits[PVRDMA_LIMIT_AH]);
+	WRITE_ONCE(dev->dp.host.entitled, dev->settings.entitled);
+}
+
+static void pvrdma_limit_write(struct pvrdma_settings *settings, enum pvrdma_limit limit, u64 value)
+{
+	/* The pools that each limit draws on. A guest's CQ has no host object, but a queue has. */
+	static const u8 pools[PVRDMA_NUM_LIMITS] = {
+		[PVRDMA_LIMIT_PD]	= BIT(PVRDMA_REMAINS_PD),
+		[PVRDMA_LIMIT_QP]	= BIT(PVRDMA_REMAINS_QP) | BIT(PVRDMA_REMAINS_CQ),
+		[PVRDMA_LIMIT_SRQ]	= BIT(PVRDMA_REMAINS_SRQ) | BIT(PVRDMA_REMAINS_CQ),
+		[PVRDMA_LIMIT_MR]	= BIT(PVRDMA_REMAINS_MR),
+		[PVRDMA_LIMIT_AH]	= BIT(PVRDMA_REMAINS_AH),
+	};
+
+	WRITE_ONCE(settings->limits[limit], value);
+	settings->entitled |= pools[limit];
 }
 
 /**
@@ -103,9 +119,9 @@ int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 va
 	mutex_lock(&dev->cmd_lock);
 	now = !dev->open || (!later && limit >= PVRDMA_LIMIT_PINNED_BYTES);
 	if (now || later)
-		WRITE_ONCE(dev->next_settings.limits[limit], value);
+		pvrdma_limit_write(&dev->next_settings, limit, value);
 	if (now) {
-		WRITE_ONCE(dev->settings.limits[limit], value);
+		pvrdma_limit_write(&dev->settings, limit, value);
 		pvrdma_limits_apply(dev);
 	}
 	mutex_unlock(&dev->cmd_lock);

@@ -276,7 +276,7 @@ void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
 	struct pvrdma_mr *mr = pvrdma_fast_reg_find(&qp->sq, key);
 
 	mutex_lock(&qp->sq.dp->keys_lock);
-	pvrdma_key_close(qp->sq.pd->hpd, key);
+	pvrdma_key_close(qp->sq.pd->hpd, key, true);
 	if (mr && mr->valid && mr->hmr->key == key) {
 		if (mr->registering || mr->registering_on != &qp->sq || qp->srq || mr->key_reused)
 			mr->disowned = true;

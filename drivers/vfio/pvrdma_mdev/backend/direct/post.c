@@ -153,7 +153,7 @@ static void pvrdma_direct_fall_back(struct pvrdma_end *end, struct pvrdma_end *p
 	end->behind_keys |= pvrdma_work_changes_key(work);
 	/* Our next copy can come before the peer's thread has learned of the invalidation. */
 	if (work->opcode == IB_WR_SEND_WITH_INV)
-		pvrdma_key_close(peer->hq->hpd, work->imm);
+		pvrdma_key_close(peer->hq->hpd, work->imm, false);
 	if (pvrdma_work_is_message(work) && !peer->has_srq) {
 		peer->owed++;
 		pvrdma_end_lend(peer);

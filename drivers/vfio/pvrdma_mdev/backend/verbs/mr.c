@@ -62,7 +62,8 @@ static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct
 
 	xa_init_flags(&rejects, XA_FLAGS_ALLOC);
 	for (;;) {
-		mr = ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, size);
+		mr = pvrdma_pool_create(hpd->host, PVRDMA_REMAINS_MR,
+					ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, size));
 		if (IS_ERR(mr) || (size == entries && !pvrdma_key_is_taken(taken, mr)))
 			break;
 		if (size != 1 || !pvrdma_key_is_taken(taken, mr)) {
@@ -201,16 +202,17 @@ void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open)
  * pvrdma_key_close() - keep the direct path from an MR that a peer invalidates
  * @hpd: the PD of the QP that gets the request
  * @key: any value
+ * @done: whether the host device has accepted the request, or else is about to get it
  *
  * Context: as pvrdma_hmr_set_open().
  */
-void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key)
+void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done)
 {
 	struct pvrdma_hmr *hmr;
 
 	rcu_read_lock();
 	hmr = xa_load(&hpd->host->port->mrs, key >> 8);
-	if (hmr && hmr->hpd == hpd && READ_ONCE(hmr->key) == key)
+	if (hmr && hmr->hpd == hpd && READ_ONCE(hmr->key) == key && (done || !hmr->permanent))
 		pvrdma_hmr_set_open(hmr, false);
 	rcu_read_unlock();
 }

@@ -98,12 +98,14 @@ int pvrdma_private_qp_start(struct pvrdma_private_qp *own)
 		.port_num = port->num,
 	};
 
-	own->cq = ib_create_cq(port->ibdev, pvrdma_private_qp_notified, NULL, own, &cq_attr);
+	own->cq = pvrdma_pool_create(own->host, PVRDMA_REMAINS_CQ,
+				     ib_create_cq(port->ibdev, pvrdma_private_qp_notified, NULL, own,
+						  &cq_attr));
 	if (IS_ERR(own->cq))
 		return PTR_ERR(own->cq);
 	init.send_cq = own->cq;
 	init.recv_cq = own->cq;
-	own->qp = ib_create_qp(own->pd, &init);
+	own->qp = pvrdma_pool_create(own->host, PVRDMA_REMAINS_QP, ib_create_qp(own->pd, &init));
 	if (IS_ERR(own->qp))
 		return PTR_ERR(own->qp);
 	return own->type == IB_QPT_RC ? pvrdma_private_rc_connect(port, own->qp) :

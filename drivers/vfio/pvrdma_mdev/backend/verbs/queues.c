@@ -67,7 +67,8 @@ static int pvrdma_verbs_begin(struct pvrdma_hq *hq, u64 bytes, u32 depth)
 	if (err)
 		return err;
 	hq->bytes = bytes;
-	cq = ib_create_cq(ibdev, pvrdma_hq_notified, pvrdma_hq_event, hq, &attr);
+	cq = pvrdma_pool_create(hq->host, PVRDMA_REMAINS_CQ,
+				ib_create_cq(ibdev, pvrdma_hq_notified, pvrdma_hq_event, hq, &attr));
 	if (IS_ERR(cq))
 		return PTR_ERR(cq);
 	hq->cq = cq;
@@ -90,7 +91,7 @@ int pvrdma_verbs_create_srq(struct pvrdma_hq *hq, u32 depth, u32 max_sge)
 				 pvrdma_queue_bytes(depth, PVRDMA_CQE_BYTES, 0), depth);
 	if (err)
 		return err;
-	srq = ib_create_srq(hq->hpd->pd, &init);
+	srq = pvrdma_pool_create(hq->host, PVRDMA_REMAINS_SRQ, ib_create_srq(hq->hpd->pd, &init));
 	if (!IS_ERR(srq))
 		hq->srq = srq;
 	return PTR_ERR_OR_ZERO(srq);
@@ -111,7 +112,7 @@ static struct ib_qp *pvrdma_verbs_qp(struct pvrdma_hq *hq, const struct pvrdma_h
 	};
 
 	attr.cap.max_send_wr = hq->send_depth;
-	return ib_create_qp(hq->hpd->pd, &attr);
+	return pvrdma_pool_create(hq->host, PVRDMA_REMAINS_QP, ib_create_qp(hq->hpd->pd, &attr));
 }
 
 static int pvrdma_verbs_lacks(struct pvrdma_hq *hq, const char *what)

@@ -139,7 +139,10 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pi
 	hmr->start = start;
 	hmr->length = length;
 	hmr->access = access;
-	err = pvrdma_region_map(hmr, pins, size) ?: pvrdma_registrar_register(hpd, hmr->mr, access);
+	err = pvrdma_region_map(hmr, pins, size);
+	if (!err && port->quirks.invalidates_any)
+		hmr->permanent = pvrdma_rxe_mr_protect(hmr->mr);
+	err = err ?: pvrdma_registrar_register(hpd, hmr->mr, access);
 	if (!err) {
 		/* The list serves only to unmap, and a software device has mapped nothing. */
 		if (ib_uses_virt_dma(port->ibdev)) {

@@ -69,17 +69,24 @@ struct pvrdma_hpd *pvrdma_hpd_create(struct pvrdma_host *host)
 	if (!hpd)
 		return ERR_PTR(-ENOMEM);
 	hpd->host = host;
-	hpd->pd = ib_alloc_pd(host->port->ibdev, 0);
-	err = PTR_ERR_OR_ZERO(hpd->pd);
+	/* On most devices ib_core makes an MR for each PD's DMA key. */
+	err = PTR_ERR_OR_ZERO(pvrdma_pool_take(host, PVRDMA_REMAINS_MR));
 	if (err)
 		goto free;
+	hpd->pd = pvrdma_pool_create(host, PVRDMA_REMAINS_PD, ib_alloc_pd(host->port->ibdev, 0));
+	err = PTR_ERR_OR_ZERO(hpd->pd);
+	if (err)
+		goto put;
 	pvrdma_private_qp_init(&hpd->registrar, host, hpd->pd, IB_QPT_RC);
-	hpd->never_valid = ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, 1);
+	hpd->never_valid = pvrdma_pool_create(host, PVRDMA_REMAINS_MR,
+					      ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, 1));
 	err = PTR_ERR_OR_ZERO(hpd->never_valid);
 	if (!err)
 		return hpd;
 
 	pvrdma_discard(host, PVRDMA_REMAINS_PD, hpd->pd);
+put:
+	pvrdma_pool_put(host, PVRDMA_REMAINS_MR);
 free:
 	kfree(hpd);
 	return ERR_PTR(err);
@@ -102,5 +109,6 @@ void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd)
 	pvrdma_host_unreserve(host, hpd->bytes);
 	pvrdma_discard(host, PVRDMA_REMAINS_MR, hpd->never_valid);
 	pvrdma_discard(host, PVRDMA_REMAINS_PD, hpd->pd);
+	pvrdma_pool_put(host, PVRDMA_REMAINS_MR);
 	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, hpd);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Learning that Soft-RoCE has stopped copying through an MR.
+ * Two things that only Soft-RoCE's own view of an MR can give. The first is to learn that it
+ * has stopped copying through one.
  *
  * A NIC ends all access to an MR before it completes an invalidation. Soft-RoCE only
  * marks the MR, and a copy that another QP has begun runs on. If we changed the page
@@ -10,6 +11,10 @@
  * the guest cannot be told. But each copy holds a reference to the MR. So we read the
  * count, in a structure that is private to Soft-RoCE. That is an unsupported use of
  * the kernel; all of it is in this file, and the layout is checked on every MR.
+ *
+ * The second is to keep peers from invalidating a region. Soft-RoCE checks no PD for that,
+ * but it refuses for a user MR, which it otherwise treats as a fast-registration one. So a
+ * region is given that type. The field is public, but only drivers are meant to set it.
  */
 #include <linux/moduleparam.h>
 #include <linux/uaccess.h>
@@ -20,6 +25,11 @@ static bool rxe_mr_refs = true;
 module_param(rxe_mr_refs, bool, 0444);
 MODULE_PARM_DESC(rxe_mr_refs,
 		 "Read Soft-RoCE's reference count to make fast registration safe (default: Y)");
+
+static bool rxe_mr_type = true;
+module_param(rxe_mr_type, bool, 0444);
+MODULE_PARM_DESC(rxe_mr_type,
+		 "Change the type of an MR, so that no peer can invalidate it on Soft-RoCE (default: Y)");
 
 /* How Soft-RoCE's MR begins, from Linux 6.1 to 7.3. */
 struct pvrdma_rxe_mr {
@@ -67,4 +77,12 @@ bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr)
 	/* Pairs with the release of the last copy's reference. */
 	smp_acquire__after_ctrl_dep();
 	return idle;
+}
+
+/* Keeps peers from invalidating a mapped MR that is never remapped. Returns whether it tried. */
+bool pvrdma_rxe_mr_protect(struct ib_mr *mr)
+{
+	if (rxe_mr_type)
+		mr->type = IB_MR_TYPE_USER;
+	return rxe_mr_type;
 }

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Sharing the host device's QPs, CQs, MRs, PDs, SRQs and address handles among guests.
+ *
+ * A guest's limits are what it may ask for, and together they can exceed the device. So a
+ * guest gets another object only while it holds fewer than remain free, which always leaves
+ * some for a later guest. An administrator who sets a limit lifts that rule. No guest gets
+ * the last sixteenth, which is the host's. The module's own objects count for their guest.
+ */
+#include "backend/private.h"
+
+static u32 pvrdma_pool_size(const struct pvrdma_port *port, enum pvrdma_remains kind)
+{
+	const struct ib_device_attr *attrs = &port->attrs;
+	const u32 sizes[PVRDMA_NUM_POOLS] = {
+		[PVRDMA_REMAINS_QP] = attrs->max_qp, [PVRDMA_REMAINS_SRQ] = attrs->max_srq,
+		[PVRDMA_REMAINS_CQ] = attrs->max_cq, [PVRDMA_REMAINS_MR] = attrs->max_mr,
+		[PVRDMA_REMAINS_AH] = attrs->max_ah, [PVRDMA_REMAINS_PD] = attrs->max_pd,
+	};
+
+	return sizes[kind] - sizes[kind] / 16;
+}
+
+/* Returns whether the guest may have one more, which then counts until pvrdma_pool_put(). */
+bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_remains kind)
+{
+	struct pvrdma_port *port = host->port;
+	bool granted;
+	u32 free;
+
+	spin_lock(&port->pool_lock);
+	free = pvrdma_pool_size(port, kind) - port->taken[kind];
+	granted = free > (READ_ONCE(host->entitled) & BIT(kind) ? 0 : host->taken[kind]);
+	port->taken[kind] += granted;
+	host->taken[kind] += granted;
+	spin_unlock(&port->pool_lock);
+	return granted;
+}
+
+void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_remains kind)
+{
+	spin_lock(&host->port->pool_lock);
+	host->port->taken[kind]--;
+	host->taken[kind]--;
+	spin_unlock(&host->port->pool_lock);
+}
+
+/* As pvrdma_pool_try(), but logs a refusal. Returns NULL, or an error pointer. */
+void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_remains kind)
+{
+	static const char * const names[PVRDMA_NUM_POOLS] = {
+		[PVRDMA_REMAINS_QP] = "QPs", [PVRDMA_REMAINS_SRQ] = "SRQs",
+		[PVRDMA_REMAINS_CQ] = "CQs", [PVRDMA_REMAINS_MR] = "MRs",
+		[PVRDMA_REMAINS_AH] = "address handles", [PVRDMA_REMAINS_PD] = "PDs",
+	};
+
+	if (pvrdma_pool_try(host, kind))
+		return NULL;
+	pvrdma_log(host->obs,
+		   "the guest has its share of the %s of %s; set its limit to give it more, if any are left\n",
+		   names[kind], dev_name(&host->port->ibdev->dev));
+	return pvrdma_refuse(host->obs, over_limit, ERR_PTR(-EDQUOT));
+}
+
+/* Passes on what the driver has made after pvrdma_pool_take(). An error gives the place back. */
+void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_remains kind, void *object)
+{
+	if (IS_ERR(object))
+		pvrdma_pool_put(host, kind);
+	return object;
+}
