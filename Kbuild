@@ -14,7 +14,7 @@ pvrdma-objs := main.o \
 		lane.o notify.o opcode.o pass.o poll.o qp_state.o queue.o refusals.o \
 		request.o ring.o run.o sge.o share.o source.o stop.o table.o thread.o \
 		worker.o wqe.o) \
-	$(addprefix backend/, address.o channel.o chore.o copy.o dead.o gids.o host.o \
+	$(addprefix backend/, address.o channel.o charge.o chore.o copy.o dead.o gids.o host.o \
 		orphan.o packet.o pagecache.o pool.o port.o queue.o quirks.o) \
 	$(addprefix backend/direct/, copy.o link.o post.o) \
 	$(addprefix backend/gsi/, hook.o qp1.o relay.o route.o send.o) \

@@ -272,7 +272,6 @@ bool pvrdma_hq_has_posted(const struct pvrdma_hq *hq);
 bool pvrdma_hq_keeps_receives(const struct pvrdma_hq *hq);
 int pvrdma_hq_set_limit(struct pvrdma_hq *hq, u32 limit);
 int pvrdma_hq_get_limit(struct pvrdma_hq *hq, u32 *limit);
-s64 pvrdma_hq_reserve_dead(struct pvrdma_host *host, const struct ib_qp_cap *cap);
 void pvrdma_hq_init_dead(struct pvrdma_hq *hq, struct pvrdma_host *host);
 extern const struct pvrdma_backend pvrdma_dead_backend;
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * What the mdevs of a port share: who has claimed each address, and the
- * accounting of what ib_core allocates on a guest's behalf.
+ * rdma cgroup's charge for a guest's objects.
  */
 #include <linux/dma-mapping.h>
 #include <rdma/ib_cache.h>
@@ -140,30 +140,6 @@ void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup **cgroup,
 	if (*cgroup)
 		pvrdma_rdmacg_uncharge(*cgroup, host->port->ibdev, context);
 	*cgroup = NULL;
-}
-
-/* Accounts for memory that the host driver allocates and no cgroup sees. */
-int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes)
-{
-	if (atomic64_add_return(bytes, &host->queue_bytes) > READ_ONCE(host->max_queue_bytes)) {
-		atomic64_sub(bytes, &host->queue_bytes);
-		return pvrdma_refuse(host->obs, over_limit, -EDQUOT);
-	}
-	pvrdma_add(host->obs, queue_bytes, bytes);
-	return 0;
-}
-
-/**
- * pvrdma_host_unreserve() - give back queue memory
- * @host: the host
- * @bytes: as reserved
- *
- * Context: any.
- */
-void pvrdma_host_unreserve(struct pvrdma_host *host, u64 bytes)
-{
-	atomic64_sub(bytes, &host->queue_bytes);
-	pvrdma_sub(host->obs, queue_bytes, bytes);
 }
 
 /*

@@ -189,6 +189,7 @@ struct pvrdma_host {
 	struct ib_event_handler handler;
 	struct pvrdma_relay relay;
 	atomic64_t queue_bytes;
+	atomic64_t driver_bytes;	/* the part of those that we have charged to @memcg */
 
 	spinlock_t port_lock;		/* guards @port_attr */
 	struct ib_port_attr port_attr;
@@ -243,9 +244,12 @@ bool pvrdma_port_may_invalidate(struct pvrdma_port *port, u32 qpn, bool at_guest
 struct pvrdma_host *pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid);
 int pvrdma_claim(struct pvrdma_host *host, struct pvrdma_claim *claim);
 void pvrdma_unclaim(struct pvrdma_claim *claim);
-void pvrdma_host_unreserve(struct pvrdma_host *host, u64 bytes);
 int pvrdma_host_charge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bool context);
 void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bool context);
+
+/* charge.c */
+int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes);
+void pvrdma_host_unreserve(struct pvrdma_host *host, u64 bytes);
 
 /* chore.c */
 void pvrdma_chore_add(struct pvrdma_host *host, struct pvrdma_chore *chore,

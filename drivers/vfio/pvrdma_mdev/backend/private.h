@@ -73,7 +73,7 @@ static inline bool pvrdma_work_changes_key(const struct pvrdma_work *work)
 	       work->opcode == IB_WR_SEND_WITH_INV;
 }
 
-/* quirks.c, gids.c, port.c, chore.c, orphan.c */
+/* quirks.c, gids.c, port.c, charge.c, chore.c, orphan.c */
 int pvrdma_quirks_choose(struct pvrdma_port *port);
 bool pvrdma_port_is_active(struct pvrdma_port *port);
 void pvrdma_gids_measure(struct pvrdma_port *port);
@@ -84,7 +84,8 @@ bool pvrdma_net_is_home(struct pvrdma_port *port, const struct net *net);
 bool pvrdma_local_mac(struct pvrdma_port *port, const struct ib_gid_attr *source,
 		      const union ib_gid *gid, u8 *mac);
 struct pvrdma_host *__pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid);
-int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes);
+int pvrdma_driver_reserve(struct pvrdma_host *host, u64 bytes);
+void pvrdma_driver_unreserve(struct pvrdma_host *host, u64 bytes);
 bool pvrdma_dma_is_shared(struct pvrdma_host *host, u64 dma);
 void pvrdma_chores_run(struct work_struct *work);
 void pvrdma_discard(struct pvrdma_host *host, enum pvrdma_remains kind, void *object);

@@ -72,23 +72,6 @@ struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 ma
 }
 
 /**
- * pvrdma_hq_reserve_dead() - count QP1 or a loaded QP as if it had a host QP
- * @host: its host
- * @cap: its sizes
- *
- * The limit on queue memory is also what bounds the memory of its requests.
- *
- * Context: any.
- * Return: the bytes for pvrdma_host_unreserve(), or -EDQUOT.
- */
-s64 pvrdma_hq_reserve_dead(struct pvrdma_host *host, const struct ib_qp_cap *cap)
-{
-	s64 bytes = pvrdma_verbs_qp_bytes(host->port, cap);
-
-	return pvrdma_host_reserve(host, bytes) ?: bytes;
-}
-
-/**
  * pvrdma_hq_has_posted() - tell whether the host device has sends or buffers of a QP
  * @hq: the QP
  *

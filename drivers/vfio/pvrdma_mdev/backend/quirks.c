@@ -21,7 +21,7 @@ MODULE_PARM_DESC(treat_as, "For tests: give new Soft-RoCE devices the quirks of 
 static const struct pvrdma_quirks pvrdma_drivers[] = {
 	{
 		.name = "rxe", .driver_id = RDMA_DRIVER_RXE,
-		.any_entries = true, .page_sizes = PAGE_SIZE, .send_bytes = 224,
+		.any_entries = true, .page_sizes = PAGE_SIZE, .send_bytes = 224, .mr_bytes = 1024,
 		.places_first = true, .ignores_mac = true, .fails_on_drop = true,
 		.resets_cleanly = true, .resets_twice = true, .flat_page_list = true,
 		.copies_late = true, .cq_tasklet = true, .needs_route = true,

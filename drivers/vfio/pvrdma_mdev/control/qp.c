@@ -92,15 +92,8 @@ static int pvrdma_qp_host_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 	};
 	struct pvrdma_host *host = &dev->dp.host;
 	struct pvrdma_hq *hq;
-	s64 bytes;
 	int err;
 
-	if (from || qp->type == IB_QPT_GSI) {
-		bytes = pvrdma_hq_reserve_dead(host, &init.cap);
-		if (bytes < 0)
-			return bytes;
-		qp->dead_bytes = bytes;
-	}
 	if (from && qp->type != IB_QPT_GSI) {
 		qp->qpn = from->number;
 		return xa_err(xa_store(&dev->loaded_qpns, qp->qpn, xa_mk_value(0),
@@ -155,9 +148,8 @@ static int pvrdma_qp_queues_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 static void pvrdma_qp_free(struct pvrdma_dev *dev, struct pvrdma_qp *qp)
 {
 	qp->hq->ops->destroy(qp->hq);
-	pvrdma_host_unreserve(&dev->dp.host, qp->dead_bytes);
-	kvfree(qp->rq.reqs);
-	kvfree(qp->sq.reqs);
+	pvrdma_wq_destroy(&qp->rq);
+	pvrdma_wq_destroy(&qp->sq);
 	pvrdma_pins_release(qp->pins);
 	pvrdma_obj_free(&dev->dp, PVRDMA_QP, &qp->obj);
 }

@@ -14,6 +14,8 @@
 #define PVRDMA_MAX_QP		32768
 #define PVRDMA_MAX_OBJECTS	65536
 #define PVRDMA_MAX_MR		262144
+/* By default a guest's queues may take this part of the host's memory. */
+#define PVRDMA_QUEUE_SHARE	8
 
 static struct pvrdma_limit_range pvrdma_range(u64 min, u64 preset, u64 most, u64 host)
 {
@@ -62,7 +64,8 @@ struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,
 	case PVRDMA_LIMIT_PINNED_BYTES:
 		return pvrdma_range(PAGE_SIZE, 16ULL * SZ_1G, S64_MAX, S64_MAX);
 	default:
-		return pvrdma_range(PAGE_SIZE, 2ULL * SZ_1G, S64_MAX, S64_MAX);
+		return pvrdma_range(PAGE_SIZE, (u64)(totalram_pages() / PVRDMA_QUEUE_SHARE) <<
+				    PAGE_SHIFT, S64_MAX, S64_MAX);
 	}
 }
 

@@ -11,7 +11,7 @@
 
 static void pvrdma_srq_free(struct pvrdma_dev *dev, struct pvrdma_srq *srq)
 {
-	kvfree(srq->wq.reqs);
+	pvrdma_wq_destroy(&srq->wq);
 	pvrdma_pins_release(srq->pins);
 	pvrdma_obj_free(&dev->dp, PVRDMA_SRQ, &srq->obj);
 }

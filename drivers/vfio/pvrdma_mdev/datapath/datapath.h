@@ -239,6 +239,7 @@ void pvrdma_cq_is_known(struct pvrdma_cq *cq);
 
 /* queue.c */
 int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_page, u32 entries);
+void pvrdma_wq_destroy(struct pvrdma_wq *wq);
 struct pvrdma_req *pvrdma_wq_take(struct pvrdma_wq *wq);
 void pvrdma_wq_restore(struct pvrdma_req *req);
 

@@ -217,6 +217,7 @@ struct pvrdma_wq {
 	u32 max_sge;
 	u32 host_max_sge;
 	void *reqs;
+	u64 bytes;			/* what @reqs counts as queue memory */
 };
 
 struct pvrdma_srq {
@@ -241,7 +242,6 @@ struct pvrdma_qp {
 	enum ib_qp_state state;		/* only pvrdma_qp_apply() changes it */
 	u32 qpn;
 	u32 send_pages;
-	u64 dead_bytes;			/* of queue memory, if it is QP1 or was loaded */
 	bool signal_all;
 	bool mute;			/* completions make no CQE */
 	bool failed_unseen;		/* the host failed it and gave no reason */

@@ -20,18 +20,25 @@
  * @entries: their number
  *
  * Context: may sleep.
- * Return: 0 or -ENOMEM.
+ * Return: 0, -EDQUOT or -ENOMEM.
  */
 int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_page, u32 entries)
 {
 	size_t size = sizeof(struct pvrdma_req) +
 		      wq->host_max_sge * (sizeof(struct ib_sge) + sizeof(union pvrdma_hold)) +
 		      (wq->qp ? 0 : wq->max_sge * sizeof(struct pvrdma_sge));
+	int err;
 	u32 i;
 
-	wq->reqs = kvcalloc(wq->depth, size, GFP_KERNEL_ACCOUNT);
-	if (!wq->reqs)
+	wq->bytes = sizeof(*wq) + kmalloc_size_roundup(wq->depth * size);
+	err = pvrdma_host_reserve(&wq->dp->host, wq->bytes);
+	if (err)
+		return err;
+	wq->reqs = kvcalloc(wq->depth, size, PVRDMA_GFP_LARGE);
+	if (!wq->reqs) {
+		pvrdma_host_unreserve(&wq->dp->host, wq->bytes);
 		return -ENOMEM;
+	}
 
 	pvrdma_ring_init(&wq->ring, pins,
 			 wq->kind == PVRDMA_OBJECT_SQ ? PVRDMA_STATE_TX : PVRDMA_STATE_RX,
@@ -51,6 +58,20 @@ int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_p
 	}
 	wq->nr_free = wq->depth;
 	return 0;
+}
+
+/**
+ * pvrdma_wq_destroy() - undo pvrdma_wq_create(), if that has succeeded
+ * @wq: on no lane
+ *
+ * Context: may sleep.
+ */
+void pvrdma_wq_destroy(struct pvrdma_wq *wq)
+{
+	if (!wq->reqs)
+		return;
+	kvfree(wq->reqs);
+	pvrdma_host_unreserve(&wq->dp->host, wq->bytes);
 }
 
 static struct pvrdma_scan *pvrdma_wq_scan(struct pvrdma_wq *wq)

@@ -97,7 +97,7 @@ struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 hel
 	struct pvrdma_hmr *hmr;
 	int err;
 
-	err = pvrdma_host_reserve(host, pvrdma_hmr_bytes(host->port, entries));
+	err = pvrdma_driver_reserve(host, pvrdma_hmr_bytes(host->port, entries));
 	if (err)
 		return ERR_PTR(err);
 
@@ -122,7 +122,7 @@ struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 hel
 	pvrdma_discard(host, PVRDMA_REMAINS_MR, hmr->mr);
 free:
 	kfree(hmr);
-	pvrdma_host_unreserve(host, pvrdma_hmr_bytes(host->port, entries));
+	pvrdma_driver_unreserve(host, pvrdma_hmr_bytes(host->port, entries));
 	return ERR_PTR(err);
 }
 
@@ -270,7 +270,7 @@ void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr)
 		pvrdma_hmr_trace_unmap(hmr->pins);
 	pvrdma_pins_release(hmr->pins);
 	pvrdma_hmr_put_pages(hmr);
-	pvrdma_host_unreserve(host, pvrdma_hmr_bytes(host->port, hmr->entries));
+	pvrdma_driver_unreserve(host, pvrdma_hmr_bytes(host->port, hmr->entries));
 	kfree_rcu(hmr, rcu);
 }
 

@@ -11,6 +11,8 @@
 /* No verb reports a queue's memory. These cover the entries of every listed driver. */
 #define PVRDMA_RECV_WQE_BYTES	48
 #define PVRDMA_CQE_BYTES	128
+/* The structures of a QP and its CQ. Soft-RoCE's include a socket. */
+#define PVRDMA_QP_BYTES		SZ_8K
 
 static u64 pvrdma_queue_bytes(u32 depth, u32 header, u32 max_sge)
 {
@@ -22,7 +24,8 @@ static u64 pvrdma_queue_bytes(u32 depth, u32 header, u32 max_sge)
 /* The memory of a QP and its CQ. */
 u64 pvrdma_verbs_qp_bytes(const struct pvrdma_port *port, const struct ib_qp_cap *cap)
 {
-	return pvrdma_queue_bytes(cap->max_send_wr + port->quirks.extra_sends,
+	return PVRDMA_QP_BYTES +
+	       pvrdma_queue_bytes(cap->max_send_wr + port->quirks.extra_sends,
 				  port->quirks.send_bytes, cap->max_send_sge) +
 	       pvrdma_queue_bytes(cap->max_recv_wr, PVRDMA_RECV_WQE_BYTES, cap->max_recv_sge) +
 	       pvrdma_queue_bytes(cap->max_send_wr + cap->max_recv_wr, PVRDMA_CQE_BYTES, 0);
@@ -61,7 +64,7 @@ static int pvrdma_verbs_begin(struct pvrdma_hq *hq, u64 bytes, u32 depth)
 		.cqe = depth,
 		.comp_vector = hq->host->obs->id % ibdev->num_comp_vectors,
 	};
-	int err = pvrdma_host_reserve(hq->host, bytes);
+	int err = pvrdma_driver_reserve(hq->host, bytes);
 	struct ib_cq *cq;
 
 	if (err)
@@ -159,7 +162,7 @@ void pvrdma_verbs_destroy(struct pvrdma_hq *hq)
 		pvrdma_discard(host, PVRDMA_REMAINS_SRQ, hq->srq);
 	if (hq->cq)
 		pvrdma_discard(host, PVRDMA_REMAINS_CQ, hq->cq);
-	pvrdma_host_unreserve(host, hq->bytes);
+	pvrdma_driver_unreserve(host, hq->bytes);
 	if (pvrdma_host_is_wedged(host)) {
 		WRITE_ONCE(hq->orphaned, true);
 		synchronize_rcu_expedited();

@@ -13,7 +13,7 @@ static int pvrdma_registrar_run(struct pvrdma_hpd *hpd, const struct ib_send_wr 
 	int err;
 
 	mutex_lock(&hpd->registrar.lock);
-	err = hpd->bytes ? 0 : pvrdma_host_reserve(hpd->host, bytes);
+	err = hpd->bytes ? 0 : pvrdma_driver_reserve(hpd->host, bytes);
 	if (!err) {
 		hpd->bytes = bytes;
 		err = pvrdma_private_qp_run(&hpd->registrar, wr);
@@ -106,7 +106,7 @@ void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd)
 	pvrdma_ahs_destroy(host, hpd->pd);
 	host->tell(host, PVRDMA_NEWS_RETRY);
 	pvrdma_private_qp_stop(&hpd->registrar);
-	pvrdma_host_unreserve(host, hpd->bytes);
+	pvrdma_driver_unreserve(host, hpd->bytes);
 	pvrdma_discard(host, PVRDMA_REMAINS_MR, hpd->never_valid);
 	pvrdma_discard(host, PVRDMA_REMAINS_PD, hpd->pd);
 	pvrdma_pool_put(host, PVRDMA_REMAINS_MR);
