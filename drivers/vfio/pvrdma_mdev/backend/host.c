@@ -142,7 +142,8 @@ void pvrdma_host_init(struct pvrdma_host *host)
  */
 int pvrdma_host_open(struct pvrdma_host *host)
 {
-	int err = pvrdma_port_attr_fetch(host) ?: pvrdma_relay_open(host);
+	int err = pvrdma_quirks_check_order(host) ?: pvrdma_port_attr_fetch(host) ?:
+		  pvrdma_relay_open(host);
 
 	if (err)
 		return err;

@@ -75,6 +75,7 @@ static inline bool pvrdma_work_changes_key(const struct pvrdma_work *work)
 
 /* quirks.c, gids.c, port.c, charge.c, chore.c, orphan.c */
 int pvrdma_quirks_choose(struct pvrdma_port *port);
+int pvrdma_quirks_check_order(struct pvrdma_host *host);
 bool pvrdma_port_is_active(struct pvrdma_port *port);
 void pvrdma_gids_measure(struct pvrdma_port *port);
 const struct ib_gid_attr *pvrdma_source_get(struct pvrdma_port *port, const union ib_gid *gid);

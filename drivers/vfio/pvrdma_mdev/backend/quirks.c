@@ -109,16 +109,24 @@ static const struct pvrdma_quirks *pvrdma_quirks_named(void)
 	return row;
 }
 
-static void pvrdma_order_check(struct ib_device *ibdev)
+/*
+ * With relaxed ordering, a program that polls a message's last byte may read old data. The
+ * setting can change at any time, so this is asked at each open.
+ */
+int pvrdma_quirks_check_order(struct pvrdma_host *host)
 {
 #ifdef CONFIG_PCI
-	struct device *dma = ibdev->dma_device;
+	struct device *dma = host->port->ibdev->dma_device;
 
-	if (dma && dev_is_pci(dma) && pcie_relaxed_ordering_enabled(to_pci_dev(dma)))
-		dev_warn(&ibdev->dev,
-			 "pvrdma_mdev: PCIe relaxed ordering is on, so a guest that polls a message's last byte may read old data; turn it off for %s\n",
-			 dev_name(dma));
+	if (host->port->quirks.relaxes_order && dma && dev_is_pci(dma) &&
+	    pcie_relaxed_ordering_enabled(to_pci_dev(dma))) {
+		pvrdma_log(host->obs,
+			   "PCIe relaxed ordering would let the guest read old data; turn it off with: setpci -s %s CAP_EXP+8.w=0:10\n",
+			   dev_name(dma));
+		return -EOPNOTSUPP;
+	}
 #endif
+	return 0;
 }
 
 /* Finds the port's row. Returns -EOPNOTSUPP, and logs why, if it must not serve guests. */
@@ -143,7 +151,5 @@ int pvrdma_quirks_choose(struct pvrdma_port *port)
 	port->quirks = *row;
 	port->quirks.software = own->software;
 	pvrdma_quirks_apply(port, &ibdev->attrs);
-	if (row->relaxes_order)
-		pvrdma_order_check(ibdev);
 	return 0;
 }
