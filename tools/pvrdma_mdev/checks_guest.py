@@ -141,6 +141,6 @@ def check_refusals(device: Device, pid: int | None) -> Iterator[Finding]:
     yield from _check_use(device)
     if (late := device.mdev.stats()["inline_late"]) and "kvm" not in (
             device.get("next/doorbell"), device.get("doorbell")):
-        yield Finding(f"{late} inline sends were seen only by polling, so "
-                      "their buffers may have changed first",
+        yield Finding(f"{late} inline sends failed, since their program was "
+                      "being polled",
                       f"pvrdmactl set {device.uuid} --doorbell kvm")

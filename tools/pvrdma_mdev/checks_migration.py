@@ -7,6 +7,7 @@ from typing import Iterator
 from .devices import Device
 from .finding import Finding
 from .mdev import need_debugfs
+from .vmm import Vmm
 
 # QEMU's defaults.
 MIB_PER_SECOND, DOWNTIME_MS = 128, 300
@@ -27,6 +28,15 @@ CAUSES = {
     "version": ("a newer module wrote it",
                 "install a module at least as new as the source's")}
 DAMAGED = ("it is damaged", "save the guest anew")
+# Likewise for a refusal to save.
+SAVE_CAUSES = {
+    "iommufd": ("iommufd does not report the pages that the device writes, "
+                "so a live migration would lose data",
+                "start QEMU without iommufd= on the device, or pause the VM "
+                "before it migrates"),
+    "repeated": ("the device has run since a failed save of the paused VM",
+                 "in QEMU's monitor: cont; or: virsh resume DOMAIN; then "
+                 "save or migrate again")}
 
 
 def explain_pins(pages: int) -> Iterator[Finding]:
@@ -52,10 +62,21 @@ def explain_load(device: Device, cause: str) -> Finding:
         f"# {fix.format(device.uuid)}; then migrate or restore again")
 
 
-def check(device: Device) -> Iterator[Finding]:
+def explain_save(problem: str, cause: str) -> Finding:
+    meaning, fix = SAVE_CAUSES[cause]
+    return Finding(f"{problem}: {meaning}", f"# {fix}")
+
+
+def check(device: Device, vmm: Vmm | None) -> Iterator[Finding]:
     """A refused state ends its QEMU, so the device may be closed by now."""
     need_debugfs()
+    refused = set()
     for refusal in device.mdev.listing("refusals"):
         if refusal["kind"] == "load":
             yield explain_load(device, refusal["cause"])
+        elif refusal["kind"] == "save":
+            refused.add(cause := refusal["cause"])
+            yield explain_save(f"a save was refused ({cause})", cause)
+    if vmm and vmm.uses_iommufd() and "iommufd" not in refused:
+        yield explain_save("a live migration will be refused", "iommufd")
     yield from explain_pins(device.mdev.stats()["pinned_pages"])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Iterator
 
 from . import (Error, checks_guest, checks_loss, checks_migration,
-               checks_network, devices)
+               checks_network, devices, ordering)
 from .devices import Device
 from .finding import Finding
 from .links import NET
@@ -108,7 +108,7 @@ def _check_device(device: Device, vmm: Vmm | None,
         checks.append(checks_guest.check_refusals(device,
                                                   vmm.pid if vmm else None))
     if device.started and device.migratable:
-        checks.append(checks_migration.check(device))
+        checks.append(checks_migration.check(device, vmm))
     for check in checks:
         yield from _completely(check)
 
@@ -134,6 +134,8 @@ def _check_parent(parent: Parent, in_use: bool) -> Iterator[Finding]:
                       f"ip link set {shlex.quote(parent.netdev())} up")
     else:
         yield from _check_qp1(parent)
+    if finding := ordering.check(parent.hardware):
+        yield finding
     if in_use:
         yield from checks_loss.check(parent)
 

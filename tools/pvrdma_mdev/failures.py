@@ -21,7 +21,8 @@ COMPLETION_CAUSES = {
     "REM_OP_ERR": "the peer could not use its own buffer",
     "LOC_LEN_ERR": "the message is longer than the buffer or the MTU",
     "LOC_PROT_ERR": "the buffer's MR went away while the request used it",
-    "LOC_QP_OP_ERR": "the buffer does not suit the message",
+    "LOC_QP_OP_ERR": "the message reached a buffer outside its MR, or with a "
+    "wrong key",
 }
 # By the status that the module gave a request which it did not post.
 CHECK_CAUSES = {
@@ -29,10 +30,11 @@ CHECK_CAUSES = {
     "inline one needs a key too), or the memory cannot be pinned",
     "LOC_QP_OP_ERR": "too many SGEs, an unsupported opcode or flag, or an "
     "address that the guest may not use (see the kernel log)",
-    "LOC_LEN_ERR": "its length is impossible for this operation, or too much "
-    "for the inline flag",
+    "LOC_LEN_ERR": "its length is impossible for this operation or for the "
+    "inline flag, or a polled program used that flag (run it again)",
     "REM_ACCESS_ERR": "it would invalidate a key that is not its peer's",
-    "GENERAL_ERR": "its inline data found no room within max_queue_bytes",
+    "GENERAL_ERR": "its inline data found no room within max_queue_bytes, or "
+    "its memory has an uncorrected error",
     "WR_FLUSH_ERR": "an earlier request of the QP failed",
 }
 MAP_CAUSES = {

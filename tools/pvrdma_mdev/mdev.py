@@ -56,6 +56,11 @@ class Parent:
     def port(self) -> Path:
         return Path("/sys/class/infiniband") / self.name / "ports/1"
 
+    @property
+    def hardware(self) -> Path:
+        """Its PCI function in sysfs. Soft-RoCE has none."""
+        return self.port.parent.parent / "device"
+
     def netdev(self) -> str:
         # Soft-RoCE names it even while its GID table is empty.
         for path in (self.port.parent.parent / "parent",

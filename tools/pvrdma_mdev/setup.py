@@ -5,7 +5,8 @@ import collections
 import uuid
 from dataclasses import dataclass
 
-from . import Error, devices, links, options, persist, vmconfig, warn, wiring
+from . import (Error, devices, links, options, ordering, persist, vmconfig,
+               warn, wiring)
 from .devices import Device
 from .links import Address
 from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, find_parent
@@ -158,6 +159,8 @@ def create(wish: Wish, dry_run: bool) -> None:
         raise Error("give the guest's address with --address")
     parent = find_parent(wish.parent)
     check_limits(parent, wish.settings)
+    if finding := ordering.check(parent.hardware):
+        warn(f"{finding.problem}; turn it off with: {finding.fix}")
     wiring.begin(dry_run)
     mdev, old = _choose_mdev(wish, parent)
     mac = wish.mac or (old and old.mac()) or links.local_mac(mdev.uuid)

@@ -37,6 +37,11 @@ class Vmm(NamedTuple):
     def uses_kvm(self) -> bool:
         return "anon_inode:kvm-vm" in _open_files(self.process)
 
+    def uses_iommufd(self) -> bool:
+        """A process with both back ends may have the device in either."""
+        files = _open_files(self.process)
+        return "/dev/iommu" in files and "/dev/vfio/vfio" not in files
+
     def taps(self) -> list[str]:
         names = []
         for info in (self.process / "fdinfo").iterdir():
