@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 
-PVRDMA_MDEV_VERSION := 0.3.0
+PVRDMA_MDEV_VERSION := 0.4.0
 
 pvrdma-dir := drivers/vfio/pvrdma_mdev
 
 pvrdma-objs := main.o \
-	$(addprefix vfio/, config.o irq.o mdev.o migration.o ops.o registers.o stream.o \
-		sysfs.o uar.o) \
+	$(addprefix vfio/, config.o irq.o mdev.o migration.o ops.o registers.o response.o \
+		stream.o sysfs.o uar.o) \
 	$(addprefix control/, caps.o command.o context.o cq.o destroy.o device.o gid.o \
 		listings.o load.o load_device.o load_object.o mr.o object.o pause.o qp.o \
 		qp_attr.o regs.o save.o settings.o setup.o srq.o teardown.o) \

@@ -4,7 +4,7 @@
 import signal
 import sys
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"
 
 # The signals that end a command as Ctrl-C does.
 ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}

@@ -147,7 +147,7 @@ def ud(bench: Bench) -> None:
         with bench.bound():
             a.send_to(b, source.sge(length))
             succeeded(a)
-        cqe = succeeded(b)
+            cqe = succeeded(b)
         equal((cqe.length, cqe.src_qp, cqe.flags & WITH_GRH),
               (GRH_SIZE + length, a.qpn, WITH_GRH),
               "the length, sender and GRH flag")

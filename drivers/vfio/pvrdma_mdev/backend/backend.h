@@ -170,7 +170,7 @@ struct pvrdma_channel {
  * struct pvrdma_turn - what the calls to backends in one pass share
  * @channel: the one whose lock the caller holds
  * @done: works that have ended, oldest first
- * @bytes: how many the direct path may still copy
+ * @bytes: how many may still be copied, by the direct path or from datagrams
  */
 struct pvrdma_turn {
 	struct pvrdma_channel *channel;

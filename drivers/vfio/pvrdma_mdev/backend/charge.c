@@ -22,8 +22,8 @@ module_param(charge_driver, bool, 0444);
 MODULE_PARM_DESC(charge_driver,
 		 "Charge the host driver's queues to the VMM's memory cgroup (default: Y)");
 
-/* No queue may take the last of the host's available memory, which is this part of all. */
-#define PVRDMA_HOST_RESERVE	16
+/* No queue may take the host's last free pages: a sixteenth of all, or at most these. */
+#define PVRDMA_HOST_RESERVE	(SZ_256M / PAGE_SIZE)
 
 /**
  * pvrdma_host_reserve() - count memory that the module is about to allocate for a queue
@@ -35,8 +35,9 @@ MODULE_PARM_DESC(charge_driver,
  */
 int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes)
 {
-	if (bytes > PAGE_SIZE && si_mem_available() <
-	    (long)(totalram_pages() / PVRDMA_HOST_RESERVE + (bytes >> PAGE_SHIFT))) {
+	long needed = min(totalram_pages() / 16, PVRDMA_HOST_RESERVE) + (bytes >> PAGE_SHIFT);
+
+	if (bytes > PAGE_SIZE && si_mem_available() < needed) {
 		pvrdma_log(host->obs, "the host has too little free memory for another queue\n");
 		return pvrdma_refuse(host->obs, over_limit, -EDQUOT);
 	}

@@ -26,10 +26,10 @@ bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_remains kind)
 {
 	struct pvrdma_port *port = host->port;
 	bool granted;
-	u32 free;
+	s64 free;
 
 	spin_lock(&port->pool_lock);
-	free = pvrdma_pool_size(port, kind) - port->taken[kind];
+	free = (s64)pvrdma_pool_size(port, kind) - port->taken[kind];
 	granted = free > (READ_ONCE(host->entitled) & BIT(kind) ? 0 : host->taken[kind]);
 	port->taken[kind] += granted;
 	host->taken[kind] += granted;
@@ -37,12 +37,18 @@ bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_remains kind)
 	return granted;
 }
 
-void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_remains kind)
+/* Changes the count whatever the rule says. */
+void pvrdma_pool_add(struct pvrdma_host *host, enum pvrdma_remains kind, int n)
 {
 	spin_lock(&host->port->pool_lock);
-	host->port->taken[kind]--;
-	host->taken[kind]--;
+	host->port->taken[kind] += n;
+	host->taken[kind] += n;
 	spin_unlock(&host->port->pool_lock);
+}
+
+void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_remains kind)
+{
+	pvrdma_pool_add(host, kind, -1);
 }
 
 /* As pvrdma_pool_try(), but logs a refusal. Returns NULL, or an error pointer. */

@@ -144,6 +144,7 @@ struct pvrdma_private_qp {
 	struct ib_cq *cq;
 	struct ib_qp *qp;
 	struct completion done;
+	bool admitted;			/* it may be built beyond the guest's share of the pools */
 };
 
 /* An open mdev's connection messages; see gsi/relay.c. */

@@ -94,6 +94,7 @@ void pvrdma_orphans_destroy(struct pvrdma_port *port);
 
 /* pool.c */
 bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_remains kind);
+void pvrdma_pool_add(struct pvrdma_host *host, enum pvrdma_remains kind, int n);
 void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_remains kind);
 void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_remains kind);
 void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_remains kind, void *object);
@@ -145,7 +146,6 @@ int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 
 int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size);
 void pvrdma_private_qp_init(struct pvrdma_private_qp *own, struct pvrdma_host *host,
 			    struct ib_pd *pd, enum ib_qp_type type);
-int pvrdma_private_qp_start(struct pvrdma_private_qp *own);
 void pvrdma_private_qp_stop(struct pvrdma_private_qp *own);
 int pvrdma_private_qp_run(struct pvrdma_private_qp *own, const struct ib_send_wr *wr);
 int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);

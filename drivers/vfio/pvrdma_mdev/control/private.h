@@ -82,6 +82,7 @@ struct pvrdma_srq *pvrdma_srq_create(struct pvrdma_dev *dev,
 struct pvrdma_qp *pvrdma_qp_create(struct pvrdma_dev *dev, const struct pvrdma_cmd_create_qp *cmd,
 				   const struct pvrdma_origin *from);
 int pvrdma_srq_admit(struct pvrdma_srq *srq, enum ib_qp_type type);
+void pvrdma_srq_start(struct pvrdma_srq *srq);
 void pvrdma_ctx_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
 void pvrdma_pd_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
 void pvrdma_mr_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);

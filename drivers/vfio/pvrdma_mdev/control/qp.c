@@ -216,6 +216,8 @@ struct pvrdma_qp *pvrdma_qp_create(struct pvrdma_dev *dev, const struct pvrdma_c
 	}
 	pvrdma_lanes_unlock(dp);
 	pvrdma_qp_count_uses(qp, 1);
+	if (srq && !from)
+		pvrdma_srq_start(srq);
 	return qp;
 }
 

@@ -36,7 +36,7 @@ static int pvrdma_srq_queue_create(struct pvrdma_dev *dev, struct pvrdma_srq *sr
 	if (IS_ERR(srq->pins))
 		return PTR_ERR(srq->pins);
 
-	srq->hq = pvrdma_hq_create_srq(wq->pd->hpd, wq->depth, wq->host_max_sge, IB_QPT_RC);
+	srq->hq = pvrdma_hq_create_srq(wq->pd->hpd, wq->depth, wq->host_max_sge, srq->type);
 	if (IS_ERR(srq->hq))
 		return PTR_ERR(srq->hq);
 	srq->hq->owner = srq;
@@ -67,6 +67,7 @@ struct pvrdma_srq *pvrdma_srq_create(struct pvrdma_dev *dev,
 	if (IS_ERR(srq))
 		return srq;
 	srq->wq.pd = pd;
+	srq->type = IB_QPT_RC;
 	err = pvrdma_srq_queue_create(dev, srq, cmd, from);
 	if (err) {
 		pvrdma_srq_free(dev, srq);
@@ -92,14 +93,14 @@ int pvrdma_cmd_create_srq(struct pvrdma_dev *dev, const struct pvrdma_request *r
 	return 0;
 }
 
-/* The host's SRQ was made for RC. It is still empty, so one for UD can take its place. */
+/* The host's SRQ is still empty, so one for the other type can take its place. */
 static int pvrdma_srq_retype(struct pvrdma_srq *srq, enum ib_qp_type type)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
 	struct pvrdma_wq *wq = &srq->wq;
 	struct pvrdma_hq *hq;
 
-	hq = pvrdma_hq_create_srq(wq->pd->hpd, wq->depth, 1, type);
+	hq = pvrdma_hq_create_srq(wq->pd->hpd, wq->depth, wq->host_max_sge, type);
 	if (IS_ERR(hq))
 		return PTR_ERR(hq);
 	hq->owner = srq;
@@ -109,35 +110,39 @@ static int pvrdma_srq_retype(struct pvrdma_srq *srq, enum ib_qp_type type)
 	pvrdma_hq_move(srq->hq, &lane->channel);
 	pvrdma_lane_unlock(lane);
 	hq->ops->destroy(hq);
+	srq->type = type;
 	return 0;
 }
 
-/* Makes an SRQ ready for a new QP, or refuses that QP. */
+/* Makes an SRQ ready for a QP that is about to be created, or refuses that QP. */
 int pvrdma_srq_admit(struct pvrdma_srq *srq, enum ib_qp_type type)
 {
-	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
-	struct pvrdma_obs *obs = &lane->dp->obs;
-	int err;
+	struct pvrdma_obs *obs = &srq->wq.dp->obs;
 
-	if (srq->wq.running && srq->type != type) {
-		pvrdma_log(obs, "an SRQ cannot serve both RC and UD QPs; give each type its own\n");
-		return pvrdma_refuse(obs, bad_value, -EOPNOTSUPP);
-	}
-	if (srq->wq.running)
+	if (srq->type == type)
 		return 0;
-	err = type == IB_QPT_UD ? pvrdma_srq_retype(srq, type) : 0;
-	if (err)
-		return err;
-	srq->type = type;
+	if (!srq->wq.running)
+		return pvrdma_srq_retype(srq, type);
+	pvrdma_log(obs, "an SRQ cannot serve both RC and UD QPs; give each type its own\n");
+	return pvrdma_refuse(obs, bad_value, -EOPNOTSUPP);
+}
+
+/* Begins to read the ring of an SRQ that has got a live QP. */
+void pvrdma_srq_start(struct pvrdma_srq *srq)
+{
+	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
+
+	if (srq->wq.running)
+		return;
 	pvrdma_lane_lock(lane);
 	srq->wq.running = true;
 	pvrdma_lane_unlock(lane);
 
 	/* The host compares a limit with the receives that it has, so those come first. */
 	pvrdma_wq_catch_up(&srq->wq);
-	err = srq->first_limit ? pvrdma_hq_set_limit(srq->hq, srq->first_limit) : 0;
+	if (srq->first_limit && pvrdma_hq_set_limit(srq->hq, srq->first_limit))
+		pvrdma_log(&lane->dp->obs, "cannot arm the limit of SRQ %u\n", srq->obj.handle);
 	srq->first_limit = 0;
-	return err;
 }
 
 int pvrdma_cmd_modify_srq(struct pvrdma_dev *dev, const struct pvrdma_request *req,

@@ -72,7 +72,6 @@ static void pvrdma_queue_feed(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
 		pvrdma_bell_infer(wq);
 	if (!list_empty(&wq->pending)) {
 		list_del_init(&wq->pending);
-		pass->budget = PVRDMA_RECV_BUDGET;
 		pvrdma_wq_run(pass, wq);
 	}
 	if (wq->ring.index == wq->tail && !wq->parked && list_empty(&wq->restored))
@@ -89,13 +88,14 @@ static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 
 	if (list_empty(active))
 		return;
+	pass->budget = PVRDMA_RECV_BUDGET;
 	list_rotate_left(active);
 	list_splice_init(active, &round);
 	while ((hq = list_first_entry_or_null(&round, struct pvrdma_hq, active))) {
 		list_move_tail(&hq->active, active);
 		before = pass->reaped;
 		pvrdma_hq_reap(pass, hq);
-		if (READ_ONCE(hq->starved))
+		if (READ_ONCE(hq->starved) && pass->budget > 0)
 			pvrdma_queue_feed(pass, hq);
 		pvrdma_channel_polled(hq, pass->reaped != before);
 	}

@@ -393,8 +393,10 @@ static void pvrdma_poll_changed(struct pvrdma_lane *lane, bool all)
 			continue;
 		/* This also waits for a lane that is still making the context unseen. */
 		mutex_lock(&dp->track_lock);
-		if (all)
+		if (all) {
 			WRITE_ONCE(ctx->unseen, true);
+			WRITE_ONCE(ctx->must_leave, true);
+		}
 		clear_bit(page, lane->changed);
 		mutex_unlock(&dp->track_lock);
 		pvrdma_poll_enter(&ctx->shares[lane->index]);

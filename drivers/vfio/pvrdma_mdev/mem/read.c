@@ -58,7 +58,8 @@ static bool pvrdma_read_overlapping(void *to, const void *from, size_t length)
 int pvrdma_mem_read(void *to, const void *from, size_t length)
 {
 #ifdef CONFIG_FAULT_INJECTION_DEBUG_FS
-	if (should_fail(&pvrdma_fail_read, length))
+	/* Without the first test, /proc/PID/fail-nth would take this for an allocation. */
+	if (pvrdma_fail_read.probability && should_fail(&pvrdma_fail_read, length))
 		return -EHWPOISON;
 #endif
 	if (to < from + length && from < to + length)

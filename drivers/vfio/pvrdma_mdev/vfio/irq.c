@@ -37,6 +37,8 @@ bool pvrdma_irq_signal(struct pvrdma_datapath *dp, enum pvrdma_vector vector)
 {
 	struct pvrdma_pci *pci = container_of(dp, struct pvrdma_pci, dev.dp);
 
+	if (vector == PVRDMA_VECTOR_RESPONSE)
+		WRITE_ONCE(pci->responded, READ_ONCE(pci->vectors[vector]));
 	return pvrdma_eventfd_raise(pci, &pci->vectors[vector]);
 }
 

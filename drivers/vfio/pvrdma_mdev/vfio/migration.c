@@ -12,7 +12,8 @@
  *   it copies the first page, so the device must not run after that question.
  * - After a failed save, QEMU asks for RUNNING even if the VM stays paused. A second attempt
  *   then stops the device only when the memory has been sent. A VM that really starts or
- *   stops passes through RUNNING_P2P or STOP in a request of its own.
+ *   stops passes through RUNNING_P2P or STOP in a request of its own. A write to a BAR
+ *   also shows that it runs.
  */
 #include "vfio/vfio.h"
 
@@ -47,6 +48,9 @@ static int pvrdma_migration_step(struct pvrdma_pci *pci, enum vfio_device_mig_st
 		pvrdma_config_follow(pci);
 		pvrdma_regs_show(pci);
 		pvrdma_dev_resume(&pci->dev);
+		/* A stopped device has ignored the loss, since the VMM was moving memory slots. */
+		if (pvrdma_regs_are_lost(pci))
+			pvrdma_dev_lose_registers(&pci->dev);
 	}
 	return 0;
 }
@@ -70,11 +74,12 @@ static int pvrdma_migration_judge(struct pvrdma_pci *pci, enum vfio_device_mig_s
 {
 	struct pvrdma_migration *migration = &pci->migration;
 	enum pvrdma_copying copying = migration->copying;
-	bool unwatched = migration->unwatched;
+	bool unwatched = READ_ONCE(migration->unwatched);
+	bool leaps = goal == VFIO_DEVICE_STATE_RUNNING && !pvrdma_state_runs(migration->state);
 
-	migration->unwatched = goal == VFIO_DEVICE_STATE_RUNNING &&
-			       !pvrdma_state_runs(migration->state);
-	if (goal == VFIO_DEVICE_STATE_STOP_COPY || migration->unwatched)
+	if (goal != VFIO_DEVICE_STATE_STOP_COPY)
+		WRITE_ONCE(migration->unwatched, leaps);
+	if (goal == VFIO_DEVICE_STATE_STOP_COPY || leaps)
 		migration->copying = PVRDMA_COPYING_NONE;
 	else if (copying != PVRDMA_COPYING_NONE && pvrdma_state_runs(goal))
 		migration->copying = PVRDMA_COPYING_LIVE;
@@ -84,11 +89,9 @@ static int pvrdma_migration_judge(struct pvrdma_pci *pci, enum vfio_device_mig_s
 	if (copying == PVRDMA_COPYING_LIVE && pvrdma_vfio_uses_iommufd(&pci->vdev))
 		return pvrdma_dev_save_refuse(&pci->dev, "iommufd",
 					      "iommufd does not report the pages that the device wrote while memory was copied; use VFIO's default container, or pause the VM before it migrates");
-	if (unwatched) {
-		migration->unwatched = true;
+	if (unwatched)
 		return pvrdma_dev_save_refuse(&pci->dev, "repeated",
 					      "the device has run since a failed save of the paused VM; let the VM continue before the next attempt");
-	}
 	return 0;
 }
 
@@ -158,7 +161,7 @@ static void pvrdma_migration_abandon(struct pvrdma_pci *pci, bool reset)
 		pvrdma_dev_reset(&pci->dev);
 	else
 		pci->migration.copying = PVRDMA_COPYING_NONE;
-	pci->migration.unwatched = false;
+	WRITE_ONCE(pci->migration.unwatched, false);
 	if (pci->migration.state != VFIO_DEVICE_STATE_RUNNING)
 		pvrdma_migration_enter(pci, VFIO_DEVICE_STATE_RUNNING, 0);
 	mutex_unlock(&pci->migration.lock);

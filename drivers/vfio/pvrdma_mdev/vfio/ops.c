@@ -99,6 +99,7 @@ static ssize_t pvrdma_vfio_write(struct vfio_device *vdev, const char __user *bu
 
 	if (!(offset & PVRDMA_REG_INVALID) && get_user(val, (const __le32 __user *)buf))
 		return -EFAULT;
+	pvrdma_guest_is_heard(pci);
 	if (index == PVRDMA_BAR_REGS)
 		pvrdma_regs_write(pci, offset, le32_to_cpu(val));
 	else if (index == PVRDMA_BAR_UAR)

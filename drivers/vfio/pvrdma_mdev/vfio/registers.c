@@ -102,6 +102,16 @@ void pvrdma_regs_slot_removed(struct pvrdma_pci *pci, u64 gfn, unsigned long npa
 		pvrdma_dev_lose_registers(&pci->dev);
 }
 
+bool pvrdma_regs_are_lost(struct pvrdma_pci *pci)
+{
+	bool lost;
+
+	mutex_lock(&pci->uar.lock);
+	lost = pci->regs.mapped && !pci->regs.tracked;
+	mutex_unlock(&pci->uar.lock);
+	return lost;
+}
+
 void pvrdma_regs_describe(struct pvrdma_pci *pci, struct vfio_region_info *info)
 {
 	if (pvrdma_regs_are_mappable(pci))

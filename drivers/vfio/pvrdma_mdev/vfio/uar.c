@@ -23,11 +23,14 @@ static void pvrdma_uar_tracked_write(struct kvm_page_track_notifier_node *node, 
 	u32 val = is_word ? get_unaligned_le32(data) : 0;
 	u64 offset = gpa - (uar_gfn << PAGE_SHIFT);
 
+	pvrdma_guest_is_heard(pci);
 	/* KVM reports every write that it emulates, anywhere. */
-	if (uar_gfn && offset < PVRDMA_UAR_SIZE)
+	if (uar_gfn && offset < PVRDMA_UAR_SIZE) {
 		pvrdma_doorbell(&pci->dev.dp, offset | invalid, val, PVRDMA_ROUTE_KVM);
-	else if (regs_gfn && gpa >> PAGE_SHIFT == regs_gfn)
+	} else if (regs_gfn && gpa >> PAGE_SHIFT == regs_gfn) {
 		pvrdma_regs_write(pci, offset_in_page(gpa) | invalid, val);
+		pvrdma_response_await(pci);
+	}
 }
 
 static void pvrdma_uar_slot_removed(struct kvm_page_track_notifier_node *node, u64 gfn,

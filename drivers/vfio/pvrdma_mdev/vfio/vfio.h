@@ -87,6 +87,7 @@ struct pvrdma_pci {
 	spinlock_t irq_lock;		/* guards the eventfds */
 	struct eventfd_ctx *vectors[PVRDMA_NUM_VECTORS];
 	struct eventfd_ctx *request;
+	struct eventfd_ctx *responded;	/* got a response that is yet to be awaited; atomic */
 
 	struct pvrdma_dev dev;
 };
@@ -94,6 +95,13 @@ struct pvrdma_pci {
 static inline struct pvrdma_pci *to_pvrdma_pci(struct vfio_device *vdev)
 {
 	return container_of(vdev, struct pvrdma_pci, vdev);
+}
+
+/* The guest has written to a BAR, so its VM is not paused; see migration.c. */
+static inline void pvrdma_guest_is_heard(struct pvrdma_pci *pci)
+{
+	if (READ_ONCE(pci->migration.unwatched))
+		WRITE_ONCE(pci->migration.unwatched, false);
 }
 
 /* mdev.c */
@@ -145,7 +153,11 @@ void pvrdma_regs_show(struct pvrdma_pci *pci);
 void pvrdma_regs_write(struct pvrdma_pci *pci, u32 offset, u32 val);
 bool pvrdma_regs_place(struct pvrdma_pci *pci, u64 address);
 void pvrdma_regs_slot_removed(struct pvrdma_pci *pci, u64 gfn, unsigned long npages);
+bool pvrdma_regs_are_lost(struct pvrdma_pci *pci);
 void pvrdma_regs_describe(struct pvrdma_pci *pci, struct vfio_region_info *info);
 int pvrdma_regs_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offset);
+
+/* response.c */
+void pvrdma_response_await(struct pvrdma_pci *pci);
 
 #endif /* PVRDMA_VFIO_H */

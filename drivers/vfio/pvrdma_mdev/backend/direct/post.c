@@ -261,7 +261,10 @@ static void pvrdma_end_wake_peer(struct pvrdma_end *end, struct pvrdma_turn *tur
 {
 	struct pvrdma_end *peer = rcu_dereference_protected(end->peer, lockdep_is_held(&end->lock));
 
-	if (peer && end->peer_waits)
+	/* A starved queue is fed among the reaps of a pass, and the peer's may be over. */
+	if (peer && end->peer_waits && end->ring != PVRDMA_RING_UNREAD)
+		pvrdma_hq_ready(peer->hq);
+	else if (peer && end->peer_waits)
 		pvrdma_hq_attend(peer->hq, turn);
 	end->peer_waits = false;
 }

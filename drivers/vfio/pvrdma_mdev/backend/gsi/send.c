@@ -152,11 +152,9 @@ void pvrdma_relay_close(struct pvrdma_host *host)
 	pvrdma_ahs_destroy(host, relay->sender.pd);
 }
 
-/* The private QP is made now, while the guest has taken nothing of its share of QPs. */
 int pvrdma_relay_open(struct pvrdma_host *host)
 {
 	struct pvrdma_relay *relay = &host->relay;
-	int err;
 
 	relay->agent = ib_register_mad_agent(host->port->ibdev, host->port->num, IB_QPT_GSI, NULL,
 					     0, pvrdma_relay_sent, NULL, host, 0);
@@ -165,8 +163,7 @@ int pvrdma_relay_open(struct pvrdma_host *host)
 	relay->closing = false;
 	INIT_WORK(&relay->send_work, pvrdma_outgoing_run);
 	pvrdma_private_qp_init(&relay->sender, host, relay->agent->qp->pd, IB_QPT_UD);
-	err = host->port->quirks.fails_on_drop ? pvrdma_private_qp_start(&relay->sender) : 0;
-	if (err)
-		pvrdma_relay_close(host);
-	return err;
+	/* A guest that has used up its share of QPs must still connect them. */
+	relay->sender.admitted = true;
+	return 0;
 }

@@ -85,8 +85,17 @@ void pvrdma_private_qp_stop(struct pvrdma_private_qp *own)
 	own->cq = NULL;
 }
 
-/* The caller holds the lock, or is the first user. After a failure it must stop the QP. */
-int pvrdma_private_qp_start(struct pvrdma_private_qp *own)
+/* Only the first QP must be within the guest's share. A later one takes its place. */
+static void *pvrdma_private_qp_take(struct pvrdma_private_qp *own, enum pvrdma_remains kind)
+{
+	if (!own->admitted)
+		return pvrdma_pool_take(own->host, kind);
+	pvrdma_pool_add(own->host, kind, 1);
+	return NULL;
+}
+
+/* After a failure the caller must stop the QP. */
+static int pvrdma_private_qp_start(struct pvrdma_private_qp *own)
 {
 	struct ib_cq_init_attr cq_attr = { .cqe = 2 };
 	struct pvrdma_port *port = own->host->port;
@@ -98,16 +107,19 @@ int pvrdma_private_qp_start(struct pvrdma_private_qp *own)
 		.port_num = port->num,
 	};
 
-	own->cq = pvrdma_pool_create(own->host, PVRDMA_REMAINS_CQ,
-				     ib_create_cq(port->ibdev, pvrdma_private_qp_notified, NULL, own,
-						  &cq_attr));
+	own->cq = pvrdma_private_qp_take(own, PVRDMA_REMAINS_CQ) ?:
+		  pvrdma_pool_fill(own->host, PVRDMA_REMAINS_CQ,
+				   ib_create_cq(port->ibdev, pvrdma_private_qp_notified, NULL, own,
+						&cq_attr));
 	if (IS_ERR(own->cq))
 		return PTR_ERR(own->cq);
 	init.send_cq = own->cq;
 	init.recv_cq = own->cq;
-	own->qp = pvrdma_pool_create(own->host, PVRDMA_REMAINS_QP, ib_create_qp(own->pd, &init));
+	own->qp = pvrdma_private_qp_take(own, PVRDMA_REMAINS_QP) ?:
+		  pvrdma_pool_fill(own->host, PVRDMA_REMAINS_QP, ib_create_qp(own->pd, &init));
 	if (IS_ERR(own->qp))
 		return PTR_ERR(own->qp);
+	own->admitted = true;
 	return own->type == IB_QPT_RC ? pvrdma_private_rc_connect(port, own->qp) :
 					pvrdma_private_ud_connect(port, own->qp);
 }

@@ -210,13 +210,19 @@ static void pvrdma_ud_deliver(struct pvrdma_ud *ud, struct pvrdma_datagram *data
 	}
 }
 
+static bool pvrdma_ud_can_match(const struct pvrdma_ud *ud)
+{
+	return ud->nr_receives && !list_empty(&ud->arrived);
+}
+
 /* Each buffer is back on the host before the guest can see its CQE, and post again. */
 static void pvrdma_ud_match(struct pvrdma_ud *ud, struct pvrdma_turn *turn)
 {
 	struct pvrdma_work *work;
 
-	while (ud->nr_receives &&
-	       (work = list_first_entry_or_null(&ud->arrived, struct pvrdma_work, link))) {
+	while (pvrdma_ud_can_match(ud) && turn->bytes > 0) {
+		work = list_first_entry(&ud->arrived, struct pvrdma_work, link);
+		turn->bytes -= min_t(u32, work->length, SZ_4K);
 		pvrdma_ud_deliver(ud, to_pvrdma_datagram(work), turn);
 		pvrdma_datagram_recycle(ud, to_pvrdma_datagram(work));
 		cond_resched();
@@ -224,7 +230,9 @@ static void pvrdma_ud_match(struct pvrdma_ud *ud, struct pvrdma_turn *turn)
 	for (; ud->nr_receives && (ud->flushed || ud->hq->stopped); ud->nr_receives--)
 		pvrdma_work_end(list_first_entry(&ud->receives, struct pvrdma_work, link), turn,
 				PVRDMA_END_COMPLETED, IB_WC_WR_FLUSH_ERR);
-	if (!list_empty(&ud->arrived))
+	if (pvrdma_ud_can_match(ud))
+		pvrdma_hq_attend(ud->hq, turn);
+	else if (!list_empty(&ud->arrived))
 		pvrdma_hq_starve(ud->hq, turn);
 }
 
@@ -262,12 +270,13 @@ static void pvrdma_ud_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 
 static void pvrdma_ud_ring_read(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
-	pvrdma_ud_drop(hq->ud, NULL);
+	if (!hq->ud->nr_receives)
+		pvrdma_ud_drop(hq->ud, NULL);
 }
 
 static bool pvrdma_ud_arm(struct pvrdma_hq *hq)
 {
-	return hq->lower->arm(hq);
+	return !(hq->ud->hq == hq && pvrdma_ud_can_match(hq->ud)) && hq->lower->arm(hq);
 }
 
 static void pvrdma_ud_fail(struct pvrdma_hq *hq, bool by_itself)

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Keeping a command's vCPU until another vCPU has handled the response interrupt.
+ *
+ * The guest's driver gives up on a command if a signal is pending and the interrupt has not
+ * been handled yet; see control/command.c. A short command ends before an idle vCPU has even
+ * woken. The handler does not touch the device, so we cannot see it run. Instead we watch the
+ * interrupt's vCPU until it has halted again, or has run guest code for a while.
+ *
+ * That reads KVM's list of irqfds and the state of a vCPU, which KVM offers no interface for.
+ */
+#include <linux/bitfield.h>
+#include <linux/delay.h>
+#include <linux/moduleparam.h>
+
+#include "vfio/vfio.h"
+
+static bool await_response = true;
+module_param(await_response, bool, 0644);
+MODULE_PARM_DESC(await_response,
+		 "Hold a command until its interrupt's vCPU has run; reads KVM's private state (default: Y)");
+
+#ifdef CONFIG_KVM_EXTERNAL_WRITE_TRACKING
+
+#include <linux/kvm_irqfd.h>
+
+/*
+ * How often the vCPU must be seen running. The shortest sleep lies between two samples, so
+ * the wait grows with the machine's own latencies.
+ */
+#define PVRDMA_RESPONSE_SAMPLES	16
+/* The VMM may have stopped that vCPU, and be waiting for this one. */
+#define PVRDMA_RESPONSE_TIMEOUT	(HZ / 10)
+
+/* Fields of an MSI address. Without remapping, KVM takes an APIC ID's upper bits from above. */
+#define PVRDMA_MSI_LOGICAL	BIT(2)
+#define PVRDMA_MSI_DEST		GENMASK(19, 12)
+
+static struct kvm_vcpu *pvrdma_msi_vcpu(struct kvm *kvm, u32 low, u32 high)
+{
+	u32 dest = FIELD_GET(PVRDMA_MSI_DEST, low) | (high & ~U8_MAX);
+
+	return kvm_get_vcpu_by_id(kvm, low & PVRDMA_MSI_LOGICAL ? ffs(dest) - 1 : dest);
+}
+
+/* The vCPU to which KVM delivers the signals of @eventfd, which is only compared; or NULL. */
+static struct kvm_vcpu *pvrdma_eventfd_vcpu(struct kvm *kvm, const struct eventfd_ctx *eventfd)
+{
+	struct kvm_kernel_irq_routing_entry route = {};
+	struct kvm_kernel_irqfd *irqfd;
+
+	spin_lock_irq(&kvm->irqfds.lock);
+	list_for_each_entry(irqfd, &kvm->irqfds.items, list)
+		if (irqfd->eventfd == eventfd)
+			route = irqfd->irq_entry;
+	spin_unlock_irq(&kvm->irqfds.lock);
+	if (route.type != KVM_IRQ_ROUTING_MSI)
+		return NULL;
+	return pvrdma_msi_vcpu(kvm, route.msi.address_lo, route.msi.address_hi);
+}
+
+/* What one look at a vCPU counts for. An interrupt ends a halt, so two halted looks suffice. */
+static int pvrdma_vcpu_sample(struct kvm_vcpu *vcpu)
+{
+	if (READ_ONCE(vcpu->ready))
+		return 0;
+	if (READ_ONCE(vcpu->arch.mp_state) != KVM_MP_STATE_RUNNABLE)
+		return PVRDMA_RESPONSE_SAMPLES / 2;
+	return READ_ONCE(vcpu->mode) == IN_GUEST_MODE;
+}
+
+/* Called in a vCPU's thread after a register write that KVM has reported, with no lock held. */
+void pvrdma_response_await(struct pvrdma_pci *pci)
+{
+	const struct eventfd_ctx *eventfd = xchg(&pci->responded, NULL);
+	unsigned long deadline = jiffies + PVRDMA_RESPONSE_TIMEOUT;
+	struct kvm *kvm = READ_ONCE(pci->uar.kvm);
+	struct kvm_vcpu *vcpu;
+	int samples = 0;
+
+	if (!eventfd || !kvm || !READ_ONCE(await_response))
+		return;
+	vcpu = pvrdma_eventfd_vcpu(kvm, eventfd);
+	if (!vcpu || (__force struct pid *)READ_ONCE(vcpu->pid) == task_pid(current))
+		return;
+	while (samples < PVRDMA_RESPONSE_SAMPLES && time_before(jiffies, deadline)) {
+		usleep_range(5, 10);
+		samples += pvrdma_vcpu_sample(vcpu);
+	}
+}
+
+#else
+
+void pvrdma_response_await(struct pvrdma_pci *pci)
+{
+}
+
+#endif
