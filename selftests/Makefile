@@ -3,7 +3,7 @@
 CFLAGS += -O2 -g -Wall -Wextra
 LDLIBS += -libverbs -lrdmacm
 
-TEST_GEN_FILES := cm_check threads_check verbs_bench verbs_check
+TEST_GEN_FILES := cm_check threads_check verbs_bench verbs_check verbs_exact verbs_random
 TEST_GEN_PROGS_EXTENDED := ring_loops.so
 # Other targets run these; see Documentation/testing.rst.
 TEST_PROGS_EXTENDED := test_hpc.py test_install.py test_install_routed.py test_moves.py \

@@ -245,6 +245,25 @@ def c18_addresses_outside_ram(device):
         link.a.cq.take(status)
 
 
+def check_absent_peer(qp):
+    """A NIC's connect waits for ARP, and Soft-RoCE's first send does."""
+    device, absent = qp.device, gid(address(98))
+    if strict.CHOSEN:
+        with refused(device, "unresolved", EHOSTUNREACH):
+            qp.ready_to_receive(qp, dgid=absent)
+        return
+    start = time.monotonic()
+    qp.ready_to_receive(qp, dgid=absent)
+    assert time.monotonic() - start < 0.9, "the connect has waited"
+    qp.ready_to_send(timeout=0)
+    with counted(device, "unresolved"):
+        for _ in range(2):
+            qp.post(Op.SEND)
+    qp.cq.take(Status.RETRY_EXC_ERR)
+    qp.cq.take(Status.WR_FLUSH_ERR)
+    equal(qp.state(), State.ERR)
+
+
 @hostile(addresses=f"{OURS} {THEIRS} {address(99)}")
 def c20_addresses_not_granted(device):
     log = ktap.Log("/dev/kmsg")
@@ -270,8 +289,7 @@ def c20_addresses_not_granted(device):
             ud.send_to(ud, mr.sge(8), gid_index=index)
         ud.cq.take(Status.LOC_QP_OP_ERR)
     equal(device.mdev.stats()["tx"], 0)
-    with refused(device, "unresolved", EHOSTUNREACH):
-        qp.ready_to_receive(qp, dgid=gid(address(98)))
+    check_absent_peer(Qp(pd).init())
 
     # The guest's idea of a MAC address is not used.
     qp.ready_to_receive(qp, dmac=b"\2\3\4\5\6\7")

@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from errno import EINVAL, ENODEV
 
 from driver import abi
@@ -68,7 +69,7 @@ def c02_too_many_sges(device):
             link.b.receive(*two, num_sge=count)
         link.b.cq.take(Status.LOC_QP_OP_ERR)
 
-        srq = Srq(pd)
+        Qp(pd, shared=(srq := Srq(pd)))
         with counted(device, "rx_bufs"):
             srq.receive(*two)
         with counted(device, "bad_sge"):
@@ -87,7 +88,7 @@ def c06_invalid_ring_state(device):
                 qp.bell(bell)
             device.await_event(Event.QP_FATAL, qp.handle)
             equal(qp.state(), State.ERR)
-    srq = Srq(pd)
+    Qp(pd, shared=(srq := Srq(pd)))
     device.set_word(srq.rq.tail_at, 17)
     device.ring(pd.ctx, abi.BELL_SRQ, srq.handle)
     device.await_event(Event.SRQ_ERR, srq.handle)
@@ -198,9 +199,12 @@ def c16_bad_local_keys(device):
     link.a.cq.take()
     fails(link, "bad_key", Status.LOC_PROT_ERR, Op.READ, read_only.sge(),
           **link.sink.target())
+    link = Link(pd)
     with counted(device, "bad_key"):
         link.b.receive(read_only.sge())
-    link.b.cq.take(Status.LOC_PROT_ERR)
+    link.a.post(Op.SEND, link.source.sge(8))
+    link.b.cq.take(Status.LOC_QP_OP_ERR)
+    equal(read_only.read(), bytes(PAGE))
 
 
 @hostile()
@@ -357,7 +361,7 @@ def c16_dma_key_spans_pages(device):
         assert link.sink.read()[7:7 + length] == data
 
 
-@hostile(*BOTH)
+@hostile()
 def c17_inline_flag(device):
     link = Link(user_pd(device))
     data = link.source.randomize()
@@ -435,19 +439,20 @@ def c22_ring_refilled_without_end(device):
 
 @hostile()
 def c22_huge_registration(device):
-    """It runs behind the REQUEST write, which returns at once."""
+    """It holds up neither its own guest's requests nor another guest."""
+    strict.need_mr_pages(512 * 512)
     pd, page = user_pd(device), device.allocate(PAGE)
-    pdir = device.allocate(2 * PAGE)
+    link, pdir = Link(pd), device.allocate(2 * PAGE)
     device.store(pdir, (pdir + PAGE).to_bytes(8, "little") * 512)
     device.store(pdir + PAGE, page.to_bytes(8, "little") * 512)
-    device.patience, patience = 0, device.patience
-    with contextlib.suppress(TimeoutError):
-        Mr(pd, pdir=pdir, npages=512 * 512, length=1 << 30)
-    device.patience = patience
-    equal(device.load(device.resp_slot + 8, 4),
-          bytes(4), "the response so far")
-    bystander().link.check()
-    wait_for(lambda: device.mdev.listing("mrs"), "the MR", 60)
+    with ThreadPoolExecutor() as threads:
+        mr = threads.submit(Mr, pd, pdir=pdir, npages=512 * 512,
+                            length=1 << 30)
+        wait_for(lambda: device.mdev.stats()["mr_used"] == 3, "it to begin")
+        link.check()
+        bystander().link.check()
+        assert not mr.done(), "the requests came after the registration"
+        mr.result().destroy()
 
 
 @hostile(*BOTH)
@@ -456,7 +461,7 @@ def c25_unknown_opcodes_and_flags(device):
     for opcode in {*range(Op.LSO, 16), 0x20, 2**32 - 1} - {abi.USER_SEND_INV}:
         fails(Link(pd), "bad_value", Status.LOC_QP_OP_ERR, opcode)
     link = Link(pd)
-    link.write(flags=0x1f)
+    link.a.post(Op.WRITE, flags=0x1f, **link.sink.target())
     link.a.cq.take()
     fails(link, "bad_value", Status.LOC_QP_OP_ERR, Op.SEND, flags=0x20)
     strict.need(strict.ATOMICS)

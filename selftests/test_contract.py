@@ -166,22 +166,58 @@ def inline_copies_of_one_doorbell_are_bounded(device):
     equal((device.mdev.stats()["queue_bytes"] - before) // PAGE, 32, "copies")
 
 
+def await_polling(qp):
+    wait_for(lambda: keep_ringing(qp) or route_of(qp) == "poll", "polling")
+
+
 @case
 def only_inline_users_stop_being_polled():
-    for route in ("auto", "poll"):
-        with new_device(doorbell=route, kvm=True) as device:
-            plain, late = Link(user_pd(device)), Link(user_pd(device))
-            asked = Link(user_pd(device), inline=64)
-            for link in (plain, late, asked) * 10:
-                link.check()
-            late.write(flags=INLINE)
-            late.a.cq.take()
-            wait_for(lambda: keep_ringing(plain.a) or
-                     route_of(plain.a) == "poll", "polling")
-            for link in (late, asked):
-                keep_ringing(link.a)
-                equal(route_of(link.a), "kvm")
-                inline_send(link)
+    """libfabric sets the flag on empty requests, which need no copy."""
+    with new_device(doorbell="auto", kvm=True) as device:
+        plain, early = Link(user_pd(device)), Link(user_pd(device))
+        asked = Link(user_pd(device), inline=64)
+        inline_send(early)
+        for link in (plain, early, asked) * 10:
+            link.check()
+        await_polling(plain.a)
+        plain.a.post(Op.WRITE, flags=INLINE, **plain.sink.target())
+        plain.a.cq.take()
+        for link in (early, asked):
+            keep_ringing(link.a)
+            equal(route_of(link.a), "kvm")
+            inline_send(link)
+        await_polling(plain.a)
+
+
+@hostile("poll")
+def a_late_inline_request_fails_and_sends_nothing(device):
+    """Also behind others, and when it has waited in its ring."""
+    for before in (0, 1, 4):
+        link = Link(user_pd(device), size=4)
+        link.source.randomize()
+        for _ in range(before):
+            link.a.post(Op.SEND)
+        equal(link.a.state(), State.RTS)
+        with counted(device, "inline_late"):
+            link.write(flags=INLINE)
+            for _ in range(before):
+                link.b.receive()
+                link.a.cq.take()
+        link.a.cq.take(Status.LOC_LEN_ERR)
+        equal(link.sink.read(), bytes(PAGE))
+
+
+@case
+def after_a_late_inline_request_no_program_is_polled():
+    with new_device(doorbell="poll", kvm=True) as device:
+        late, other = Link(user_pd(device)), Link(user_pd(device))
+        late.write(flags=INLINE)
+        late.a.cq.take(Status.LOC_LEN_ERR)
+        wait_for(lambda: route_of(other.a) == "kvm", "an end of polling")
+        for link in (other, Link(user_pd(device))):
+            keep_ringing(link.a)
+            inline_send(link)
+        await_polling(Link(user_pd(device.start())).a)
 
 
 @hostile("trap", "poll")

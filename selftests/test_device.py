@@ -2,7 +2,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """The device keeps in step with what the guest's driver and library do."""
 
+import mmap
+import select
 import time
+from errno import EINVAL, ENODEV, ENOENT
 
 from driver import abi, vfio
 from driver.abi import PAGE, Cmd, Op
@@ -11,7 +14,10 @@ from driver.fixtures import bystander, hostile, user_pd
 from driver.objects import MAD_SIZE, Cq, Gsi, Link, Mr, Pd, Qp, cm_message
 from harness import ktap, strict
 from harness.host import address
-from harness.ktap import equal, wait_for
+from harness.ktap import equal, raises, wait_for
+from harness.trace import Trace
+
+REGISTERS = 0xfd000000
 
 
 def notifications(device):
@@ -121,43 +127,57 @@ def clearing_bus_master_ends_dma(device):
     assert link.sink.read() == before, "written after the bit fell"
 
 
-def start_registration(device, pd, page, count):
-    """Sends the command as a guest does that a signal is about to wake."""
-    device.store(device.cmd_slot, abi.HEADER.pack(code=Cmd.CREATE_MR) +
-                 abi.REQUESTS[Cmd.CREATE_MR].pack(
-                     length=count * PAGE, npages=count, pd=pd.handle,
-                     pdir=device.directory([page] * count)))
-    device.register(abi.Reg.REQUEST, 0)
-
-
 @hostile()
-def an_abandoned_registration_leaves_nothing(device):
-    strict.need_mr_pages(100000)
-    pd, page = user_pd(device), device.allocate(PAGE)
-    Mr(pd).destroy()
-    start_registration(device, pd, page, 100000)
-    equal(abi.HEADER.unpack(device.load(device.resp_slot, 16)).code, 0,
-          "the response so far")
-    wait_for(lambda: device.mdev.stats()["mr_used"], "it to begin")
-    Pd(device)
-    equal(device.mdev.listing("mrs"), [])
-    device.mdev.check_gauges({"mr_used": 0})
-
-
-@hostile()
-def a_connect_mostly_needs_no_wait(device):
-    """Its response is there when the write returns, if the MAC is known."""
-    pd, answered = user_pd(device), []
-
+def every_command_ends_in_its_write(device):
+    """A signal would end the guest's wait for anything later."""
     def register(*arguments):
         Device.register(device, *arguments)
-        answered.append(device.word(device.resp_slot + 8))
-    qps = [Qp(pd).init() for _ in range(20)]
+        code = device.word(device.cmd_slot + 8)
+        equal(device.word(device.resp_slot + 8), abi.ACK + code, "the answer")
+        assert select.select([device.vectors[0]], [], [], 0)[0], "no interrupt"
+    pd, count = user_pd(device), min(100000, strict.mr_pages())
+    pdir, qp = device.directory([device.allocate(PAGE)] * count), Qp(pd).init()
     device.register = register
-    for qp in qps:
-        qp.ready_to_receive(qp)
+    Mr(pd, length=count * PAGE, npages=count, pdir=pdir)
+    qp.ready_to_receive(qp, **{} if strict.CHOSEN else dict(
+        dgid=gid(address(98))))
+    device.command(Cmd.QUERY_PORT, port=1)
     del device.register
-    assert answered.count(abi.ACK + Cmd.MODIFY_QP) >= 15, answered
+
+
+@hostile()
+def the_interrupt_comes_before_the_work(device):
+    """Another vCPU can then handle it before the guest begins to wait."""
+    pd = user_pd(device)
+    with Trace(device.mdev) as trace:
+        Mr(pd)
+        with raises(ENOENT):
+            Mr(pd, pd=999)
+    equal([name for name, _ in trace.events if name in (
+        "interrupt", "map_to_pdir", "exec_cmd")],
+        ["interrupt", "map_to_pdir", "exec_cmd", "interrupt", "exec_cmd"])
+    equal(device.read(vfio.REGS_BAR, abi.Reg.ERR), 0, "ERR")
+
+
+@hostile("kvm")
+def registers_are_memory_that_kvm_tracks(device):
+    def read(register):
+        return int.from_bytes(page[register:register + 4], "little")
+    page = device.enter_context(mmap.mmap(
+        device.fd, PAGE, offset=device.offsets[vfio.REGS_BAR]))
+    device.write(vfio.CONFIG, 0x14, REGISTERS)
+    device.write(vfio.CONFIG, 4, 6, 2)
+    equal((read(abi.Reg.VERSION), read(abi.Reg.ERR)), (abi.VERSION, ENODEV))
+    device.vm.set_slot(2, REGISTERS, page)
+    device.read(vfio.CONFIG, 4)
+    for control, error in ((99, EINVAL), (abi.Ctl.UNQUIESCE, 0)):
+        device.vm.store(REGISTERS + abi.Reg.CTL, control)
+        equal(read(abi.Reg.ERR), error, "ERR")
+
+    # The guest would free an object's pages, though its destroy had vanished.
+    device.vm.set_slot(2, REGISTERS, None)
+    device.await_event(abi.Event.DEVICE_FATAL, 1)
+    equal(read(abi.Reg.ERR), ENODEV, "ERR")
 
 
 @hostile()

@@ -103,7 +103,7 @@ def every_opcode(device):
     route = device.mdev.get("doorbell").upper()
     link = Link(user_pd(device))
     a, b, source = link.a, link.b, link.source
-    srq = Srq(a.pd)
+    Qp(a.pd, shared=(srq := Srq(a.pd)), cq=a.cq)
     with counted(device, "rx_bufs"):
         srq.receive(link.sink.sge(33))
     b.cq.bell(abi.BELL_ARM)
@@ -331,8 +331,10 @@ def remaining_counters(device):
         flushing.queue(Op.SEND)
     with counted(device, "budget_yields"):
         flushing.bell()
-    srq = Srq(pd)
-    for _ in range(513):
+    with counted(device, "rx_dropped"):
+        ud.send_to(ud, link.source.sge(8))
+    Qp(pd, shared=(srq := Srq(pd)))
+    for _ in range(514):
         srq.receive(num_sge=9)
     assert device.mdev.stats()["events_lost"]
 
@@ -386,9 +388,9 @@ def inline_flag_seen_late(device):
     link = Link(user_pd(device))
     with counted(device, "inline_late"):
         link.write(flags=abi.Flag.SIGNALED | abi.Flag.INLINE)
-    link.a.cq.take()
+    link.a.cq.take(Status.LOC_LEN_ERR)
     trace = yield
-    trace.one("post_rw", length=PAGE)
+    trace.one("send_err", stage="CHECK", status="LOC_LEN_ERR")
 
 
 @scenario(migratable=True)

@@ -42,7 +42,7 @@ def in_device(prepare, region=vfio.REGS_BAR, offset=Reg.REQUEST, thread=None):
             if not thread:
                 device.write = write
             try:
-                with (failing_in(thread.format(device.mdev.id), nth, outcome)
+                with (failing_in(thread, nth, outcome)
                       if thread else contextlib.nullcontext()):
                     return bool(action() is False)
             except OSError:
@@ -87,12 +87,15 @@ def dma_write(length):
 
 def first_user_mr(device):
     """It also makes its PD's registrar, which stays until the PD goes."""
+    pd = Pd(device)
+
     def action():
-        pd = Pd(device)
         try:
             Mr(pd, 3 * PAGE)
         except OSError:
+            del device.write
             pd.destroy()
+            Pd(device)
             raise
     return action
 
@@ -109,8 +112,7 @@ for name, *arguments in (
         ("context", lambda device: device.new_context),
         ("pd", lambda device: lambda: Pd(device)),
         ("cq", lambda device: lambda: Cq(device)),
-        ("user_mr", first_user_mr, vfio.REGS_BAR, Reg.REQUEST,
-         "pvrdma-cmd/{}$"),
+        ("user_mr", first_user_mr),
         ("dma_mr", with_pd(DmaMr)), ("fast_mr", with_pd(FastMr)),
         ("srq", with_pd(Srq)),
         ("rc_qp", with_pd(lambda pd: Qp(pd, cq=pd.cq))),

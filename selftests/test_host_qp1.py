@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""The host's QP1 outlives messages that Soft-RoCE has no route for.
+"""The host's QP1 outlives messages that the host cannot send, or drops.
 
 Soft-RoCE fails a QP over one such send, and nothing restores the host's QP1.
 """
@@ -14,14 +14,14 @@ from driver.objects import Gsi, cm_message
 from driver.profiled import without_device
 from driver.wire import GID0, OPTIONS, undone
 from harness import ktap
-from harness.host import BRIDGE, address6, host
-from harness.ktap import case
+from harness.host import BRIDGE, address, address6, host
+from harness.ktap import case, equal, wait_for
 from harness.tool import UUID, V4, V6, created
 from pvrdma_mdev.mdev import Mdev
 
 # The host has no subnet with this address.
 STRAY = "fd99::5"
-REQ, DREQ = 0x10, 0x15
+REQ, REP, DREQ = 0x10, 0x13, 0x15
 
 
 @contextlib.contextmanager
@@ -65,6 +65,50 @@ def a_route_that_goes_after_the_first_message() -> None:
             with undone(f"ip route add {kind} {V6}", f"ip route del {V6}"):
                 check_lost(own, V6)
             own.check()
+
+
+@case
+def a_message_that_the_host_drops() -> None:
+    """The guest's messages to a neighbour meet a filter, or a full queue."""
+    peer, tc = address(77), f"tc qdisc {{}} dev {BRIDGE}"
+    with granted(V4, V6), undone(
+            f"ip neighbour add {peer} dev {BRIDGE} lladdr 52:54:00:00:00:77",
+            f"ip neighbour del {peer} dev {BRIDGE}"), qp1(V4) as own:
+        for drop, undo in (
+                (f"tc qdisc replace dev {BRIDGE} clsact; tc filter add dev "
+                 f"{BRIDGE} egress pref 7 protocol ip flower dst_ip {peer} "
+                 "action drop", f"tc filter del dev {BRIDGE} egress pref 7"),
+                (tc.format("add") + " root netem delay 200ms limit 8",
+                 tc.format("del") + " root")):
+            with undone(drop, undo), counted(own.device, "mad_tx_err"):
+                for _ in range(16):
+                    own.tell(own, cm_message(), dgid=gid(peer))
+                    own.cq.take()
+                wait_for(lambda: own.device.mdev.stats()["mad_tx_err"], "it")
+            own.check()
+            equal(host().run("rdma resource show qp type GSI").count(
+                "state RTS"), 1, "working QP1s")
+
+
+@case
+def a_message_from_another_vlan_is_the_hosts() -> None:
+    """On the guest's own link, the same message arrives."""
+    vlan, other = f"{BRIDGE}.9", "192.168.9.11"
+    with granted(V4), undone(
+            f"ip link add link {BRIDGE} name {vlan} up type vlan id 9; "
+            f"ip address add 192.168.9.1/24 dev {vlan}",
+            f"ip link del {vlan}"), undone(
+            f"pvrdmactl set {UUID} --add-address {other}",
+            f"pvrdmactl set {UUID} --remove-address {other}"):
+        host().await_gid(other)
+        with qp1(V4) as own:
+            own.device.bind(1, gid(other))
+            own.listen()
+            for index, attribute in ((1, DREQ), (0, REP)):
+                with counted(own.device, "mad_tx"):
+                    own.tell(own, cm_message(attribute), gid_index=index)
+                own.cq.take()
+            equal(own.message(), cm_message(REP))
 
 
 @case

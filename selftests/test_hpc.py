@@ -35,7 +35,7 @@ def over_the_device(program, least):
 
 
 def ucx_perftest(test, size, count):
-    command = f"{block('programs', 'ucx-settings')}ucx_perftest -p {{port}} "
+    command = "ucx_perftest -p {port} "
     with over_the_device("ucx_perftest", size * count) as pair:
         output = traffic.finish(traffic.over_tcp(
             *pair, command + f"-t {test} -s {size} -n {count} -w 10 -f", 120))
@@ -53,8 +53,7 @@ def mpi_job():
             "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1\n"
             f"HOSTS={first.address},{second.address}\n"
             "PROGRAM='NPopenmpi -i -n 3 -u 262144 -o /dev/null'\n" +
-            block("programs", "ucx-settings") + block("programs", "mpi-job"),
-            200)
+            block("programs", "mpi-job"), 200)
     results = re.findall(r"Integrity check (\w+)", output)
     assert len(results) > 20, output
     equal(set(results), {"passed"})

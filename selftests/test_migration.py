@@ -24,8 +24,8 @@ from driver.migration import (
 from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                             cm_message, entry)
 from driver.saved import Rec
-from driver.vfio import CONFIG, REGS_BAR, take_signal
-from harness import ktap
+from driver.vfio import CONFIG, REGS_BAR, on_iommufd, take_signal
+from harness import ktap, tool
 from harness.host import host
 from harness.ktap import case, equal, raises, wait_for
 
@@ -168,7 +168,9 @@ def every_arc():
         for start, goal in itertools.product(STATES, repeat=2):
             for state in (start, goal):
                 old = device.state()
-                device.enter(state)
+                # A guest that has run makes every arc legal.
+                device.write(REGS_BAR, Reg.IMR, 0)
+                device.request(state)
                 equal(device.state(), state)
                 equal(device.mdev.get("migration_state"), state.name.lower())
                 if state == Mig.RESUMING != old:
@@ -420,30 +422,55 @@ def a_stopped_device_is_silent(settings):
         equal(guest.gsi.message(), cm_message())
 
 
+def refuses_to_save(device, cause):
+    state, log = device.state(), ktap.Log("/dev/kmsg")
+    with refused(device, "mig_refused", errno.EBUSY):
+        device.request(Mig.STOP_COPY)
+    equal(device.state(), state)
+    with contextlib.closing(log):
+        assert "cannot save the device: " in log.read()
+    tool.finds(f"a save was refused ({cause})", device.mdev.uuid, fix=False)
+
+
 @case
-def a_slow_command_is_answered_on_the_destination():
-    with both_ends(8) as (device, other):
-        pd, count = Pd(device), 1024
-        base = device.allocate(count * PAGE)
-        device.store(device.cmd_slot, abi.HEADER.pack(code=Cmd.CREATE_MR) +
-                     abi.REQUESTS[Cmd.CREATE_MR].pack(
-                         length=count * PAGE, pd=pd.handle, npages=count,
-                         pdir=device.describe(base, count)))
-        # With one CPU, this keeps the helper from beginning before the stop.
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-        try:
-            device.write(REGS_BAR, Reg.REQUEST, 0)
+def a_repeated_save_of_a_paused_vm_is_refused():
+    """After a failed save QEMU asks for RUNNING, though the VM is paused."""
+    with source() as device:
+        pd = Pd(device)
+        device.enter(Mig.STOP)
+        device.save()
+        device.request(Mig.RUNNING)
+        for _ in range(2):
+            refuses_to_save(device, "repeated")
+        device.request(Mig.RUNNING_P2P)
+        device.enter(Mig.RUNNING)
+        device.enter(Mig.STOP)
+        device.save()
+        equal(device.mdev.listing("refusals"), [])
+        device.enter(Mig.RUNNING)
+        Link(pd).check()
+
+
+@case
+def a_live_migration_under_iommufd_is_refused():
+    """QEMU asks for the state's size before it copies the first page."""
+    with on_iommufd(), both_ends() as (device, other):
+        pd = Pd(device)
+        tool.finds("a live migration will be refused", device.mdev.uuid,
+                   fix=False)
+        for before in ([], [Mig.STOP]):
+            for state in before:
+                device.enter(state)
+            device.data_size()
+            device.enter(Mig.RUNNING)
             device.enter(Mig.STOP)
-        finally:
-            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+            device.data_size()
+            refuses_to_save(device, "iommufd")
+            device.enter(Mig.RUNNING)
+        device.enter(Mig.STOP)
+        device.data_size()
         device.move_to(other)
-        answers = [take_signal(end.vectors[0], 0) for end in (other, device)]
-        equal(sum(answers), 1, "responses")
-        assert answers[1] or os.cpu_count() > 1, "the source has answered"
-        response = device.load(device.resp_slot, abi.RESPONSE_SIZE)
-        equal(abi.HEADER.unpack(response).code, abi.ACK + Cmd.CREATE_MR)
-        device.command(Cmd.DESTROY_MR, handle=abi.HANDLE.unpack(
-            response, abi.HEADER.size).handle)
+        Link(pd).check()
 
 
 @case

@@ -165,7 +165,7 @@ def limits_that_leave_nothing():
             Pd(device)
         finds("has reached max_pd", fix=False)
         link.write(flags=abi.Flag.SIGNALED | abi.Flag.INLINE)
-        link.a.cq.take()
+        link.a.cq.take(abi.Status.LOC_LEN_ERR)
         finds("--doorbell kvm", fix=False)
 
 

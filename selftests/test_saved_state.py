@@ -415,7 +415,7 @@ def each_allocation_of_a_state_change_fails():
             device.enter(Mig.RUNNING)
         try:
             with failing(nth, outcome):
-                device.enter(goal)
+                device.request(goal)
         except OSError:
             assert goal != Mig.RUNNING, "the device cannot run"
             # VFIO finds the file a descriptor only after the change.

@@ -11,8 +11,9 @@ from .abi import PAGE, Flag, Op, State, Status, Type
 from .objects import DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq, cm_message
 
 GRH_SIZE = 40
-WC_GRH, WC_NETWORK = 1, 64
-NETWORK_IPV4 = 1
+WC_GRH = 1
+# A guest's kernel tells the type of a datagram by these bytes.
+IPV4_HEADER = bytes(20) + b"\x45"
 LOUD = Flag.SIGNALED | Flag.SOLICITED
 
 
@@ -67,8 +68,7 @@ def atomics(pd, offered):
         arrived(link.sink, struct.pack("Q", after))
 
 
-def datagram(pd, typed=True):
-    """Unless typed, a guest's kernel must read the type from the header."""
+def datagram(pd):
     sender, receiver = (Qp(pd, Type.UD).connect() for _ in range(2))
     source, sink = Mr(pd, 200), Mr(pd, GRH_SIZE + 200)
     data = source.randomize()
@@ -78,10 +78,8 @@ def datagram(pd, typed=True):
     cqe = receiver.cq.take()
     assert sink.read()[GRH_SIZE:] == data, "the payload is wrong"
     equal(cqe.src_qp, sender.qpn, "the source")
-    assert cqe.flags & WC_GRH, "the completion lacks the GRH flag"
-    if not pd.ctx:
-        equal((cqe.flags & WC_NETWORK, cqe.network),
-              (WC_NETWORK * typed, NETWORK_IPV4 * typed), "the header's type")
+    equal(cqe.flags, WC_GRH, "flags")
+    equal(sink.read()[:21], IPV4_HEADER, "the start of the header")
 
 
 def shared_receive(pd, srq=None):
@@ -139,7 +137,7 @@ def every_verb(device, lacks):
         if strict.UD in lacks:
             must_fail(lambda: Qp(pd, Type.UD), "a UD QP")
         else:
-            datagram(pd, strict.HEADER_TYPE not in lacks)
+            datagram(pd)
     equal(bool(device.caps.max_srq), strict.SRQ not in lacks, "SRQs offered")
     if device.caps.max_srq:
         shared_receive(user)

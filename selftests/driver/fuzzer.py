@@ -76,14 +76,16 @@ class Epoch:
             far = Pd(self.partner.start(), self.partner.new_context())
             self.links += [Link(*pds, length=LONG, size=64)
                            for pds in ((self.pds[1], far), (far, self.pds[0]))]
-        self.uds = [Qp(pd, Type.UD).connect() for pd in self.pds]
+        self.ud_srq = Srq(self.pds[1])
+        self.uds = [Qp(pd, Type.UD).connect() for pd in self.pds] + [
+            Qp(self.pds[1], Type.UD, shared=self.ud_srq).connect()]
         self.gsi = Gsi(device)
         self.dma = DmaMr(self.pds[0])
         self.fast = [FastMr(self.pds[0]) for _ in range(2)]
         self.qps = [*self.uds, self.gsi,
                     *(qp for link in self.links for qp in (link.a, link.b))]
         self.objects = [*self.pds, *self.qps, *self.fast, self.srq, self.dma,
-                        *(link.sink for link in self.links)]
+                        self.ud_srq, *(link.sink for link in self.links)]
         self.rings = [device.async_ring, device.notify_ring, self.srq.rq, *(
             ring for qp in self.qps for ring in (qp.sq, qp.rq, qp.cq.ring))]
 
@@ -162,9 +164,12 @@ class Epoch:
             self.operations += count
 
     def datagram(self):
-        index = self.pick((0, 1))
+        index = self.pick((0, 1, 2))
         qp, link = self.uds[index], self.links[index]
-        qp.receive(link.sink.sge())
+        queue, bell = ((self.ud_srq, abi.BELL_SRQ) if index == 2 else
+                       (qp, abi.BELL_RECV))
+        with self.entry_of(queue.rq, queue, bell):
+            queue.receive(*self.sges(link, qp)[:1], link.sink.sge())
         with self.entry_of(qp.sq, qp, abi.BELL_SEND):
             qp.send_to(qp, link.source.sge(self.pick((0, 100, 1024, 1025))),
                        flow=self.random.randrange(6),
@@ -211,7 +216,8 @@ class Epoch:
         if self.chance(0.3):
             qp.state()
         elif self.chance(0.2):
-            self.device.command(Cmd.MODIFY_SRQ, handle=self.srq.handle, mask=2,
+            srq = self.pick((self.srq, self.ud_srq))
+            self.device.command(Cmd.MODIFY_SRQ, handle=srq.handle, mask=2,
                                 limit=self.random.randrange(18))
         else:
             qp.modify(state=self.pick((*State, State.RTS, State.SQD)))
@@ -219,12 +225,12 @@ class Epoch:
     def reconnect(self):
         link = self.pick(self.links)
         plan = self.pick([[(link.a, link.b), (link.b, link.a)]] * 3 +
-                         [[(self.pick(self.qps[:3]), None)]])
+                         [[(self.pick(self.qps[:4]), None)]])
         for qp, _ in plan:
             qp.reset()
         psn = self.random.getrandbits(24)
         for qp, peer in plan:
-            qp.connect(peer, psn)
+            qp.connect(peer, psn, rnr_retry=self.pick((7, 7, 7, 0)))
 
     def create(self):
         pd, device = self.pick(self.pds), self.device

@@ -46,6 +46,12 @@ class Migratable(Device):
         return Mig(feature(self, GET | DEVICE_STATE, "Ii", 0, 0)[0])
 
     def enter(self, state):
+        """As QEMU does when its VM starts, this passes through P2P."""
+        if state == Mig.RUNNING != self.state():
+            self.request(Mig.RUNNING_P2P)
+        self.request(state)
+
+    def request(self, state):
         fd = feature(self, SET | DEVICE_STATE, "Ii", state, 0)[1]
         if fd >= 0:
             if self.stream:

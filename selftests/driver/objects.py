@@ -216,10 +216,12 @@ class Qp(Object):
         self.queue(opcode, *sges, **fields)
         self.bell()
 
+    def address_of(self, peer):
+        return dict(qpn=peer.qpn, qkey=QKEY, dgid=peer.device.gid,
+                    port_pd=1 << 24 | self.pd.handle)
+
     def send_to(self, peer, *sges, **fields):
-        self.post(Op.SEND, *sges, **dict(
-            qpn=peer.qpn, qkey=QKEY, dgid=peer.device.gid,
-            port_pd=1 << 24 | self.pd.handle) | fields)
+        self.post(Op.SEND, *sges, **self.address_of(peer) | fields)
 
     def receive(self, *sges, **fields):
         self.rq.push(entry(abi.WQE_RECV, sges, fields))

@@ -39,6 +39,7 @@ class Player(End):
         self.dma = DmaMr(self.pd) if kernel else None
         for mr in (self.source, self.sink):
             device.store(mr.memory, generator.randbytes(SIZE))
+        self.is_polled = bool(device.doorbells and self.pd.ctx)
         self.sends = self.receives = 0
         self.queued = []
         self.seen = {"sends": [], "receives": []}
@@ -124,7 +125,7 @@ class Script:
         mr = end.results if opcode == Op.READ else end.source
         if opcode != Op.READ and self.random.random() < 0.2:
             mr, flags = end.results, flags | Flag.FENCE
-        elif opcode != Op.READ and length <= 1000:
+        elif opcode != Op.READ and length <= 1000 and not end.is_polled:
             flags |= self.pick((0, 0, Flag.INLINE))
         target = peer.sink.target(self.pick((
             0, SIZE - length, self.random.randint(0, SIZE - length))))

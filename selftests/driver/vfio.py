@@ -8,6 +8,8 @@ import os
 import select
 import struct
 
+from harness.ktap import Skip
+
 from .kvm import Vm, address_of
 
 (SET_IOMMU, SET_CONTAINER, GET_DEVICE_FD, GET_INFO, GET_REGION_INFO,
@@ -18,6 +20,18 @@ READ, WRITE, MMAP = 1, 2, 4
 MSIX_BAR, REGS_BAR, UAR_BAR, CONFIG = 0, 1, 2, 7
 MSIX_IRQ, REQUEST_IRQ = 2, 4
 TRIGGER, DATA_NONE, DATA_EVENTFD = 0x20, 1, 4
+
+
+@contextlib.contextmanager
+def on_iommufd():
+    """Devices that are opened in the block use VFIO's other back end."""
+    if not os.path.exists("/dev/iommu"):
+        raise Skip("needs iommufd")
+    old, Vfio.back_end = Vfio.back_end, "/dev/iommu"
+    try:
+        yield
+    finally:
+        Vfio.back_end = old
 
 
 def take_signal(fd, seconds):

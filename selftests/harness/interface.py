@@ -85,13 +85,17 @@ def read():
                 "limits": _limits(device)}
 
 
+# This default follows the host's memory, and test_isolation checks it.
+OF_THE_HOST = {"default max_queue_bytes"}
+
+
 def losses(old, new):
     """What has disappeared or shrunk."""
     return [f"{kind}: {name}" for kind, names in old["names"].items()
             for name in names if name not in new["names"].get(kind, ())] + [
         f"{name} is {new['limits'].get(name)}, and was {value}"
         for name, value in old["limits"].items()
-        if new["limits"].get(name, -1) < value]
+        if new["limits"].get(name, -1) < value and name not in OF_THE_HOST]
 
 
 if __name__ == "__main__":

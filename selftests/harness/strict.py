@@ -23,17 +23,16 @@ STAGED = "rxe_pvstaged"
 
 SRQ, UD, ATOMICS, FAST_REG, REUSE, SQD = (
     "SRQs", "UD", "atomics", "fast registration", "QP reuse", "SQD")
-HEADER_TYPE = "the type of a datagram's header"
 HIGH_SL = "service levels above 7"
 # What a guest should get on each NIC. mr_pages is for scattered memory.
 Profile = collections.namedtuple(
     "Profile", "name driver mr_pages sges depth lacks")
 PROFILES = {row[0]: Profile(*row) for row in (
     ("mlx5", "mlx5", 65536, 16, 8192, {ATOMICS}),
-    ("bnxt_re", "bnxt_re", 512, 4, 4096, {HEADER_TYPE}),
+    ("bnxt_re", "bnxt_re", 512, 4, 4096, set()),
     ("irdma", "irdma", 512, 8, 2048, {SRQ, ATOMICS, REUSE}),
     ("irdma_gen3", "irdma", 512, 8, 2048, {ATOMICS, REUSE}),
-    ("hns", "hns", 512, 32, 16384, {FAST_REG, SQD, HEADER_TYPE, HIGH_SL}),
+    ("hns", "hns", 512, 32, 16384, {FAST_REG, SQD, HIGH_SL}),
     ("qedr", "qedr", 8192, 4, 16384, {UD}),
     ("ionic", "ionic", 16384, 8, 16384, {SRQ}))}
 CHOSEN = (PROFILES[os.environ["PVRDMA_PROFILE"]]
@@ -47,6 +46,10 @@ def lacks(feature):
 def need(feature):
     if lacks(feature):
         raise Skip(f"{CHOSEN.name} lacks {feature}")
+
+
+def mr_pages():
+    return CHOSEN.mr_pages if CHOSEN else 262144
 
 
 def need_mr_pages(count):

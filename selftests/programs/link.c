@@ -11,6 +11,7 @@
 #define PATIENCE_SECONDS	60
 #define FIRST_PSN		0xfffff0	/* so that it wraps */
 
+struct region buffer;
 bool initiator;
 struct ibv_context *context;
 struct ibv_device_attr device_attr;
@@ -57,6 +58,15 @@ void device_open(const char *name)
 	check(pd && channel);
 }
 
+/* Makes this device its own peer. */
+void path_open(int gid_index)
+{
+	peer_path = (struct ibv_ah_attr){
+		.grh = { .sgid_index = gid_index, .hop_limit = 64 }, .is_global = 1, .port_num = 1,
+	};
+	check(!ibv_query_gid(context, 1, gid_index, &peer_path.grh.dgid));
+}
+
 /* With a @server we connect to it, and are the initiator. */
 void link_open(int gid_index, const char *port, const char *server)
 {
@@ -79,10 +89,7 @@ void link_open(int gid_index, const char *port, const char *server)
 	freeaddrinfo(info);
 	check(!setsockopt(peer_fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)));
 
-	peer_path = (struct ibv_ah_attr){
-		.grh = { .sgid_index = gid_index, .hop_limit = 64 }, .is_global = 1, .port_num = 1,
-	};
-	check(!ibv_query_gid(context, 1, gid_index, &peer_path.grh.dgid));
+	path_open(gid_index);
 	link_swap(&peer_path.grh.dgid, sizeof(peer_path.grh.dgid));
 }
 
@@ -99,6 +106,31 @@ void link_sync(void)
 	char byte = 0;
 
 	link_swap(&byte, 1);
+}
+
+/* The main() of a program whose cases run at both ends. */
+int cases_run(int argc, char **argv, const struct test_case *cases, size_t count)
+{
+	bool found = false;
+
+	if (argc != 5 && argc != 6)
+		errx(2, "usage: %s DEVICE GID-INDEX PORT all|CASE[,CASE...] [SERVER]", argv[0]);
+	setlinebuf(stdout);
+	device_open(argv[1]);
+	link_open(atoi(argv[2]), argv[3], argv[5]);
+	buffer = region_open(memory_map(2 * MIB), 2 * MIB, ALL_ACCESS);
+
+	for (size_t i = 0; i < count; i++) {
+		if (!strstr(argv[4], cases[i].name) &&
+		    (strcmp(argv[4], "all") || cases[i].on_request))
+			continue;
+		cases[i].run();
+		printf("passed %s\n", cases[i].name);
+		found = true;
+	}
+	if (!found)
+		errx(2, "no case %s", argv[4]);
+	return 0;
 }
 
 void *memory_map(size_t size)
@@ -146,7 +178,7 @@ struct endpoint endpoint_create(struct qp_options options)
 }
 
 /* From RESET to RTS. */
-void endpoint_connect(struct endpoint *ep)
+void endpoint_start(struct endpoint *ep, __u32 peer_qpn)
 {
 	bool rc = ep->qp->qp_type == IBV_QPT_RC, impatient = ep->options.impatient;
 	struct ibv_qp_attr attr = {
@@ -159,9 +191,8 @@ void endpoint_connect(struct endpoint *ep)
 		.rnr_retry = impatient ? 0 : 7,
 	};
 
-	ep->peer_qpn = ep->qp->qp_num;
-	link_swap(&ep->peer_qpn, sizeof(ep->peer_qpn));
-	attr.dest_qp_num = ep->peer_qpn;
+	ep->peer_qpn = peer_qpn;
+	attr.dest_qp_num = peer_qpn;
 	check(!ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 			     (rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY)));
 	attr.qp_state = IBV_QPS_RTR;
@@ -172,6 +203,15 @@ void endpoint_connect(struct endpoint *ep)
 	check(!ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN |
 			     (rc ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 				   IBV_QP_MAX_QP_RD_ATOMIC : 0)));
+}
+
+/* Likewise, with the peer's counterpart. */
+void endpoint_connect(struct endpoint *ep)
+{
+	__u32 qpn = ep->qp->qp_num;
+
+	link_swap(&qpn, sizeof(qpn));
+	endpoint_start(ep, qpn);
 	link_sync();
 }
 
@@ -205,6 +245,29 @@ void endpoint_close(struct endpoint *ep)
 	link_sync();
 	check(!ibv_destroy_qp(ep->qp));
 	check(!ibv_destroy_cq(ep->cq));
+}
+
+struct ibv_srq *srq_create(__u32 depth, __u32 sges)
+{
+	struct ibv_srq_init_attr init = { .attr = { .max_wr = depth, .max_sge = sges } };
+	struct ibv_srq *srq = ibv_create_srq(pd, &init);
+
+	check(srq);
+	return srq;
+}
+
+/* Addresses a request, if its QP is for datagrams. */
+void address_to_peer(struct endpoint *ep, struct ibv_send_wr *wr)
+{
+	static struct ibv_ah *ah;
+
+	if (ep->qp->qp_type != IBV_QPT_UD)
+		return;
+	ah = ah ?: ibv_create_ah(pd, &peer_path);
+	check(ah);
+	wr->wr.ud.ah = ah;
+	wr->wr.ud.remote_qpn = ep->peer_qpn;
+	wr->wr.ud.remote_qkey = QKEY;
 }
 
 struct ibv_sge sge_at(const struct region *region, size_t offset, __u32 length)
@@ -244,15 +307,22 @@ void post_recv(struct endpoint *ep, __u64 id, struct ibv_sge *sges, int count)
 				   ibv_post_recv(ep->qp, &wr, &bad), 0);
 }
 
-struct ibv_wc await(struct endpoint *ep, enum ibv_wc_status status)
+struct ibv_wc await_any(struct ibv_cq *cq)
 {
 	double deadline = now() + PATIENCE_SECONDS;
 	struct ibv_wc wc;
 	int count;
 
-	while (!(count = ibv_poll_cq(ep->cq, 1, &wc)))
+	while (!(count = ibv_poll_cq(cq, 1, &wc)))
 		check(now() < deadline);
 	check_eq(count, 1);
+	return wc;
+}
+
+struct ibv_wc await(struct endpoint *ep, enum ibv_wc_status status)
+{
+	struct ibv_wc wc = await_any(ep->cq);
+
 	if (wc.status != status)
 		errx(1, "request %lu ended with \"%s\", not \"%s\"", wc.wr_id,
 		     ibv_wc_status_str(wc.status), ibv_wc_status_str(status));

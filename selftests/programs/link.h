@@ -20,6 +20,7 @@
 #define ALL_ACCESS		(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | \
 				 IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define QKEY			0x1234
+#define GRH_SIZE		40
 
 #define check(condition)	check_at(!!(condition), #condition, __FILE__, __LINE__)
 #define check_eq(actual, expected) \
@@ -52,6 +53,13 @@ struct endpoint {
 	__u32 peer_qpn;
 };
 
+struct test_case {
+	const char *name;
+	void (*run)(void);
+	bool on_request;	/* it is not among "all" */
+};
+
+extern struct region buffer;	/* 2 MiB, while cases_run() runs */
 extern bool initiator;
 extern struct ibv_context *context;
 extern struct ibv_device_attr device_attr;
@@ -65,26 +73,32 @@ void check_eq_at(__u64 actual, __u64 expected, const char *text, const char *fil
 double now(void);
 
 void device_open(const char *name);
+void path_open(int gid_index);
 void link_open(int gid_index, const char *port, const char *server);
 void link_swap(void *data, size_t size);
 void link_sync(void);
+int cases_run(int argc, char **argv, const struct test_case *cases, size_t count);
 
 void *memory_map(size_t size);
 struct region region_open(void *data, size_t size, int access);
 void region_close(struct region *region);
 
 struct endpoint endpoint_create(struct qp_options options);
+void endpoint_start(struct endpoint *ep, __u32 peer_qpn);
 void endpoint_connect(struct endpoint *ep);
 struct endpoint endpoint_open(struct qp_options options);
 void endpoint_move(struct endpoint *ep, enum ibv_qp_state state);
 enum ibv_qp_state endpoint_state(struct endpoint *ep);
 void endpoint_close(struct endpoint *ep);
 
+struct ibv_srq *srq_create(__u32 depth, __u32 sges);
+void address_to_peer(struct endpoint *ep, struct ibv_send_wr *wr);
 struct ibv_sge sge_at(const struct region *region, size_t offset, __u32 length);
 struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sges, int count,
 			   const struct region *region, size_t peer_offset);
 void post_send(struct endpoint *ep, struct ibv_send_wr *wr);
 void post_recv(struct endpoint *ep, __u64 id, struct ibv_sge *sges, int count);
+struct ibv_wc await_any(struct ibv_cq *cq);
 struct ibv_wc await(struct endpoint *ep, enum ibv_wc_status status);
 void await_nothing(struct endpoint *ep);
 bool readable(int fd, int milliseconds);

@@ -14,7 +14,6 @@
 #define GUARD		0xee
 #define MARGIN		64
 #define IMMEDIATE	0x11223344
-#define GRH_SIZE	40
 #define MAX_SGES	32
 #define VMWARE		0x15ad
 
@@ -23,7 +22,6 @@ static const enum ibv_wr_opcode data_opcodes[] = {
 	IBV_WR_RDMA_READ,
 };
 
-static struct region buffer;
 static __u32 seed;
 
 static __u8 pattern(size_t position)
@@ -567,11 +565,7 @@ static void own_iova(void)
 	check(!ibv_dereg_mr(mr));
 }
 
-static const struct {
-	const char *name;
-	void (*run)(void);
-	bool on_request;
-} cases[] = {
+static const struct test_case cases[] = {
 	{ .name = "payload", .run = payload },
 	{ .name = "sges", .run = sges },
 	{ .name = "mtus", .run = mtus },
@@ -594,24 +588,5 @@ static const struct {
 
 int main(int argc, char **argv)
 {
-	bool found = false;
-
-	if (argc != 5 && argc != 6)
-		errx(2, "usage: verbs_check DEVICE GID-INDEX PORT all|CASE[,CASE...] [SERVER]");
-	setlinebuf(stdout);
-	device_open(argv[1]);
-	link_open(atoi(argv[2]), argv[3], argv[5]);
-	buffer = region_open(memory_map(2 * MIB), 2 * MIB, ALL_ACCESS);
-
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		if (!strstr(argv[4], cases[i].name) &&
-		    (strcmp(argv[4], "all") || cases[i].on_request))
-			continue;
-		cases[i].run();
-		printf("passed %s\n", cases[i].name);
-		found = true;
-	}
-	if (!found)
-		errx(2, "no case %s", argv[4]);
-	return 0;
+	return cases_run(argc, argv, cases, ARRAY_SIZE(cases));
 }

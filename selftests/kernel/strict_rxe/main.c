@@ -162,6 +162,7 @@ static int __init strict_init(void)
 	debugfs_create_atomic_t("fail_destroy", 0600, dir, &controls->fail_destroy);
 	debugfs_create_atomic_t("fail_modify", 0600, dir, &controls->fail_modify);
 	debugfs_create_u32("flush_delay_ms", 0600, dir, &controls->flush_delay_ms);
+	debugfs_create_u32("pool_size", 0600, dir, &controls->pool_size);
 	debugfs_create_bool("refuse_link_local", 0600, dir, &controls->refuse_link_local);
 	debugfs_create_atomic_t("live_qps", 0400, dir, &controls->live_qps);
 	debugfs_create_atomic_t("live_mrs", 0400, dir, &controls->live_mrs);

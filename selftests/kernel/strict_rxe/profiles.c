@@ -73,6 +73,10 @@ void strict_profile_advertise(struct ib_device_attr *attrs)
 	attrs->max_sge_rd = strict_profile->sges;
 	attrs->max_srq_wr = strict_profile->depth;
 	attrs->max_srq_sge = min_t(u32, attrs->max_srq_sge, strict_profile->sges);
+	if (strict_controls.pool_size) {
+		attrs->max_qp = strict_controls.pool_size;
+		attrs->max_mr = strict_controls.pool_size;
+	}
 	if (strict_has(NO_SRQ)) {
 		attrs->max_srq = 0;
 		attrs->max_srq_wr = 0;

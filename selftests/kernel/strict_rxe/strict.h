@@ -79,6 +79,7 @@ struct strict_controls {
 	atomic_t fail_destroy;
 	atomic_t fail_modify;
 	u32 flush_delay_ms;
+	u32 pool_size;			/* of QPs and of MRs, if not 0 */
 	bool refuse_link_local;
 
 	atomic_t live_qps;
