@@ -7,7 +7,7 @@ PREFIX ?= /usr/local
 UDEVDIR ?= /etc/udev
 
 LAB := selftests/lab/run
-VERSION := $(shell sed -n 's/^PVRDMA_MDEV_VERSION := //p' Kbuild)
+VERSION := $(shell sed -n 's/^PVRDMA_MDEV_VERSION := //p' drivers/vfio/pvrdma_mdev/Kbuild)
 RELEASE = $(shell cut -d '"' -f 2 $(KDIR)/include/generated/utsrelease.h)
 FILL_IN := sed -e 's|@BINDIR@|$(PREFIX)/bin|g' -e 's|@VERSION@|$(VERSION)|'
 
@@ -45,7 +45,7 @@ install-tool:
 
 # What DKMS builds from.
 install-source:
-	for file in Kbuild $$(find drivers include -name '*.[ch]'); do \
+	for file in Kbuild $$(find drivers include -name '*.[ch]' -o -name Kbuild); do \
 		install -D -m 644 $$file "$(SOURCE)/$$file" || exit; \
 	done
 	$(FILL_IN) tools/integration/dkms.conf >"$(SOURCE)/dkms.conf"

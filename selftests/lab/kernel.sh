@@ -196,7 +196,7 @@ build_module()
 	mkdir -p "$dir"
 	if [ -e "$kernel/build" ]; then
 		"${copy[@]}" "$dir"
-		"${make[@]}" -C "$kernel/build" M="$dir" "$@" "${MODULE_GOAL:-modules}"
+		"${make[@]}" -C "$kernel/build" M="$dir" "$@" modules
 		return
 	fi
 	"${copy[@]}" "$kernel/tree/${dir##*/}"
@@ -208,11 +208,12 @@ build_module()
 # build_lab_module KERNEL: with the test code and the probes that suit that kernel.
 build_lab_module()
 {
-	local gcov="CFLAGS_MODULE=-fprofile-arcs -ftest-coverage" options=()
+	local gcov="CFLAGS_MODULE=-fprofile-arcs -ftest-coverage"
+	local options=(CONFIG_PVRDMA_MDEV_TEST_HOOKS=y)
 
 	case $1 in
-	debug) options=("$gcov") ;;
-	uml-check) options=("$gcov" KCOV_INSTRUMENT=y PVRDMA_KUNIT=y) ;;
+	debug) options+=("$gcov") ;;
+	uml-check) options+=("$gcov" KCOV_INSTRUMENT=y CONFIG_PVRDMA_MDEV_KUNIT_TEST=y) ;;
 	uml-bench) options=("CFLAGS_MODULE=-include $TOP/selftests/kernel/raw_counters.h") ;;
 	esac
 	build_module "$1" "$CACHE/module-$1" "${options[@]}" || return

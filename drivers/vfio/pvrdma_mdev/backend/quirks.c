@@ -15,8 +15,10 @@ module_param(allow_unlisted, bool, 0644);
 MODULE_PARM_DESC(allow_unlisted, "Serve guests on drivers that nobody has checked (default: N)");
 
 static char treat_as[16];
+#ifdef CONFIG_PVRDMA_MDEV_TEST_HOOKS
 module_param_string(treat_as, treat_as, sizeof(treat_as), 0644);
 MODULE_PARM_DESC(treat_as, "For tests: give new Soft-RoCE devices the quirks of this driver");
+#endif
 
 static const struct pvrdma_quirks pvrdma_drivers[] = {
 	{
