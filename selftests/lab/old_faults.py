@@ -46,8 +46,8 @@ FAULTS = {
         "max_send_wr = hq->send_depth", "max_send_wr = hq->send_depth + 1"),
     "queue_overflow": Fault(
         "nics:mlx5_a_queue_too_deep", "backend/verbs/queues.c",
-        "\thq->qp = qp;",
-        "\thq->qp = qp;\n\thq->send_depth = init->cap.max_send_wr;"),
+        "\tvq->qp = qp;",
+        "\tvq->qp = qp;\n\thq->send_depth = init->cap.max_send_wr;"),
     "mr_page_size": Fault(
         "nics:irdma_every_verb", "backend/verbs/mr.c",
         "NULL, page_size)", "NULL, 2 * page_size)"),

@@ -187,13 +187,17 @@ struct pvrdma_turn {
  * @arm: asks to be made ready by the next completion; false if there is work already
  * @fail: the QP has entered ERR; with @by_itself the host QP is on its way there
  * @forget: drops every work without a word, once @halt has returned
- * @lend: posts one receive, from any thread and in atomic context
+ * @is_drained: for a QP that @drains and that failed at the given time: whether the host
+ *	device is done with it, apart from the guest's own receives
+ * @keeps_receives: optional, in any context; see pvrdma_hq_keeps_receives()
  * @modify: as ib_modify_qp(), to neither ERR nor RESET; @dest goes with IB_QP_AV
  * @query: as ib_query_qp()
+ * @set_limit: arms the limit event of an SRQ
+ * @get_limit: reads an SRQ's limit, which is 0 once its event has been raised
  * @halt: moves the QP to RESET; if that fails, only @destroy can end its DMA
  * @destroy: frees the queue, which is on no channel
  *
- * The first seven run under the channel's lock, and the last four outside it. But
+ * The first eight run under the channel's lock, and the last six outside it. But
  * @query runs under it too, once a request of a UD QP has failed.
  */
 struct pvrdma_backend {
@@ -204,10 +208,13 @@ struct pvrdma_backend {
 	bool (*arm)(struct pvrdma_hq *hq);
 	void (*fail)(struct pvrdma_hq *hq, bool by_itself);
 	void (*forget)(struct pvrdma_hq *hq);
-	int (*lend)(struct pvrdma_hq *hq, struct pvrdma_work *work);
+	bool (*is_drained)(struct pvrdma_hq *hq, unsigned long failed_at);
+	bool (*keeps_receives)(struct pvrdma_hq *hq);
 	int (*modify)(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 		      const struct pvrdma_dest *dest);
 	int (*query)(struct pvrdma_hq *hq, struct ib_qp_attr *attr);
+	int (*set_limit)(struct pvrdma_hq *hq, u32 limit);
+	int (*get_limit)(struct pvrdma_hq *hq, u32 *limit);
 	int (*halt)(struct pvrdma_hq *hq);
 	void (*destroy)(struct pvrdma_hq *hq);
 };
@@ -218,7 +225,7 @@ enum {
 	PVRDMA_HQ_STUCK,	/* some sends will never complete; only a halt ends them */
 };
 
-/* A host queue: a backend's side of a guest's QP or SRQ. */
+/* A host queue: a backend's side of a guest's QP or SRQ. Each backend embeds it in its own type. */
 struct pvrdma_hq {
 	const struct pvrdma_backend *ops;
 	struct pvrdma_host *host;
@@ -235,26 +242,6 @@ struct pvrdma_hq {
 	struct pvrdma_channel *channel;	/* changes under the host's ready_lock too */
 	struct list_head ready, active, blocked;
 	u32 empty_polls;
-
-	/* The rest is the backends' own. */
-	const struct pvrdma_backend *lower;
-	struct pvrdma_hpd *hpd;
-	struct ib_qp *qp;
-	struct ib_srq *srq;
-	struct ib_cq *cq;
-	u64 bytes;
-	struct list_head posted;	/* sends that the host device has */
-	struct list_head parked;	/* sends that wait for an address or for room */
-	struct pvrdma_dest sought;	/* an RC QP's peer, while @seeks */
-	bool seeks;			/* its first send must wait for the peer's MAC address */
-	u32 key_ops;			/* posted sends that change a key */
-	bool has_failed;		/* a send has, or the whole QP */
-	bool stopped;			/* it is in ERR */
-	bool used;			/* it has been beyond INIT */
-	bool orphaned;			/* its handlers must not touch @host; RCU */
-	struct pvrdma_end *end;
-	struct pvrdma_ud *ud;
-	struct pvrdma_qp1 *qp1;
 };
 
 /* What a new QP needs. */
@@ -268,16 +255,22 @@ struct pvrdma_hq_init {
 struct pvrdma_hq *pvrdma_hq_create_qp(struct pvrdma_hpd *hpd, const struct pvrdma_hq_init *init);
 struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 max_sge,
 				       enum ib_qp_type type);
-bool pvrdma_hq_has_posted(const struct pvrdma_hq *hq);
-bool pvrdma_hq_keeps_receives(const struct pvrdma_hq *hq);
-int pvrdma_hq_set_limit(struct pvrdma_hq *hq, u32 limit);
-int pvrdma_hq_get_limit(struct pvrdma_hq *hq, u32 *limit);
 void pvrdma_hq_init_dead(struct pvrdma_hq *hq, struct pvrdma_host *host);
 extern const struct pvrdma_backend pvrdma_dead_backend;
 
 static inline bool pvrdma_hq_is_dead(const struct pvrdma_hq *hq)
 {
 	return hq->ops == &pvrdma_dead_backend;
+}
+
+/*
+ * Whether a message that finds no receive on an RC QP makes the data path read the guest's
+ * ring again. Otherwise the host device refuses the message, whatever the ring holds. When the
+ * answer becomes false, the queue gets the event PVRDMA_HQ_UNLINKED.
+ */
+static inline bool pvrdma_hq_keeps_receives(struct pvrdma_hq *hq)
+{
+	return hq->ops->keeps_receives && hq->ops->keeps_receives(hq);
 }
 
 /* channel.c */
@@ -301,6 +294,7 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pi
 
 /* verbs/mr.c */
 struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages, struct xarray *taken);
+int pvrdma_hmr_add_page(struct pvrdma_hmr *hmr, u64 iova);
 int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64 start,
 		     u32 length, u8 key, int access);
 void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open);

@@ -49,8 +49,6 @@ void pvrdma_hq_init(struct pvrdma_hq *hq, struct pvrdma_host *host)
 	INIT_LIST_HEAD(&hq->ready);
 	INIT_LIST_HEAD(&hq->active);
 	INIT_LIST_HEAD(&hq->blocked);
-	INIT_LIST_HEAD(&hq->posted);
-	INIT_LIST_HEAD(&hq->parked);
 }
 
 /* Has the queue's own thread reap it. Any context. */

@@ -42,6 +42,17 @@ static int pvrdma_dead_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
 	return 0;
 }
 
+static int pvrdma_dead_set_limit(struct pvrdma_hq *hq, u32 limit)
+{
+	return -ENODEV;
+}
+
+static int pvrdma_dead_get_limit(struct pvrdma_hq *hq, u32 *limit)
+{
+	*limit = 0;
+	return 0;
+}
+
 static int pvrdma_dead_halt(struct pvrdma_hq *hq)
 {
 	return 0;
@@ -56,6 +67,8 @@ const struct pvrdma_backend pvrdma_dead_backend = {
 	.forget		= pvrdma_dead_ignore,
 	.modify		= pvrdma_dead_modify,
 	.query		= pvrdma_dead_query,
+	.set_limit	= pvrdma_dead_set_limit,
+	.get_limit	= pvrdma_dead_get_limit,
 	.halt		= pvrdma_dead_halt,
 	.destroy	= pvrdma_dead_ignore,
 };

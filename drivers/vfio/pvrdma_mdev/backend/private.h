@@ -51,6 +51,35 @@ struct pvrdma_cm_msg {
 	} wire;
 };
 
+/* A QP or SRQ of the host device. The direct and UD backends are stacked on one. */
+struct pvrdma_verbs_queue {
+	struct pvrdma_hq hq;
+	struct pvrdma_hpd *hpd;
+	struct ib_qp *qp;
+	struct ib_srq *srq;
+	struct ib_cq *cq;
+	u64 bytes;			/* what it counts as queue memory */
+	struct list_head posted;	/* sends that the host device has */
+	struct list_head parked;	/* sends that wait for a MAC address */
+	struct pvrdma_dest sought;	/* an RC QP's peer, while @seeks */
+	bool seeks;			/* its first send must wait for the peer's MAC address */
+	u32 key_ops;			/* posted sends that change a key */
+	bool has_failed;		/* a send has failed, or the whole QP */
+	bool stopped;			/* the QP is in ERR */
+	bool used;			/* the QP has been beyond INIT */
+	bool took_last_wqe;		/* the QP takes no more receives from its SRQ */
+	bool orphaned;			/* its handlers must not touch the host; under RCU */
+	union {				/* the backend on top, if any */
+		struct pvrdma_end *end;
+		struct pvrdma_ud *ud;
+	};
+};
+
+static inline struct pvrdma_verbs_queue *to_verbs(struct pvrdma_hq *hq)
+{
+	return container_of(hq, struct pvrdma_verbs_queue, hq);
+}
+
 /* Hands back a work that is on some list. */
 static inline void pvrdma_work_end(struct pvrdma_work *work, struct pvrdma_turn *turn,
 				   enum pvrdma_ending ending, enum ib_wc_status status)
@@ -127,6 +156,15 @@ void pvrdma_ahs_destroy(struct pvrdma_host *host, struct ib_pd *pd);
 extern const struct pvrdma_backend pvrdma_verbs_backend;
 int pvrdma_verbs_create_qp(struct pvrdma_hq *hq, const struct pvrdma_hq_init *init);
 int pvrdma_verbs_create_srq(struct pvrdma_hq *hq, u32 depth, u32 max_sge);
+void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
+			    struct pvrdma_turn *turn);
+void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
+			    struct pvrdma_turn *turn);
+int pvrdma_verbs_lend(struct pvrdma_hq *hq, struct pvrdma_work *work);
+void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
+bool pvrdma_verbs_arm(struct pvrdma_hq *hq);
+void pvrdma_verbs_forget(struct pvrdma_hq *hq);
+bool pvrdma_verbs_is_drained(struct pvrdma_hq *hq, unsigned long failed_at);
 int pvrdma_verbs_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 			const struct pvrdma_dest *dest);
 int pvrdma_verbs_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr);
@@ -152,14 +190,12 @@ int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int acce
 int pvrdma_verbs_set_limit(struct pvrdma_hq *hq, u32 limit);
 int pvrdma_verbs_get_limit(struct pvrdma_hq *hq, u32 *limit);
 int pvrdma_ud_stack(struct pvrdma_hq *hq, u32 depth, struct pvrdma_hq *srq);
-bool pvrdma_ud_is_posted(const struct pvrdma_hq *hq);
-u32 *pvrdma_ud_limit(struct pvrdma_hq *hq);
 int pvrdma_rxe_mr_check(struct pvrdma_host *host, struct ib_mr *mr);
 bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr);
 bool pvrdma_rxe_mr_protect(struct ib_mr *mr);
 
 /* gsi/ */
-int pvrdma_qp1_create(struct pvrdma_hq *hq);
+struct pvrdma_hq *pvrdma_qp1_create(struct pvrdma_host *host, u32 send_depth);
 bool pvrdma_qp1_can_reach(struct pvrdma_port *port, const struct ib_gid_attr *source,
 			  const union ib_gid *dgid);
 void pvrdma_hook_init(struct pvrdma_port *port);
@@ -184,7 +220,6 @@ void pvrdma_cm_trace(struct pvrdma_host *host, enum pvrdma_direction direction,
 /* direct/ */
 int pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
 		       struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count);
-bool pvrdma_direct_keeps(const struct pvrdma_hq *hq);
 int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq);
 
 #endif /* PVRDMA_BACKEND_PRIVATE_H */

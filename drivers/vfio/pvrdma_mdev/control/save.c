@@ -151,7 +151,7 @@ static void pvrdma_save_srq(struct pvrdma_writer *w, void *object)
 		.limit = srq->first_limit,
 	};
 
-	if (w->buf && !saved.limit && pvrdma_hq_get_limit(srq->hq, &saved.limit))
+	if (w->buf && !saved.limit && srq->hq->ops->get_limit(srq->hq, &saved.limit))
 		saved.limit = 0;
 	/* A state has no field for this event, so the next receive that is taken raises it. */
 	if (srq->obj.pending.events & BIT(PVRDMA_EVENT_SRQ_LIMIT_REACHED))

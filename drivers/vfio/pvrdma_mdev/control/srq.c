@@ -140,7 +140,7 @@ void pvrdma_srq_start(struct pvrdma_srq *srq)
 
 	/* The host compares a limit with the receives that it has, so those come first. */
 	pvrdma_wq_catch_up(&srq->wq);
-	if (srq->first_limit && pvrdma_hq_set_limit(srq->hq, srq->first_limit))
+	if (srq->first_limit && srq->hq->ops->set_limit(srq->hq, srq->first_limit))
 		pvrdma_log(&lane->dp->obs, "cannot arm the limit of SRQ %u\n", srq->obj.handle);
 	srq->first_limit = 0;
 }
@@ -160,7 +160,7 @@ int pvrdma_cmd_modify_srq(struct pvrdma_dev *dev, const struct pvrdma_request *r
 		return 0;
 	}
 	pvrdma_wq_catch_up(&srq->wq);
-	return pvrdma_hq_set_limit(srq->hq, req->modify_srq.attr.srq_limit);
+	return srq->hq->ops->set_limit(srq->hq, req->modify_srq.attr.srq_limit);
 }
 
 int pvrdma_cmd_query_srq(struct pvrdma_dev *dev, const struct pvrdma_request *req,
@@ -173,7 +173,7 @@ int pvrdma_cmd_query_srq(struct pvrdma_dev *dev, const struct pvrdma_request *re
 	resp->srq_attr.max_wr = srq->wq.depth;
 	resp->srq_attr.max_sge = srq->wq.max_sge;
 	resp->srq_attr.srq_limit = srq->first_limit;
-	return srq->wq.running ? pvrdma_hq_get_limit(srq->hq, &resp->srq_attr.srq_limit) : 0;
+	return srq->wq.running ? srq->hq->ops->get_limit(srq->hq, &resp->srq_attr.srq_limit) : 0;
 }
 
 void pvrdma_srq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)

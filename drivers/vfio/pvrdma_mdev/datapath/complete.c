@@ -274,7 +274,6 @@ static void pvrdma_qp_settle(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
 	if (events & BIT(PVRDMA_HQ_UNLINKED))
 		pvrdma_qp_check_exposure(qp);
 	if (last_wqe) {
-		qp->took_last_wqe = true;
 		qp->failed_unseen |= qp->state != IB_QPS_ERR;
 		pvrdma_srq_reap(pass, qp->srq);
 	}

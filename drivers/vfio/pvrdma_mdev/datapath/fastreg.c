@@ -117,21 +117,16 @@ static int pvrdma_list_read(struct pvrdma_host *host, u64 iova, u64 *entries, u3
 static int pvrdma_fast_reg_pin(struct pvrdma_mr *mr, u64 pdir, u32 npages)
 {
 	struct pvrdma_datapath *dp = mr->dp;
-	struct pvrdma_hmr *hmr = mr->hmr;
 	u64 table, *list = dp->page_list;
-	struct pvrdma_page *page;
 	int err;
+	u32 i;
 
 	trace_pvrdma_map_to_pdir(dp->obs.id, pdir, npages, PVRDMA_USE_MR);
 	err = pvrdma_list_read(&dp->host, pdir, &table, 1) ?:
 	      pvrdma_list_read(&dp->host, table, list, npages);
-	while (!err && hmr->nr_held < npages) {
-		trace_pvrdma_map_to_pdir_next_page(dp->obs.id, pdir, hmr->nr_held,
-						   list[hmr->nr_held]);
-		page = pvrdma_page_get(&dp->host, list[hmr->nr_held]);
-		err = PTR_ERR_OR_ZERO(page);
-		if (!err)
-			hmr->held[hmr->nr_held++] = page;
+	for (i = 0; !err && i < npages; i++) {
+		trace_pvrdma_map_to_pdir_next_page(dp->obs.id, pdir, i, list[i]);
+		err = pvrdma_hmr_add_page(mr->hmr, list[i]);
 	}
 	if (err == -EFAULT)
 		trace_pvrdma_err_chunk(dp->obs.id, PVRDMA_OBJECT_MR, mr->obj.handle, pdir);

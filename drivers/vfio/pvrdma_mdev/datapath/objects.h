@@ -247,7 +247,6 @@ struct pvrdma_qp {
 	bool failed_unseen;		/* the host failed it and gave no reason */
 	bool halted;			/* it is in ERR, but the host QP is in RESET */
 	bool stuck;			/* some sends end only when it is stopped */
-	bool took_last_wqe;		/* of its SRQ */
 	unsigned long failed_at;
 	bool has_path;
 	bool peer_is_local;

@@ -12,18 +12,14 @@
 #include "datapath/private.h"
 
 #define PVRDMA_DRAIN_TIMEOUT	HZ
-/* How long a QP may go on taking from its SRQ, if its driver never says that it has ended. */
-#define PVRDMA_SRQ_GRACE	(HZ / 20)
 
 static bool pvrdma_qp_is_drained(struct pvrdma_qp *qp)
 {
-	if (pvrdma_hq_has_posted(qp->hq))
-		return false;
-	if (!qp->srq)
-		return list_empty(&qp->rq.active) || (qp->rq.parked &&
-						      list_is_singular(&qp->rq.active));
-	return qp->took_last_wqe || (qp->hq->host->port->quirks.no_last_wqe &&
-				     time_after(jiffies, qp->failed_at + PVRDMA_SRQ_GRACE));
+	struct pvrdma_wq *rq = &qp->rq;
+
+	/* A parked receive never reached the host device. */
+	return qp->hq->ops->is_drained(qp->hq, qp->failed_at) &&
+	       (qp->srq || list_empty(&rq->active) || (rq->parked && list_is_singular(&rq->active)));
 }
 
 /* Returns false if the host device still has requests when the time is up. */
@@ -134,7 +130,6 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 	qp->mute = false;
 	qp->failed_unseen = false;
 	qp->halted = false;
-	qp->took_last_wqe = false;
 	qp->raised = 0;
 	qp->rnr_retry = 0;
 	qp->has_path = false;

@@ -37,7 +37,7 @@ void pvrdma_end_lend(struct pvrdma_end *end)
 		/* First, since the completion can be reaped before the post returns. */
 		list_del_init(&work->link);
 		end->owed -= !!end->owed;
-		if (!end->hq->lower->lend(end->hq, work))
+		if (!pvrdma_verbs_lend(end->hq, work))
 			continue;
 		work->ending = PVRDMA_END_REFUSED;
 		work->status = IB_WC_LOC_QP_OP_ERR;
@@ -209,13 +209,13 @@ int pvrdma_end_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 		      const struct pvrdma_dest *dest)
 {
 	struct pvrdma_port *port = hq->host->port;
-	struct pvrdma_end *end = hq->end;
+	struct pvrdma_end *end = to_verbs(hq)->end;
 	int err;
 
 	mutex_lock(&port->link_lock);
 	pvrdma_end_prepare(end, attr, mask, dest);
 	mutex_unlock(&port->link_lock);
-	err = hq->lower->modify(hq, attr, mask, dest);
+	err = pvrdma_verbs_modify(hq, attr, mask, dest);
 	if (err) {
 		pvrdma_end_unlink(end, PVRDMA_REASON_STATE);
 		return err;

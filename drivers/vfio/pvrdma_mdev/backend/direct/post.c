@@ -102,13 +102,14 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 	int err, reason = pvrdma_direct_admit(end, peer, work);
 	struct pvrdma_work *recv = NULL;
 	struct pvrdma_hq *hq = end->hq;
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 
 	lockdep_assert_held(&peer->lock);
 	if (pvrdma_work_is_message(work) && pvrdma_direct_awaits_ring(end, peer, turn))
 		return PVRDMA_WAITS;
 	if (reason)
 		return reason;
-	if (behind || !list_empty(&hq->posted) || !list_empty(&hq->parked))
+	if (behind || !list_empty(&vq->posted) || !list_empty(&vq->parked))
 		return end->behind_keys && work->length <= PVRDMA_FOLLOWER ? PVRDMA_REASON_ORDER :
 									     PVRDMA_WAITS;
 	if (pvrdma_work_is_message(work)) {
@@ -124,7 +125,7 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 	if (end->yielded)
 		return PVRDMA_WAITS;
 	count = min_t(u32, count, max(turn->bytes, PVRDMA_CRUMB));
-	err = pvrdma_direct_copy(hq->hpd, work, peer->hq->hpd, is_send ? recv : NULL, end->copied,
+	err = pvrdma_direct_copy(vq->hpd, work, to_verbs(peer->hq)->hpd, is_send ? recv : NULL, end->copied,
 				 count);
 	if (err)
 		return err == -EHWPOISON ? PVRDMA_POISONED : PVRDMA_REASON_KEY;
@@ -153,7 +154,7 @@ static void pvrdma_direct_fall_back(struct pvrdma_end *end, struct pvrdma_end *p
 	end->behind_keys |= pvrdma_work_changes_key(work);
 	/* Our next copy can come before the peer's thread has learned of the invalidation. */
 	if (work->opcode == IB_WR_SEND_WITH_INV)
-		pvrdma_key_close(peer->hq->hpd, work->imm, false);
+		pvrdma_key_close(to_verbs(peer->hq)->hpd, work->imm, false);
 	if (pvrdma_work_is_message(work) && !peer->has_srq) {
 		peer->owed++;
 		pvrdma_end_lend(peer);
@@ -202,20 +203,21 @@ static void pvrdma_direct_poisoned(struct pvrdma_hq *hq, struct pvrdma_work *wor
 				   struct pvrdma_turn *turn)
 {
 	pvrdma_log(hq->host->obs, "a memory error in a direct copy has failed QP %u\n", hq->handle);
-	hq->has_failed = true;
+	to_verbs(hq)->has_failed = true;
 	pvrdma_work_end(work, turn, PVRDMA_END_REFUSED, IB_WC_GENERAL_ERR);
 }
 
 static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
 {
 	struct pvrdma_hq *hq = end->hq;
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_work *work;
 	LIST_HEAD(for_host);
 	int result;
 
 	end->yielded = false;
-	end->behind_keys = hq->key_ops;
-	if (hq->has_failed)
+	end->behind_keys = vq->key_ops;
+	if (vq->has_failed)
 		pvrdma_works_flush(&end->queue, turn);
 	while ((work = list_first_entry_or_null(&end->queue, struct pvrdma_work, link))) {
 		result = pvrdma_direct_step(end, work, !list_empty(&for_host), turn);
@@ -236,8 +238,8 @@ static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
 		cond_resched();
 	}
 	if (!list_empty(&for_host))
-		hq->lower->post_send(hq, &for_host, turn);
-	if (hq->has_failed)
+		pvrdma_verbs_post_send(hq, &for_host, turn);
+	if (vq->has_failed)
 		pvrdma_works_flush(&end->queue, turn);
 	if (end->yielded)
 		pvrdma_hq_attend(hq, turn);
@@ -246,11 +248,11 @@ static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
 static void pvrdma_direct_post_send(struct pvrdma_hq *hq, struct list_head *works,
 				    struct pvrdma_turn *turn)
 {
-	struct pvrdma_end *end = hq->end;
+	struct pvrdma_end *end = to_verbs(hq)->end;
 
 	if (READ_ONCE(end->unlinkable) && !rcu_access_pointer(end->peer) &&
 	    list_empty(&end->queue)) {
-		hq->lower->post_send(hq, works, turn);
+		pvrdma_verbs_post_send(hq, works, turn);
 		return;
 	}
 	list_splice_tail_init(works, &end->queue);
@@ -271,7 +273,7 @@ static void pvrdma_end_wake_peer(struct pvrdma_end *end, struct pvrdma_turn *tur
 
 static void pvrdma_direct_ring_read(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
-	struct pvrdma_end *end = hq->end;
+	struct pvrdma_end *end = to_verbs(hq)->end;
 
 	spin_lock(&end->lock);
 	/* If the queue is starved again, a later message has asked since the ring was read. */
@@ -285,7 +287,7 @@ static void pvrdma_direct_ring_read(struct pvrdma_hq *hq, struct pvrdma_turn *tu
 static void pvrdma_direct_post_recv(struct pvrdma_hq *hq, struct list_head *works,
 				    struct pvrdma_turn *turn)
 {
-	struct pvrdma_end *end = hq->end;
+	struct pvrdma_end *end = to_verbs(hq)->end;
 
 	spin_lock(&end->lock);
 	if (end->keeps || !list_empty(&end->kept)) {
@@ -295,24 +297,25 @@ static void pvrdma_direct_post_recv(struct pvrdma_hq *hq, struct list_head *work
 	}
 	spin_unlock(&end->lock);
 	if (!list_empty(works))
-		hq->lower->post_recv(hq, works, turn);
+		pvrdma_verbs_post_recv(hq, works, turn);
 }
 
 static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
-	struct pvrdma_end *end = hq->end;
-	u32 key_ops = hq->key_ops;
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+	struct pvrdma_end *end = vq->end;
+	u32 key_ops = vq->key_ops;
 
 	if (!list_empty(&end->filled)) {
 		spin_lock(&end->lock);
 		list_splice_tail_init(&end->filled, &turn->done);
 		spin_unlock(&end->lock);
 	}
-	hq->lower->reap(hq, turn);
+	pvrdma_verbs_reap(hq, turn);
 	if (list_empty(&end->queue))
 		return;
 	/* An MR opens only once the caller has seen its registration end. */
-	end->yielded = hq->key_ops < key_ops;
+	end->yielded = vq->key_ops < key_ops;
 	if (end->yielded)
 		pvrdma_hq_attend(hq, turn);
 	else
@@ -321,7 +324,7 @@ static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 
 static bool pvrdma_direct_arm(struct pvrdma_hq *hq)
 {
-	struct pvrdma_end *end = hq->end;
+	struct pvrdma_end *end = to_verbs(hq)->end;
 	bool quiet;
 
 	if (end->yielded && !list_empty(&end->queue))
@@ -330,44 +333,41 @@ static bool pvrdma_direct_arm(struct pvrdma_hq *hq)
 	quiet = list_empty(&end->filled);
 	end->armed = quiet;
 	spin_unlock(&end->lock);
-	return quiet && hq->lower->arm(hq);
+	return quiet && pvrdma_verbs_arm(hq);
 }
 
 static void pvrdma_direct_fail(struct pvrdma_hq *hq, bool by_itself)
 {
-	pvrdma_end_unlink(hq->end, PVRDMA_REASON_STATE);
-	hq->lower->fail(hq, by_itself);
-	if (!list_empty(&hq->end->queue))
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+
+	pvrdma_end_unlink(vq->end, PVRDMA_REASON_STATE);
+	pvrdma_verbs_fail(hq, by_itself);
+	if (!list_empty(&vq->end->queue))
 		pvrdma_hq_ready(hq);
 }
 
 static void pvrdma_direct_forget(struct pvrdma_hq *hq)
 {
-	pvrdma_end_reset(hq->end);
-	hq->lower->forget(hq);
+	pvrdma_end_reset(to_verbs(hq)->end);
+	pvrdma_verbs_forget(hq);
 }
 
-static int pvrdma_direct_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
+static bool pvrdma_direct_keeps(struct pvrdma_hq *hq)
 {
-	return hq->lower->query(hq, attr);
-}
-
-static int pvrdma_direct_halt(struct pvrdma_hq *hq)
-{
-	return hq->lower->halt(hq);
+	return READ_ONCE(to_verbs(hq)->end->keeps);
 }
 
 static void pvrdma_direct_destroy(struct pvrdma_hq *hq)
 {
 	struct pvrdma_port *port = hq->host->port;
-	struct pvrdma_end *end = hq->end;
+	struct pvrdma_end *end = to_verbs(hq)->end;
 
 	mutex_lock(&port->link_lock);
 	xa_erase(&port->ends, hq->qpn);
 	list_del(&end->link);
 	mutex_unlock(&port->link_lock);
 	kfree_rcu(end, rcu);
-	hq->lower->destroy(hq);
+	pvrdma_verbs_destroy(hq);
 }
 
 /* A QP passes through ERR, and so loses its link, before it is halted or destroyed. */
@@ -379,16 +379,13 @@ static const struct pvrdma_backend pvrdma_direct_backend = {
 	.arm		= pvrdma_direct_arm,
 	.fail		= pvrdma_direct_fail,
 	.forget		= pvrdma_direct_forget,
+	.is_drained	= pvrdma_verbs_is_drained,
+	.keeps_receives	= pvrdma_direct_keeps,
 	.modify		= pvrdma_end_modify,
-	.query		= pvrdma_direct_query,
-	.halt		= pvrdma_direct_halt,
+	.query		= pvrdma_verbs_query,
+	.halt		= pvrdma_verbs_halt,
 	.destroy	= pvrdma_direct_destroy,
 };
-
-bool pvrdma_direct_keeps(const struct pvrdma_hq *hq)
-{
-	return READ_ONCE(hq->end->keeps);
-}
 
 /* Puts the direct backend on top of a new RC QP's. */
 int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq)
@@ -408,8 +405,7 @@ int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq)
 	err = xa_insert(&port->ends, hq->qpn, end, GFP_KERNEL);
 	if (!err) {
 		list_add_tail(&end->link, &hq->host->ends);
-		hq->end = end;
-		hq->lower = hq->ops;
+		to_verbs(hq)->end = end;
 		hq->ops = &pvrdma_direct_backend;
 	}
 	mutex_unlock(&port->link_lock);

@@ -13,9 +13,12 @@
 #define PVRDMA_MAX_OUTBOX	128
 
 struct pvrdma_qp1 {
+	struct pvrdma_hq hq;
+	struct list_head sends;		/* that wait for pins, or for room in the outbox */
 	struct list_head receives;
 	struct list_head outbox;
 	unsigned int outbox_len;
+	bool stopped;			/* it is in ERR */
 	bool listens;			/* it has reached RTR */
 	struct ib_mad mad;		/* the one copy of a message that is being sent */
 };
@@ -25,6 +28,11 @@ struct pvrdma_letter {
 	struct pvrdma_dest dest;
 	struct ib_mad mad;
 };
+
+static struct pvrdma_qp1 *to_qp1(struct pvrdma_hq *hq)
+{
+	return container_of(hq, struct pvrdma_qp1, hq);
+}
 
 /* Copies @length bytes to or from SGEs that name guest memory and hold that many. */
 static int pvrdma_qp1_copy(struct pvrdma_host *host, const struct ib_sge *sge, char *data,
@@ -75,7 +83,7 @@ static bool pvrdma_outbox_has(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *
 static int pvrdma_qp1_relay(struct pvrdma_hq *hq, const struct pvrdma_dest *dest,
 			    const struct ib_mad *mad, const struct pvrdma_letter *letter)
 {
-	int err = pvrdma_outbox_has(hq->qp1, dest, letter) ? -EAGAIN :
+	int err = pvrdma_outbox_has(to_qp1(hq), dest, letter) ? -EAGAIN :
 		  pvrdma_relay_send(hq->host, dest, mad);
 
 	if (!err)
@@ -112,9 +120,10 @@ static int pvrdma_outbox_add(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *d
 /* Returns the status of the send's completion, or -EAGAIN. */
 static int pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
 {
+	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	const struct pvrdma_dest *dest = &work->ud.dest;
 	struct pvrdma_obs *obs = hq->host->obs;
-	struct ib_mad *mad = &hq->qp1->mad;
+	struct ib_mad *mad = &qp1->mad;
 	int err;
 
 	err = pvrdma_qp1_copy(hq->host, work->sges, (char *)mad, sizeof(*mad), false);
@@ -128,7 +137,7 @@ static int pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
 	err = pvrdma_qp1_relay(hq, dest, mad, NULL);
 	work->no_source = err == -EADDRNOTAVAIL;
 	if (err == -EAGAIN)
-		return pvrdma_outbox_add(hq->qp1, dest);
+		return pvrdma_outbox_add(qp1, dest);
 	if (err == -EBUSY)
 		return -EAGAIN;
 	/* As on a wire, a message to nobody is lost without an error. */
@@ -137,43 +146,45 @@ static int pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
 
 static void pvrdma_qp1_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
+	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	struct pvrdma_work *work, *next;
 	int status;
 
-	list_for_each_entry_safe(work, next, &hq->parked, link) {
+	list_for_each_entry_safe(work, next, &qp1->sends, link) {
 		status = pvrdma_qp1_send(hq, work);
 		if (status < 0)
 			break;
 		pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, status);
 		cond_resched();
 	}
-	if (!list_empty(&hq->parked) || hq->qp1->outbox_len)
+	if (!list_empty(&qp1->sends) || qp1->outbox_len)
 		pvrdma_hq_block(hq);
 }
 
 static void pvrdma_qp1_post_send(struct pvrdma_hq *hq, struct list_head *works,
 				 struct pvrdma_turn *turn)
 {
-	list_splice_tail_init(works, &hq->parked);
+	list_splice_tail_init(works, &to_qp1(hq)->sends);
 	pvrdma_qp1_resume(hq, turn);
 }
 
 static void pvrdma_qp1_post_recv(struct pvrdma_hq *hq, struct list_head *works,
 				 struct pvrdma_turn *turn)
 {
-	list_splice_tail_init(works, &hq->qp1->receives);
+	list_splice_tail_init(works, &to_qp1(hq)->receives);
 }
 
 /* Returns whether the guest got the message. */
 static bool pvrdma_qp1_receive(struct pvrdma_hq *hq, struct pvrdma_cm_msg *msg,
 			       struct pvrdma_turn *turn)
 {
+	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	enum ib_wc_status status = IB_WC_LOC_LEN_ERR;
 	struct pvrdma_work *work;
 	int err;
 
-	work = list_first_entry_or_null(&hq->qp1->receives, struct pvrdma_work, link);
-	if (!work || !READ_ONCE(hq->qp1->listens))
+	work = list_first_entry_or_null(&qp1->receives, struct pvrdma_work, link);
+	if (!work || !READ_ONCE(qp1->listens))
 		return false;
 	if (work->length >= sizeof(msg->wire)) {
 		err = pvrdma_qp1_copy(hq->host, work->sges, (char *)&msg->wire, sizeof(msg->wire),
@@ -213,21 +224,22 @@ static void pvrdma_inbox_empty(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 
 static void pvrdma_qp1_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
+	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	struct pvrdma_letter *letter, *next;
 	int err;
 
-	if (hq->stopped) {
-		pvrdma_works_flush(&hq->qp1->receives, turn);
-		pvrdma_works_flush(&hq->parked, turn);
+	if (qp1->stopped) {
+		pvrdma_works_flush(&qp1->receives, turn);
+		pvrdma_works_flush(&qp1->sends, turn);
 	}
 	if (!list_empty(&hq->host->relay.inbox))
 		pvrdma_inbox_empty(hq, turn);
 	if (!list_empty(&hq->blocked))
 		return;
-	list_for_each_entry_safe(letter, next, &hq->qp1->outbox, link) {
+	list_for_each_entry_safe(letter, next, &qp1->outbox, link) {
 		err = pvrdma_qp1_relay(hq, &letter->dest, &letter->mad, letter);
 		if (err != -EAGAIN && err != -EBUSY)
-			pvrdma_letter_free(hq->qp1, letter);
+			pvrdma_letter_free(qp1, letter);
 	}
 	pvrdma_qp1_resume(hq, turn);
 }
@@ -240,27 +252,28 @@ static bool pvrdma_qp1_arm(struct pvrdma_hq *hq)
 
 static void pvrdma_qp1_fail(struct pvrdma_hq *hq, bool by_itself)
 {
-	hq->stopped = true;
+	to_qp1(hq)->stopped = true;
 	pvrdma_hq_ready(hq);
 }
 
 static void pvrdma_qp1_forget(struct pvrdma_hq *hq)
 {
+	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	struct pvrdma_letter *letter, *next;
 
-	list_for_each_entry_safe(letter, next, &hq->qp1->outbox, link) {
+	list_for_each_entry_safe(letter, next, &qp1->outbox, link) {
 		pvrdma_inc(hq->host->obs, mad_tx_err);
-		pvrdma_letter_free(hq->qp1, letter);
+		pvrdma_letter_free(qp1, letter);
 	}
-	INIT_LIST_HEAD(&hq->qp1->receives);
-	INIT_LIST_HEAD(&hq->parked);
-	hq->stopped = false;
+	INIT_LIST_HEAD(&qp1->receives);
+	INIT_LIST_HEAD(&qp1->sends);
+	qp1->stopped = false;
 }
 
 static int pvrdma_qp1_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 			     const struct pvrdma_dest *dest)
 {
-	WRITE_ONCE(hq->qp1->listens, attr->qp_state >= IB_QPS_RTR);
+	WRITE_ONCE(to_qp1(hq)->listens, attr->qp_state >= IB_QPS_RTR);
 	return 0;
 }
 
@@ -279,10 +292,8 @@ static void pvrdma_qp1_destroy(struct pvrdma_hq *hq)
 {
 	pvrdma_relay_attach(hq->host, NULL);
 	pvrdma_inbox_empty(hq, NULL);
-	if (hq->qp1)
-		pvrdma_qp1_forget(hq);
-	kfree(hq->qp1);
-	kfree(hq);
+	pvrdma_qp1_forget(hq);
+	kfree(to_qp1(hq));
 }
 
 static const struct pvrdma_backend pvrdma_gsi_backend = {
@@ -298,16 +309,20 @@ static const struct pvrdma_backend pvrdma_gsi_backend = {
 	.destroy	= pvrdma_qp1_destroy,
 };
 
-/* The guest has no other QP1. After a failure too, the queue's destroy cleans up. */
-int pvrdma_qp1_create(struct pvrdma_hq *hq)
+/* The caller has checked that the guest has no other QP1. */
+struct pvrdma_hq *pvrdma_qp1_create(struct pvrdma_host *host, u32 send_depth)
 {
-	hq->ops = &pvrdma_gsi_backend;
-	hq->qpn = 1;
-	hq->qp1 = kzalloc(sizeof(*hq->qp1), GFP_KERNEL_ACCOUNT);
-	if (!hq->qp1)
-		return -ENOMEM;
-	INIT_LIST_HEAD(&hq->qp1->receives);
-	INIT_LIST_HEAD(&hq->qp1->outbox);
-	pvrdma_relay_attach(hq->host, hq);
-	return 0;
+	struct pvrdma_qp1 *qp1 = kzalloc(sizeof(*qp1), GFP_KERNEL_ACCOUNT);
+
+	if (!qp1)
+		return ERR_PTR(-ENOMEM);
+	pvrdma_hq_init(&qp1->hq, host);
+	qp1->hq.ops = &pvrdma_gsi_backend;
+	qp1->hq.qpn = 1;
+	qp1->hq.send_depth = send_depth;
+	INIT_LIST_HEAD(&qp1->sends);
+	INIT_LIST_HEAD(&qp1->receives);
+	INIT_LIST_HEAD(&qp1->outbox);
+	pvrdma_relay_attach(host, &qp1->hq);
+	return &qp1->hq;
 }

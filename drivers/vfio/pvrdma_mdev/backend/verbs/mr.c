@@ -152,6 +152,24 @@ int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg, int nents, u6
 }
 
 /**
+ * pvrdma_hmr_add_page() - pin a guest page as the next one of a fast-registration MR
+ * @hmr: closed and idle, with room for another page
+ * @iova: the page's guest address, unchecked
+ *
+ * Context: as pvrdma_page_get().
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_hmr_add_page(struct pvrdma_hmr *hmr, u64 iova)
+{
+	struct pvrdma_page *page = pvrdma_page_get(hmr->hpd->host, iova);
+
+	if (IS_ERR(page))
+		return PTR_ERR(page);
+	hmr->held[hmr->nr_held++] = page;
+	return 0;
+}
+
+/**
  * pvrdma_hmr_remap() - prepare an MR for IB_WR_REG_MR; this acts at once, not in queue order
  * @hmr: closed and idle, and holding exactly the pages that the range touches
  * @channel: the caller's

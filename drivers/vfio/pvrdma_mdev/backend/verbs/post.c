@@ -72,6 +72,7 @@ static void pvrdma_works_refuse(struct list_head *works, struct pvrdma_turn *tur
 /* Posts the first of @works. Returns false if some were refused, and are still on the list. */
 static bool pvrdma_sends_chain(struct pvrdma_hq *hq, struct list_head *works)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	union pvrdma_send_wr *chain = hq->channel->scratch->sends;
 	const struct ib_send_wr *bad = NULL;
 	struct pvrdma_work *work;
@@ -86,13 +87,13 @@ static bool pvrdma_sends_chain(struct pvrdma_hq *hq, struct list_head *works)
 			break;
 	}
 	chain[count - 1].wr.send_flags |= IB_SEND_SIGNALED;
-	err = ib_post_send(hq->qp, &chain[0].wr, &bad);
+	err = ib_post_send(vq->qp, &chain[0].wr, &bad);
 
 	for (i = 0; i < count && !(err && (!bad || bad == &chain[i].wr)); i++) {
 		work = list_first_entry(works, struct pvrdma_work, link);
 		work->on_host = true;
-		hq->key_ops += pvrdma_work_changes_key(work);
-		list_move_tail(&work->link, &hq->posted);
+		vq->key_ops += pvrdma_work_changes_key(work);
+		list_move_tail(&work->link, &vq->posted);
 	}
 	/* No completion would ever tell us that the accepted ones have ended. */
 	if (err && i && !(chain[i - 1].wr.send_flags & IB_SEND_SIGNALED)) {
@@ -108,7 +109,7 @@ static bool pvrdma_sends_post(struct pvrdma_hq *hq, struct list_head *works,
 {
 	while (!list_empty(works)) {
 		if (!pvrdma_sends_chain(hq, works)) {
-			hq->has_failed = true;
+			to_verbs(hq)->has_failed = true;
 			pvrdma_works_refuse(works, turn);
 			return false;
 		}
@@ -134,7 +135,7 @@ static int pvrdma_datagram_address(struct pvrdma_hq *hq, struct pvrdma_work *wor
 	/* The administrator may have withdrawn the source meanwhile. */
 	if (pvrdma_claim_owner(hq->host->port, &work->ud.dest.sgid) != hq->host)
 		return -EACCES;
-	ah = pvrdma_ah_get(hq->host, hq->hpd->pd, &work->ud.dest);
+	ah = pvrdma_ah_get(hq->host, to_verbs(hq)->hpd->pd, &work->ud.dest);
 	if (IS_ERR(ah))
 		return PTR_ERR(ah);
 	work->ah = ah;
@@ -147,13 +148,14 @@ static int pvrdma_datagram_address(struct pvrdma_hq *hq, struct pvrdma_work *wor
  */
 static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_work *work, *next;
 	u32 nr_passed = 0;
 	LIST_HEAD(passed);
 	LIST_HEAD(going);
 	int err;
 
-	list_for_each_entry_safe(work, next, &hq->parked, link) {
+	list_for_each_entry_safe(work, next, &vq->parked, link) {
 		err = pvrdma_works_have_dest(&passed, &work->ud.dest) ? -EAGAIN :
 		      pvrdma_datagram_address(hq, work);
 		if (err && err != -EAGAIN) {
@@ -167,52 +169,56 @@ static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_turn *tu
 			break;
 	}
 	if (!pvrdma_sends_post(hq, &going, turn))
-		pvrdma_works_flush(&hq->parked, turn);
-	list_splice(&passed, &hq->parked);
-	if (!list_empty(&hq->parked))
+		pvrdma_works_flush(&vq->parked, turn);
+	list_splice(&passed, &vq->parked);
+	if (!list_empty(&vq->parked))
 		pvrdma_hq_block(hq);
 }
 
 /* An RC QP's first sends must not spend their retries while the host asks for the peer. */
 static void pvrdma_connection_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
-	struct pvrdma_ah *ah = pvrdma_ah_get(hq->host, hq->hpd->pd, &hq->sought);
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+	struct pvrdma_ah *ah = pvrdma_ah_get(hq->host, vq->hpd->pd, &vq->sought);
 
 	if (ah == ERR_PTR(-EAGAIN)) {
 		pvrdma_hq_block(hq);
 		return;
 	}
-	hq->seeks = false;
+	vq->seeks = false;
 	if (!IS_ERR(ah))
 		pvrdma_ah_put(ah);
 	if (ah != ERR_PTR(-EHOSTUNREACH)) {
-		pvrdma_sends_post(hq, &hq->parked, turn);
+		pvrdma_sends_post(hq, &vq->parked, turn);
 		return;
 	}
 	pvrdma_inc(hq->host->obs, unresolved);
-	hq->has_failed = true;
-	pvrdma_work_end(list_first_entry(&hq->parked, struct pvrdma_work, link), turn,
+	vq->has_failed = true;
+	pvrdma_work_end(list_first_entry(&vq->parked, struct pvrdma_work, link), turn,
 			PVRDMA_END_COMPLETED, IB_WC_RETRY_EXC_ERR);
-	pvrdma_works_flush(&hq->parked, turn);
+	pvrdma_works_flush(&vq->parked, turn);
 }
 
 static void pvrdma_parked_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
-	if (hq->stopped)
-		pvrdma_works_flush(&hq->parked, turn);
-	else if (hq->qp->qp_type == IB_QPT_UD)
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+
+	if (vq->stopped)
+		pvrdma_works_flush(&vq->parked, turn);
+	else if (vq->qp->qp_type == IB_QPT_UD)
 		pvrdma_datagrams_resume(hq, turn);
 	else
 		pvrdma_connection_resume(hq, turn);
 }
 
-static void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
-				   struct pvrdma_turn *turn)
+void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
+			    struct pvrdma_turn *turn)
 {
-	bool parks = hq->seeks || !list_empty(&hq->parked);
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+	bool parks = vq->seeks || !list_empty(&vq->parked);
 	struct pvrdma_work *work;
 
-	if (hq->qp->qp_type == IB_QPT_UD)
+	if (vq->qp->qp_type == IB_QPT_UD)
 		list_for_each_entry(work, works, link)
 			parks |= !work->ah;
 	if (!parks) {
@@ -225,7 +231,7 @@ static void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works
 			pvrdma_ah_put(work->ah);
 		work->ah = NULL;
 	}
-	list_splice_tail_init(works, &hq->parked);
+	list_splice_tail_init(works, &vq->parked);
 	pvrdma_parked_resume(hq, turn);
 }
 
@@ -240,9 +246,10 @@ static void pvrdma_recv_translate(struct pvrdma_work *work, struct ib_recv_wr *w
 }
 
 /* The caller passes at most PVRDMA_CHAIN. A receive that the host has is on no list. */
-static void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
-				   struct pvrdma_turn *turn)
+void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
+			    struct pvrdma_turn *turn)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct ib_recv_wr *wr, *chain = hq->channel->scratch->recvs;
 	const struct ib_recv_wr *bad = NULL;
 	struct pvrdma_work *work;
@@ -255,19 +262,21 @@ static void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works
 			wr[-1].next = wr;
 		wr++;
 	}
-	err = hq->srq ? ib_post_srq_recv(hq->srq, chain, &bad) : ib_post_recv(hq->qp, chain, &bad);
+	err = vq->srq ? ib_post_srq_recv(vq->srq, chain, &bad) : ib_post_recv(vq->qp, chain, &bad);
 	for (wr = chain; wr && !(err && (!bad || bad == wr)); wr = wr->next)
 		list_del_init(works->next);
 	pvrdma_works_refuse(works, turn);
 }
 
-static int pvrdma_verbs_lend(struct pvrdma_hq *hq, struct pvrdma_work *work)
+/* Posts one receive for a backend on top, from any thread and in atomic context. */
+int pvrdma_verbs_lend(struct pvrdma_hq *hq, struct pvrdma_work *work)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct ib_recv_wr wr;
 	int err;
 
 	pvrdma_recv_translate(work, &wr);
-	err = hq->srq ? ib_post_srq_recv(hq->srq, &wr, NULL) : ib_post_recv(hq->qp, &wr, NULL);
+	err = vq->srq ? ib_post_srq_recv(vq->srq, &wr, NULL) : ib_post_recv(vq->qp, &wr, NULL);
 	if (err)
 		work->on_host = false;
 	return err;
@@ -290,18 +299,19 @@ static void pvrdma_recv_result(struct pvrdma_work *work, const struct ib_wc *wc)
 static void pvrdma_send_return(struct pvrdma_hq *hq, struct pvrdma_work *work)
 {
 	work->on_host = false;
-	hq->key_ops -= pvrdma_work_changes_key(work);
+	to_verbs(hq)->key_ops -= pvrdma_work_changes_key(work);
 }
 
 static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
 				  struct pvrdma_turn *turn)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_work *older, *work = (struct pvrdma_work *)(uintptr_t)wc->wr_id;
 
 	if (!work->on_host)
 		return;
 	if (work->opcode != PVRDMA_WORK_RECV) {
-		while ((older = list_first_entry(&hq->posted, typeof(*older), link)) != work) {
+		while ((older = list_first_entry(&vq->posted, typeof(*older), link)) != work) {
 			pvrdma_send_return(hq, older);
 			pvrdma_work_end(older, turn, PVRDMA_END_SILENT, IB_WC_SUCCESS);
 		}
@@ -309,48 +319,51 @@ static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
 	} else {
 		work->on_host = false;
 		/* A QP is reaped from its SRQ's CQ before it is destroyed. */
-		if (hq->srq)
+		if (vq->srq)
 			work->recv.taker = wc->qp->qp_context;
 		if (!wc->status)
 			pvrdma_recv_result(work, wc);
 	}
 	if (wc->status) {
 		work->vendor_err = wc->vendor_err;
-		hq->has_failed = true;
+		vq->has_failed = true;
 	}
 	pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, min(wc->status, IB_WC_GENERAL_ERR));
 }
 
 /* This ends, because nothing is posted to the queue before the caller sees the results. */
-static void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct ib_wc *wcs = turn->channel->scratch->wcs;
 	int i, n;
 
 	for (;;) {
-		n = ib_poll_cq(hq->cq, PVRDMA_CHAIN, wcs);
+		n = ib_poll_cq(vq->cq, PVRDMA_CHAIN, wcs);
 		for (i = 0; i < n; i++)
 			pvrdma_verbs_complete(hq, &wcs[i], turn);
 		if (n < PVRDMA_CHAIN)
 			break;
 		cond_resched();
 	}
-	if (!list_empty(&hq->parked) && (hq->stopped || list_empty(&hq->blocked)))
+	if (!list_empty(&vq->parked) && (vq->stopped || list_empty(&hq->blocked)))
 		pvrdma_parked_resume(hq, turn);
 }
 
-static bool pvrdma_verbs_arm(struct pvrdma_hq *hq)
+bool pvrdma_verbs_arm(struct pvrdma_hq *hq)
 {
-	return ib_req_notify_cq(hq->cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) <= 0;
+	return ib_req_notify_cq(to_verbs(hq)->cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) <= 0;
 }
 
-static void pvrdma_verbs_forget(struct pvrdma_hq *hq)
+void pvrdma_verbs_forget(struct pvrdma_hq *hq)
 {
-	INIT_LIST_HEAD(&hq->posted);
-	INIT_LIST_HEAD(&hq->parked);
-	hq->key_ops = 0;
-	hq->has_failed = false;
-	hq->stopped = false;
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+
+	INIT_LIST_HEAD(&vq->posted);
+	INIT_LIST_HEAD(&vq->parked);
+	vq->key_ops = 0;
+	vq->has_failed = false;
+	vq->stopped = false;
 }
 
 const struct pvrdma_backend pvrdma_verbs_backend = {
@@ -360,9 +373,11 @@ const struct pvrdma_backend pvrdma_verbs_backend = {
 	.arm		= pvrdma_verbs_arm,
 	.fail		= pvrdma_verbs_fail,
 	.forget		= pvrdma_verbs_forget,
-	.lend		= pvrdma_verbs_lend,
+	.is_drained	= pvrdma_verbs_is_drained,
 	.modify		= pvrdma_verbs_modify,
 	.query		= pvrdma_verbs_query,
+	.set_limit	= pvrdma_verbs_set_limit,
+	.get_limit	= pvrdma_verbs_get_limit,
 	.halt		= pvrdma_verbs_halt,
 	.destroy	= pvrdma_verbs_destroy,
 };

@@ -13,6 +13,8 @@
 #define PVRDMA_CQE_BYTES	128
 /* The structures of a QP and its CQ. Soft-RoCE's include a socket. */
 #define PVRDMA_QP_BYTES		SZ_8K
+/* How long a QP may go on taking from its SRQ, if its driver never says that it has ended. */
+#define PVRDMA_SRQ_GRACE	(HZ / 20)
 
 static u64 pvrdma_queue_bytes(u32 depth, u32 header, u32 max_sge)
 {
@@ -37,7 +39,7 @@ static void pvrdma_hq_notified(struct ib_cq *cq, void *context)
 	struct pvrdma_hq *hq = context;
 
 	rcu_read_lock();
-	if (!READ_ONCE(hq->orphaned)) {
+	if (!READ_ONCE(to_verbs(hq)->orphaned)) {
 		pvrdma_inc(hq->host->obs, poll_cq_from_bk);
 		pvrdma_hq_ready(hq);
 	}
@@ -47,10 +49,14 @@ static void pvrdma_hq_notified(struct ib_cq *cq, void *context)
 static void pvrdma_hq_event(struct ib_event *event, void *context)
 {
 	struct pvrdma_hq *hq = context;
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 
 	rcu_read_lock();
-	if ((int)event->event < PVRDMA_HQ_UNLINKED && !READ_ONCE(hq->orphaned)) {
+	if ((int)event->event < PVRDMA_HQ_UNLINKED && !READ_ONCE(vq->orphaned)) {
 		set_bit(event->event, &hq->events);
+		if (event->event == IB_EVENT_QP_LAST_WQE_REACHED)
+			/* Pairs with pvrdma_verbs_is_drained(), which then finds the bit. */
+			smp_store_release(&vq->took_last_wqe, true);
 		pvrdma_hq_ready(hq);
 	}
 	rcu_read_unlock();
@@ -59,6 +65,7 @@ static void pvrdma_hq_event(struct ib_event *event, void *context)
 /* Reserves the queue's memory and makes its CQ. pvrdma_verbs_destroy() undoes a failure. */
 static int pvrdma_verbs_begin(struct pvrdma_hq *hq, u64 bytes, u32 depth)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct ib_device *ibdev = hq->host->port->ibdev;
 	struct ib_cq_init_attr attr = {
 		.cqe = depth,
@@ -69,18 +76,19 @@ static int pvrdma_verbs_begin(struct pvrdma_hq *hq, u64 bytes, u32 depth)
 
 	if (err)
 		return err;
-	hq->bytes = bytes;
+	vq->bytes = bytes;
 	cq = pvrdma_pool_create(hq->host, PVRDMA_REMAINS_CQ,
 				ib_create_cq(ibdev, pvrdma_hq_notified, pvrdma_hq_event, hq, &attr));
 	if (IS_ERR(cq))
 		return PTR_ERR(cq);
-	hq->cq = cq;
+	vq->cq = cq;
 	hq->cq_id = cq->res.id;
 	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP);
 }
 
 int pvrdma_verbs_create_srq(struct pvrdma_hq *hq, u32 depth, u32 max_sge)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct ib_srq_init_attr init = {
 		.event_handler = pvrdma_hq_event,
 		.srq_context = hq,
@@ -94,20 +102,21 @@ int pvrdma_verbs_create_srq(struct pvrdma_hq *hq, u32 depth, u32 max_sge)
 				 pvrdma_queue_bytes(depth, PVRDMA_CQE_BYTES, 0), depth);
 	if (err)
 		return err;
-	srq = pvrdma_pool_create(hq->host, PVRDMA_REMAINS_SRQ, ib_create_srq(hq->hpd->pd, &init));
+	srq = pvrdma_pool_create(hq->host, PVRDMA_REMAINS_SRQ, ib_create_srq(vq->hpd->pd, &init));
 	if (!IS_ERR(srq))
-		hq->srq = srq;
+		vq->srq = srq;
 	return PTR_ERR_OR_ZERO(srq);
 }
 
 static struct ib_qp *pvrdma_verbs_qp(struct pvrdma_hq *hq, const struct pvrdma_hq_init *init)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct ib_qp_init_attr attr = {
 		.event_handler = pvrdma_hq_event,
 		.qp_context = hq,
-		.send_cq = hq->cq,
-		.recv_cq = init->srq ? init->srq->cq : hq->cq,
-		.srq = init->srq ? init->srq->srq : NULL,
+		.send_cq = vq->cq,
+		.recv_cq = init->srq ? to_verbs(init->srq)->cq : vq->cq,
+		.srq = init->srq ? to_verbs(init->srq)->srq : NULL,
 		.cap = init->cap,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.qp_type = init->type,
@@ -115,7 +124,7 @@ static struct ib_qp *pvrdma_verbs_qp(struct pvrdma_hq *hq, const struct pvrdma_h
 	};
 
 	attr.cap.max_send_wr = hq->send_depth;
-	return pvrdma_pool_create(hq->host, PVRDMA_REMAINS_QP, ib_create_qp(hq->hpd->pd, &attr));
+	return pvrdma_pool_create(hq->host, PVRDMA_REMAINS_QP, ib_create_qp(vq->hpd->pd, &attr));
 }
 
 static int pvrdma_verbs_lacks(struct pvrdma_hq *hq, const char *what)
@@ -127,6 +136,7 @@ static int pvrdma_verbs_lacks(struct pvrdma_hq *hq, const char *what)
 
 int pvrdma_verbs_create_qp(struct pvrdma_hq *hq, const struct pvrdma_hq_init *init)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_port *port = hq->host->port;
 	struct ib_qp *qp;
 	int err;
@@ -144,49 +154,53 @@ int pvrdma_verbs_create_qp(struct pvrdma_hq *hq, const struct pvrdma_hq_init *in
 		hq->send_depth /= 2;
 	if (IS_ERR(qp))
 		return PTR_ERR(qp);
-	hq->qp = qp;
+	vq->qp = qp;
 	hq->qpn = qp->qp_num;
 	hq->drains = !port->quirks.resets_cleanly;
-	return xa_insert(&port->qp_owner, hq->qpn, hq->hpd, GFP_KERNEL);
+	return xa_insert(&port->qp_owner, hq->qpn, vq->hpd, GFP_KERNEL);
 }
 
 void pvrdma_verbs_destroy(struct pvrdma_hq *hq)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_host *host = hq->host;
 
-	if (hq->qp) {
+	if (vq->qp) {
 		xa_erase(&host->port->qp_owner, hq->qpn);
-		pvrdma_discard(host, PVRDMA_REMAINS_QP, hq->qp);
+		pvrdma_discard(host, PVRDMA_REMAINS_QP, vq->qp);
 	}
-	if (hq->srq)
-		pvrdma_discard(host, PVRDMA_REMAINS_SRQ, hq->srq);
-	if (hq->cq)
-		pvrdma_discard(host, PVRDMA_REMAINS_CQ, hq->cq);
-	pvrdma_driver_unreserve(host, hq->bytes);
+	if (vq->srq)
+		pvrdma_discard(host, PVRDMA_REMAINS_SRQ, vq->srq);
+	if (vq->cq)
+		pvrdma_discard(host, PVRDMA_REMAINS_CQ, vq->cq);
+	pvrdma_driver_unreserve(host, vq->bytes);
 	if (pvrdma_host_is_wedged(host)) {
-		WRITE_ONCE(hq->orphaned, true);
+		WRITE_ONCE(vq->orphaned, true);
 		synchronize_rcu_expedited();
 	}
-	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, hq);
+	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, to_verbs(hq));
 }
 
 int pvrdma_verbs_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 			const struct pvrdma_dest *dest)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	const struct pvrdma_quirks *quirks = &hq->host->port->quirks;
 	int err;
 
 	if (attr->qp_state == IB_QPS_SQD && quirks->no_sqd)
 		return pvrdma_verbs_lacks(hq, "drain a send queue");
-	if (attr->qp_state == IB_QPS_INIT && hq->used && quirks->no_reuse)
+	if (attr->qp_state == IB_QPS_INIT && vq->used && quirks->no_reuse)
 		return pvrdma_verbs_lacks(hq, "use a QP again after a reset");
+	if (attr->qp_state == IB_QPS_INIT)
+		WRITE_ONCE(vq->took_last_wqe, false);
 	attr->port_num = hq->host->port->num;
-	err = ib_modify_qp(hq->qp, attr, mask);
+	err = ib_modify_qp(vq->qp, attr, mask);
 	if (!err && attr->qp_state == IB_QPS_RTR && (mask & IB_QP_AV)) {
-		hq->sought = (struct pvrdma_dest){ dest->sgid, dest->dgid };
-		hq->seeks = is_zero_ether_addr(attr->ah_attr.roce.dmac);
+		vq->sought = (struct pvrdma_dest){ dest->sgid, dest->dgid };
+		vq->seeks = is_zero_ether_addr(attr->ah_attr.roce.dmac);
 	}
-	hq->used |= !err && attr->qp_state != IB_QPS_INIT;
+	vq->used |= !err && attr->qp_state != IB_QPS_INIT;
 	return err;
 }
 
@@ -194,24 +208,41 @@ int pvrdma_verbs_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
 {
 	struct ib_qp_init_attr init = {};
 
-	return ib_query_qp(hq->qp, attr, IB_QP_ATTR_STANDARD_BITS, &init);
+	return ib_query_qp(to_verbs(hq)->qp, attr, IB_QP_ATTR_STANDARD_BITS, &init);
 }
 
 static int pvrdma_verbs_set_state(struct pvrdma_hq *hq, enum ib_qp_state state)
 {
 	struct ib_qp_attr attr = { .qp_state = state };
 
-	return ib_modify_qp(hq->qp, &attr, IB_QP_STATE);
+	return ib_modify_qp(to_verbs(hq)->qp, &attr, IB_QP_STATE);
 }
 
 void pvrdma_verbs_fail(struct pvrdma_hq *hq, bool by_itself)
 {
-	hq->has_failed = true;
-	hq->stopped = true;
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+
+	vq->has_failed = true;
+	vq->stopped = true;
 	if (!by_itself)
 		pvrdma_verbs_set_state(hq, IB_QPS_ERR);
-	if (!list_empty(&hq->parked))
+	if (!list_empty(&vq->parked))
 		pvrdma_hq_ready(hq);
+}
+
+bool pvrdma_verbs_is_drained(struct pvrdma_hq *hq, unsigned long failed_at)
+{
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+
+	if (!list_empty(&vq->posted))
+		return false;
+	if (!vq->qp->srq)
+		return true;
+	/* The data path reaps the SRQ as it takes this event, so the event must be gone. */
+	if (smp_load_acquire(&vq->took_last_wqe))
+		return !test_bit(IB_EVENT_QP_LAST_WQE_REACHED, &hq->events);
+	return hq->host->port->quirks.no_last_wqe &&
+	       time_after(jiffies, failed_at + PVRDMA_SRQ_GRACE);
 }
 
 int pvrdma_verbs_halt(struct pvrdma_hq *hq)
@@ -233,13 +264,13 @@ int pvrdma_verbs_set_limit(struct pvrdma_hq *hq, u32 limit)
 {
 	struct ib_srq_attr attr = { .srq_limit = limit };
 
-	return ib_modify_srq(hq->srq, &attr, IB_SRQ_LIMIT);
+	return ib_modify_srq(to_verbs(hq)->srq, &attr, IB_SRQ_LIMIT);
 }
 
 int pvrdma_verbs_get_limit(struct pvrdma_hq *hq, u32 *limit)
 {
 	struct ib_srq_attr attr = {};
-	int err = ib_query_srq(hq->srq, &attr);
+	int err = ib_query_srq(to_verbs(hq)->srq, &attr);
 
 	*limit = attr.srq_limit;
 	return err;

@@ -83,7 +83,7 @@ static int pvrdma_datagram_post(struct pvrdma_ud *ud, struct pvrdma_datagram *da
 	datagram->work.vendor_err = 0;
 	ib_dma_sync_single_for_device(hq->host->port->ibdev, datagram->sge.addr,
 				      datagram->sge.length, DMA_BIDIRECTIONAL);
-	err = hq->lower->lend(hq, &datagram->work);
+	err = pvrdma_verbs_lend(hq, &datagram->work);
 	ud->nr_posted += !err;
 	return err;
 }
@@ -105,7 +105,7 @@ static int pvrdma_ud_post_all(struct pvrdma_ud *ud)
 static void pvrdma_datagram_recycle(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram)
 {
 	list_del_init(&datagram->work.link);
-	if (!ud->flushed && !ud->hq->stopped)
+	if (!ud->flushed && !to_verbs(ud->hq)->stopped)
 		pvrdma_datagram_post(ud, datagram);
 }
 
@@ -149,7 +149,7 @@ static void pvrdma_ud_arrive(struct pvrdma_ud *ud, struct pvrdma_datagram *datag
 		work->recv.taker = hq;
 	if (work->status == IB_WC_WR_FLUSH_ERR) {
 		ud->flushed = !hq->is_srq;
-	} else if (work->recv.taker->stopped ||
+	} else if (to_verbs(work->recv.taker)->stopped ||
 		   (!work->status && !pvrdma_datagram_is_ours(hq->host, datagram))) {
 		pvrdma_inc(hq->host->obs, rx_dropped);
 	} else {
@@ -173,7 +173,7 @@ static enum ib_wc_status pvrdma_datagram_copy(struct pvrdma_ud *ud,
 	int err;
 
 	rcu_read_lock();
-	err = pvrdma_direct_copy(ud->hq->hpd, &send, ud->hq->hpd, recv, 0, work->length);
+	err = pvrdma_direct_copy(to_verbs(ud->hq)->hpd, &send, to_verbs(ud->hq)->hpd, recv, 0, work->length);
 	rcu_read_unlock();
 	if (!err)
 		return IB_WC_SUCCESS;
@@ -191,7 +191,7 @@ static void pvrdma_ud_deliver(struct pvrdma_ud *ud, struct pvrdma_datagram *data
 	struct pvrdma_hq *hq = ud->hq;
 	enum ib_wc_status status = work->status;
 
-	if (work->recv.taker->stopped || (!status && !fits && !hq->is_srq)) {
+	if (to_verbs(work->recv.taker)->stopped || (!status && !fits && !hq->is_srq)) {
 		pvrdma_inc(hq->host->obs, rx_dropped);
 		return;
 	}
@@ -227,7 +227,7 @@ static void pvrdma_ud_match(struct pvrdma_ud *ud, struct pvrdma_turn *turn)
 		pvrdma_datagram_recycle(ud, to_pvrdma_datagram(work));
 		cond_resched();
 	}
-	for (; ud->nr_receives && (ud->flushed || ud->hq->stopped); ud->nr_receives--)
+	for (; ud->nr_receives && (ud->flushed || to_verbs(ud->hq)->stopped); ud->nr_receives--)
 		pvrdma_work_end(list_first_entry(&ud->receives, struct pvrdma_work, link), turn,
 				PVRDMA_END_COMPLETED, IB_WC_WR_FLUSH_ERR);
 	if (pvrdma_ud_can_match(ud))
@@ -236,16 +236,10 @@ static void pvrdma_ud_match(struct pvrdma_ud *ud, struct pvrdma_turn *turn)
 		pvrdma_hq_starve(ud->hq, turn);
 }
 
-static void pvrdma_ud_post_send(struct pvrdma_hq *hq, struct list_head *works,
-				struct pvrdma_turn *turn)
-{
-	hq->lower->post_send(hq, works, turn);
-}
-
 static void pvrdma_ud_post_recv(struct pvrdma_hq *hq, struct list_head *works,
 				struct pvrdma_turn *turn)
 {
-	struct pvrdma_ud *ud = hq->ud;
+	struct pvrdma_ud *ud = to_verbs(hq)->ud;
 
 	for (; !list_empty(works); ud->nr_receives++)
 		list_move_tail(works->next, &ud->receives);
@@ -254,44 +248,49 @@ static void pvrdma_ud_post_recv(struct pvrdma_hq *hq, struct list_head *works,
 
 static void pvrdma_ud_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_turn lower = { turn->channel, LIST_HEAD_INIT(lower.done) };
 	struct pvrdma_work *work, *next;
 
-	hq->lower->reap(hq, &lower);
+	pvrdma_verbs_reap(hq, &lower);
 	list_for_each_entry_safe(work, next, &lower.done, link) {
 		if (work->opcode == PVRDMA_WORK_RECV)
-			pvrdma_ud_arrive(hq->ud, to_pvrdma_datagram(work));
+			pvrdma_ud_arrive(vq->ud, to_pvrdma_datagram(work));
 		cond_resched();
 	}
 	list_splice_tail(&lower.done, &turn->done);
-	if (hq->ud->hq == hq)
-		pvrdma_ud_match(hq->ud, turn);
+	if (vq->ud->hq == hq)
+		pvrdma_ud_match(vq->ud, turn);
 }
 
 static void pvrdma_ud_ring_read(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
-	if (!hq->ud->nr_receives)
-		pvrdma_ud_drop(hq->ud, NULL);
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+
+	if (!vq->ud->nr_receives)
+		pvrdma_ud_drop(vq->ud, NULL);
 }
 
 static bool pvrdma_ud_arm(struct pvrdma_hq *hq)
 {
-	return !(hq->ud->hq == hq && pvrdma_ud_can_match(hq->ud)) && hq->lower->arm(hq);
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+
+	return !(vq->ud->hq == hq && pvrdma_ud_can_match(vq->ud)) && pvrdma_verbs_arm(hq);
 }
 
 static void pvrdma_ud_fail(struct pvrdma_hq *hq, bool by_itself)
 {
-	hq->lower->fail(hq, by_itself);
-	pvrdma_ud_drop(hq->ud, hq);
+	pvrdma_verbs_fail(hq, by_itself);
+	pvrdma_ud_drop(to_verbs(hq)->ud, hq);
 	pvrdma_hq_ready(hq);
 }
 
 static void pvrdma_ud_forget(struct pvrdma_hq *hq)
 {
 	struct pvrdma_datagram *datagram;
-	struct pvrdma_ud *ud = hq->ud;
+	struct pvrdma_ud *ud = to_verbs(hq)->ud;
 
-	hq->lower->forget(hq);
+	pvrdma_verbs_forget(hq);
 	if (ud->hq != hq)
 		return;
 	list_for_each_entry(datagram, &ud->buffers, sibling)
@@ -306,21 +305,32 @@ static void pvrdma_ud_forget(struct pvrdma_hq *hq)
 static int pvrdma_ud_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 			    const struct pvrdma_dest *dest)
 {
-	int err = hq->lower->modify(hq, attr, mask, dest);
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+	int err = pvrdma_verbs_modify(hq, attr, mask, dest);
 
-	if (!err && attr->qp_state == IB_QPS_INIT && hq->ud->hq == hq && !hq->ud->nr_posted)
-		err = pvrdma_ud_post_all(hq->ud);
+	if (!err && attr->qp_state == IB_QPS_INIT && vq->ud->hq == hq && !vq->ud->nr_posted)
+		err = pvrdma_ud_post_all(vq->ud);
 	return err;
 }
 
-static int pvrdma_ud_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
+static bool pvrdma_ud_is_drained(struct pvrdma_hq *hq, unsigned long failed_at)
 {
-	return hq->lower->query(hq, attr);
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+
+	return !(vq->ud->hq == hq && vq->ud->nr_posted) && pvrdma_verbs_is_drained(hq, failed_at);
 }
 
-static int pvrdma_ud_halt(struct pvrdma_hq *hq)
+/* The host's SRQ is always full of our buffers, so this backend keeps the limit itself. */
+static int pvrdma_ud_set_limit(struct pvrdma_hq *hq, u32 limit)
 {
-	return hq->lower->halt(hq);
+	WRITE_ONCE(to_verbs(hq)->ud->limit, limit);
+	return 0;
+}
+
+static int pvrdma_ud_get_limit(struct pvrdma_hq *hq, u32 *limit)
+{
+	*limit = READ_ONCE(to_verbs(hq)->ud->limit);
+	return 0;
 }
 
 /* The host device has none of the buffers, unless the mdev is wedged. */
@@ -341,25 +351,29 @@ static void pvrdma_ud_free(struct pvrdma_host *host, struct pvrdma_ud *ud)
 
 static void pvrdma_ud_destroy(struct pvrdma_hq *hq)
 {
-	struct pvrdma_ud *ud = hq->ud->hq == hq ? hq->ud : NULL;
+	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+	struct pvrdma_ud *ud = vq->ud->hq == hq ? vq->ud : NULL;
 	struct pvrdma_host *host = hq->host;
 
-	hq->lower->destroy(hq);
+	pvrdma_verbs_destroy(hq);
 	if (ud)
 		pvrdma_ud_free(host, ud);
 }
 
 static const struct pvrdma_backend pvrdma_ud_backend = {
-	.post_send	= pvrdma_ud_post_send,
+	.post_send	= pvrdma_verbs_post_send,
 	.post_recv	= pvrdma_ud_post_recv,
 	.reap		= pvrdma_ud_reap,
 	.ring_read	= pvrdma_ud_ring_read,
 	.arm		= pvrdma_ud_arm,
 	.fail		= pvrdma_ud_fail,
 	.forget		= pvrdma_ud_forget,
+	.is_drained	= pvrdma_ud_is_drained,
 	.modify		= pvrdma_ud_modify,
-	.query		= pvrdma_ud_query,
-	.halt		= pvrdma_ud_halt,
+	.query		= pvrdma_verbs_query,
+	.set_limit	= pvrdma_ud_set_limit,
+	.get_limit	= pvrdma_ud_get_limit,
+	.halt		= pvrdma_verbs_halt,
 	.destroy	= pvrdma_ud_destroy,
 };
 
@@ -378,7 +392,7 @@ static int pvrdma_datagram_add(struct pvrdma_ud *ud)
 		return -EIO;
 	}
 	datagram->sge = (struct ib_sge){
-		dma, sizeof(datagram->data), ud->hq->hpd->pd->local_dma_lkey,
+		dma, sizeof(datagram->data), to_verbs(ud->hq)->hpd->pd->local_dma_lkey,
 	};
 	datagram->work.sges = &datagram->sge;
 	datagram->work.nr_sges = 1;
@@ -419,24 +433,11 @@ static struct pvrdma_ud *pvrdma_ud_create(struct pvrdma_hq *hq, u32 depth)
  */
 int pvrdma_ud_stack(struct pvrdma_hq *hq, u32 depth, struct pvrdma_hq *srq)
 {
-	struct pvrdma_ud *ud = srq ? srq->ud : pvrdma_ud_create(hq, depth);
+	struct pvrdma_ud *ud = srq ? to_verbs(srq)->ud : pvrdma_ud_create(hq, depth);
 
 	if (IS_ERR(ud))
 		return PTR_ERR(ud);
-	hq->ud = ud;
-	hq->lower = hq->ops;
+	to_verbs(hq)->ud = ud;
 	hq->ops = &pvrdma_ud_backend;
 	return hq->is_srq ? pvrdma_ud_post_all(ud) : 0;
-}
-
-/* Whether the host device still has buffers of this QP's own. */
-bool pvrdma_ud_is_posted(const struct pvrdma_hq *hq)
-{
-	return hq->ud && hq->ud->hq == hq && hq->ud->nr_posted;
-}
-
-/* The limit of an SRQ that has this backend. The host's SRQ, which is always full, has none. */
-u32 *pvrdma_ud_limit(struct pvrdma_hq *hq)
-{
-	return &hq->ud->limit;
 }
