@@ -44,7 +44,8 @@ void pvrdma_qps_fail(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, bool mute)
 		if (qp == dev->gsi || (ctx && qp->obj.ctx != ctx))
 			continue;
 		pvrdma_lane_lock(pvrdma_obj_lane(&qp->obj));
-		qp->mute = mute;
+		if (mute)
+			pvrdma_qp_mute(qp);
 		pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_ERR);
 		pvrdma_lane_unlock(pvrdma_obj_lane(&qp->obj));
 		cond_resched();

@@ -138,7 +138,7 @@ static void pvrdma_qps_unstick(struct pvrdma_dev *dev)
 	unsigned long handle;
 
 	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp)
-		if (READ_ONCE(qp->stuck))
+		if (READ_ONCE(qp->phase) == PVRDMA_QP_STUCK)
 			pvrdma_qp_stop(qp);
 }
 

@@ -69,7 +69,7 @@ static void pvrdma_mr_show(struct seq_file *m, struct pvrdma_dev *dev, void *obj
 
 	seq_printf(m, "%u %u %u %s %s 0x%llx %llu r%c%c%c%c\n", mr->obj.handle,
 		   mr->obj.ctx->obj.handle, mr->pd->obj.handle, kinds[mr->kind],
-		   str_yes_no(mr->valid), mr->start, mr->length,
+		   str_yes_no(pvrdma_mr_is_valid(mr)), mr->start, mr->length,
 		   mr->access & IB_ACCESS_LOCAL_WRITE ? 'w' : '-',
 		   mr->access & IB_ACCESS_REMOTE_READ ? 'R' : '-',
 		   mr->access & IB_ACCESS_REMOTE_WRITE ? 'W' : '-',

@@ -75,7 +75,8 @@ static void pvrdma_load_ring(struct pvrdma_wq *wq, const struct pvrdma_saved_rin
 	wq->ring.index = ring->index;
 	wq->tail = ring->index;
 	wq->head = ring->index;
-	wq->broken = ring->broken;
+	if (ring->broken)
+		wq->state = PVRDMA_WQ_BROKEN;
 }
 
 int pvrdma_load_srq(struct pvrdma_reader *r)

@@ -34,7 +34,7 @@ static struct pvrdma_hmr *pvrdma_mr_back(struct pvrdma_dev *dev, struct pvrdma_m
 	struct pvrdma_pins *pins;
 
 	if (mr->kind == PVRDMA_MR_DMA) {
-		mr->valid = true;
+		mr->state = PVRDMA_MR_VALID;
 		mr->length = U64_MAX;
 		return pvrdma_hmr_create(mr->pd->hpd, 0, taken);
 	}
@@ -42,7 +42,7 @@ static struct pvrdma_hmr *pvrdma_mr_back(struct pvrdma_dev *dev, struct pvrdma_m
 	if (mr->kind == PVRDMA_MR_FAST_REG)
 		return pvrdma_hmr_create(mr->pd->hpd, cmd->npages, taken);
 
-	mr->valid = true;
+	mr->state = PVRDMA_MR_VALID;
 	mr->start = cmd->start;
 	mr->length = cmd->length;
 	pins = pvrdma_obj_pin(dev, mr->obj.ctx, cmd->pdir, cmd->npages, PVRDMA_OBJECT_MR, from);

@@ -49,6 +49,7 @@ static void pvrdma_qp_wq_init(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 	struct pvrdma_wq *wq = kind == PVRDMA_OBJECT_SQ ? &qp->sq : &qp->rq;
 
 	wq->dp = &dev->dp;
+	wq->type = pvrdma_wq_type(kind, qp->type);
 	wq->pd = pd;
 	wq->qp = qp;
 	wq->kind = kind;

@@ -140,7 +140,9 @@ static void pvrdma_save_cq(struct pvrdma_writer *w, void *object)
 
 static struct pvrdma_saved_ring pvrdma_saved_ring(const struct pvrdma_wq *wq)
 {
-	return (struct pvrdma_saved_ring){ wq->ring.size, wq->max_sge, wq->ring.index, wq->broken };
+	return (struct pvrdma_saved_ring){
+		wq->ring.size, wq->max_sge, wq->ring.index, wq->state >= PVRDMA_WQ_CORRUPT,
+	};
 }
 
 static void pvrdma_save_srq(struct pvrdma_writer *w, void *object)

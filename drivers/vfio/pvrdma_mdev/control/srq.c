@@ -26,6 +26,7 @@ static int pvrdma_srq_queue_create(struct pvrdma_dev *dev, struct pvrdma_srq *sr
 
 	wq->dp = &dev->dp;
 	wq->kind = PVRDMA_OBJECT_SRQ;
+	wq->type = pvrdma_wq_type(wq->kind, srq->type);
 	wq->handle = srq->obj.handle;
 	wq->depth = cmd->attr.max_wr;
 	wq->max_sge = cmd->attr.max_sge;
@@ -121,7 +122,7 @@ int pvrdma_srq_admit(struct pvrdma_srq *srq, enum ib_qp_type type)
 
 	if (srq->type == type)
 		return 0;
-	if (!srq->wq.running)
+	if (!pvrdma_wq_is_started(&srq->wq))
 		return pvrdma_srq_retype(srq, type);
 	pvrdma_log(obs, "an SRQ cannot serve both RC and UD QPs; give each type its own\n");
 	return pvrdma_refuse(obs, bad_value, -EOPNOTSUPP);
@@ -132,10 +133,10 @@ void pvrdma_srq_start(struct pvrdma_srq *srq)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
 
-	if (srq->wq.running)
+	if (pvrdma_wq_is_started(&srq->wq))
 		return;
 	pvrdma_lane_lock(lane);
-	srq->wq.running = true;
+	srq->wq.state = PVRDMA_WQ_RUNNING;
 	pvrdma_lane_unlock(lane);
 
 	/* The host compares a limit with the receives that it has, so those come first. */
@@ -155,7 +156,7 @@ int pvrdma_cmd_modify_srq(struct pvrdma_dev *dev, const struct pvrdma_request *r
 	if (req->modify_srq.mask != IB_SRQ_LIMIT || req->modify_srq.attr.srq_limit > srq->wq.depth)
 		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
 
-	if (!srq->wq.running) {
+	if (!pvrdma_wq_is_started(&srq->wq)) {
 		srq->first_limit = req->modify_srq.attr.srq_limit;
 		return 0;
 	}
@@ -173,7 +174,9 @@ int pvrdma_cmd_query_srq(struct pvrdma_dev *dev, const struct pvrdma_request *re
 	resp->srq_attr.max_wr = srq->wq.depth;
 	resp->srq_attr.max_sge = srq->wq.max_sge;
 	resp->srq_attr.srq_limit = srq->first_limit;
-	return srq->wq.running ? srq->hq->ops->get_limit(srq->hq, &resp->srq_attr.srq_limit) : 0;
+	if (!pvrdma_wq_is_started(&srq->wq))
+		return 0;
+	return srq->hq->ops->get_limit(srq->hq, &resp->srq_attr.srq_limit);
 }
 
 void pvrdma_srq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)

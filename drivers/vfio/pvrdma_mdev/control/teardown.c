@@ -79,7 +79,7 @@ static void pvrdma_obj_bury(struct pvrdma_dev *dev, enum pvrdma_type type, struc
 		pvrdma_srq_bury(container_of(obj, struct pvrdma_srq, obj));
 		break;
 	case PVRDMA_MR:
-		mr->valid = false;
+		mr->state = PVRDMA_MR_INVALID;
 		pvrdma_hmr_destroy(xchg(&mr->hmr, NULL));
 		break;
 	case PVRDMA_PD:

@@ -10,15 +10,12 @@
 /* A guest's library reads the flags of a CQE as libibverbs numbers them. */
 #define PVRDMA_WC_USER_WITH_INVALIDATE	BIT(3)
 
-/* A refused request has its turn: it fails its QP, unless that has failed. QP1 just goes on. */
+/* A refused request has become the oldest. It fails its QP, or is flushed if that has failed. */
 static void pvrdma_req_fail_qp(struct pvrdma_req *req)
 {
-	struct pvrdma_qp *qp = req->wq->qp;
-	bool datagram = qp->type == IB_QPT_UD && req->wq->kind == PVRDMA_OBJECT_SQ;
+	const struct pvrdma_wq_type *type = req->wq->type;
 
-	if (qp->type != IB_QPT_GSI &&
-	    !pvrdma_qp_apply(qp, datagram ? PVRDMA_CAUSE_DATAGRAM_FAILED :
-					    PVRDMA_CAUSE_REQUEST_FAILED))
+	if (type->fails_qp && !pvrdma_qp_apply(req->wq->qp, type->failure))
 		req->work.status = PVRDMA_WC_WR_FLUSH_ERR;
 }
 
@@ -46,28 +43,14 @@ void pvrdma_req_finish(struct pvrdma_req *req, u8 status)
 /* Likewise for one that we or the host device would not take. Later ones are flushed. */
 void pvrdma_req_refuse(struct pvrdma_req *req, enum pvrdma_stage stage, u8 status)
 {
-	struct pvrdma_trace_id id = pvrdma_req_id(req);
 	struct pvrdma_wq *wq = req->wq;
-	struct pvrdma_obs *obs = &wq->dp->obs;
-	bool send = wq->kind == PVRDMA_OBJECT_SQ;
 
-	if (pvrdma_wq_is_gsi(wq) && send) {
-		pvrdma_inc(obs, mad_tx_err);
-	} else if (pvrdma_wq_is_gsi(wq)) {
-		pvrdma_inc(obs, mad_rx_bufs_err);
-	} else if (send) {
-		pvrdma_inc(obs, tx_err);
-		trace_pvrdma_send_err(obs->id, &id, stage, status, pvrdma_qp_peer(wq->qp));
-	} else {
-		pvrdma_inc(obs, rx_bufs_err);
-		trace_pvrdma_post_recvs_err(obs->id, wq->handle, wq->cq_id, 1, stage, status,
-					    pvrdma_qp_peer(wq->qp));
-	}
+	wq->type->count_refused(req, stage, status);
 	/* An SRQ has no QP to report to. */
 	if (!wq->qp)
 		pvrdma_event_raise(wq->dp, PVRDMA_EVENT_SRQ_ERR, pvrdma_wq_obj(wq));
-	else if (!pvrdma_wq_is_gsi(wq))
-		wq->flushing = true;
+	if (wq->type->fails_qp)
+		pvrdma_wq_advance(wq, PVRDMA_WQ_FLUSHING);
 	req->refused = status != PVRDMA_WC_WR_FLUSH_ERR;
 	pvrdma_req_finish(req, status);
 }
@@ -134,6 +117,13 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req)
 		req->network = PVRDMA_NETWORK_IPV6;
 }
 
+/* The guest is being told why the QP has failed, so it needs no fatal event as well. */
+static void pvrdma_qp_explained(struct pvrdma_qp *qp)
+{
+	if (qp->phase == PVRDMA_QP_UNEXPLAINED)
+		qp->phase = PVRDMA_QP_NORMAL;
+}
+
 /* Follows the host QP into the state that a failed completion implies. */
 static void pvrdma_req_failed(struct pvrdma_req *req)
 {
@@ -142,8 +132,8 @@ static void pvrdma_req_failed(struct pvrdma_req *req)
 	struct ib_qp_attr attr;
 
 	if (!flushed)
-		qp->failed_unseen = false;
-	if (qp->mute || qp->state == IB_QPS_ERR)
+		pvrdma_qp_explained(qp);
+	if (pvrdma_qp_is_muted(qp) || qp->state == IB_QPS_ERR)
 		return;
 
 	if (qp->type == IB_QPT_UD && !qp->hq->ops->query(qp->hq, &attr) &&
@@ -152,7 +142,8 @@ static void pvrdma_req_failed(struct pvrdma_req *req)
 			pvrdma_qp_apply(qp, PVRDMA_CAUSE_DATAGRAM_FAILED);
 		return;
 	}
-	qp->failed_unseen = flushed;
+	if (flushed)
+		qp->phase = PVRDMA_QP_UNEXPLAINED;
 	pvrdma_qp_apply(qp, req->wq->kind == PVRDMA_OBJECT_SQ ? PVRDMA_CAUSE_REQUEST_FAILED :
 								PVRDMA_CAUSE_RESPONDER_FAILED);
 }
@@ -173,7 +164,7 @@ static void pvrdma_req_complete(struct pvrdma_req *req)
 	}
 	/* A backend that held the request for a while has now found no room for it. */
 	if (work->ending == PVRDMA_END_REFUSED) {
-		req->wq->flushing = true;
+		pvrdma_wq_advance(req->wq, PVRDMA_WQ_FLUSHING);
 		req->refused = work->status != PVRDMA_WC_WR_FLUSH_ERR;
 	}
 	if (completed && !req->qp) {
@@ -243,7 +234,7 @@ static void pvrdma_srq_reap(struct pvrdma_pass *pass, struct pvrdma_srq *srq)
 void pvrdma_qp_flush(struct pvrdma_qp *qp)
 {
 	qp->hq->ops->forget(qp->hq);
-	qp->halted = true;
+	qp->phase = pvrdma_qp_is_muted(qp) ? PVRDMA_QP_RESET_READY : PVRDMA_QP_HALTED;
 	if (!qp->srq)
 		pvrdma_wq_retire_all(&qp->rq);
 	pvrdma_wq_retire_all(&qp->sq);
@@ -254,7 +245,7 @@ static void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
 {
 	struct pvrdma_datapath *dp = qp->sq.dp;
 
-	qp->failed_unseen = false;
+	pvrdma_qp_explained(qp);
 	pvrdma_qp_apply(qp, event == PVRDMA_EVENT_QP_FATAL ? PVRDMA_CAUSE_REQUEST_FAILED :
 							     PVRDMA_CAUSE_RESPONDER_FAILED);
 	if (pvrdma_qp_raise_once(qp, event))
@@ -268,24 +259,27 @@ static void pvrdma_qp_settle(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
 {
 	unsigned long events = pvrdma_hq_events(qp->hq);
 	bool last_wqe = qp->srq && (events & BIT(IB_EVENT_QP_LAST_WQE_REACHED));
+	bool fatal;
 
-	if (qp->state == IB_QPS_RESET || (!events && !qp->failed_unseen))
+	if (qp->state == IB_QPS_RESET || (!events && qp->phase != PVRDMA_QP_UNEXPLAINED))
 		return;
 	if (events & BIT(PVRDMA_HQ_UNLINKED))
 		pvrdma_qp_check_exposure(qp);
-	if (last_wqe) {
-		qp->failed_unseen |= qp->state != IB_QPS_ERR;
+	if (last_wqe && qp->state != IB_QPS_ERR && qp->phase == PVRDMA_QP_NORMAL)
+		qp->phase = PVRDMA_QP_UNEXPLAINED;
+	if (last_wqe)
 		pvrdma_srq_reap(pass, qp->srq);
-	}
-	if (events & BIT(PVRDMA_HQ_STUCK)) {
+	if (pvrdma_qp_is_muted(qp))
+		return;
+
+	fatal = qp->phase == PVRDMA_QP_UNEXPLAINED ||
+		(events & (BIT(IB_EVENT_QP_FATAL) | BIT(IB_EVENT_CQ_ERR)));
+	if ((events & BIT(PVRDMA_HQ_STUCK)) && qp->phase != PVRDMA_QP_HALTED) {
 		pvrdma_qp_apply(qp, PVRDMA_CAUSE_REQUEST_FAILED);
-		qp->stuck = true;
+		WRITE_ONCE(qp->phase, PVRDMA_QP_STUCK);
 		WRITE_ONCE(qp->sq.dp->has_stuck_qp, true);
 		qp->sq.dp->call_control(qp->sq.dp);
 	}
-	if (qp->mute)
-		return;
-
 	if (events & BIT(IB_EVENT_COMM_EST))
 		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_COMM_EST);
 	if (events & BIT(IB_EVENT_SQ_DRAINED))
@@ -294,7 +288,7 @@ static void pvrdma_qp_settle(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
 		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_ACCESS_ERR);
 	else if (events & BIT(IB_EVENT_QP_REQ_ERR))
 		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_REQ_ERR);
-	else if (qp->failed_unseen || (events & (BIT(IB_EVENT_QP_FATAL) | BIT(IB_EVENT_CQ_ERR))))
+	else if (fatal)
 		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
 	if (last_wqe)
 		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);

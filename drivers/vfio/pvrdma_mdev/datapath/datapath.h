@@ -237,6 +237,9 @@ void pvrdma_cq_restore(struct pvrdma_qp *qp, struct pvrdma_req *req);
 void pvrdma_cq_owe(struct pvrdma_cq *cq);
 void pvrdma_cq_is_known(struct pvrdma_cq *cq);
 
+/* wq_type.c */
+const struct pvrdma_wq_type *pvrdma_wq_type(enum pvrdma_object kind, enum ib_qp_type type);
+
 /* queue.c */
 int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_page, u32 entries);
 void pvrdma_wq_destroy(struct pvrdma_wq *wq);

@@ -61,7 +61,7 @@ void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvr
 /* New sends of a cold queue or QP1 may begin a conversation, whose answer needs a buffer. */
 static bool pvrdma_bell_observe(struct pvrdma_wq *wq)
 {
-	bool opens = wq->kind == PVRDMA_OBJECT_SQ && (!wq->hot || pvrdma_wq_is_gsi(wq));
+	bool opens = wq->kind == PVRDMA_OBJECT_SQ && (!wq->hot || wq->type->connects);
 
 	if (!pvrdma_wq_observe(wq))
 		return false;

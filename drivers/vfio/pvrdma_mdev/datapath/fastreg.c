@@ -19,15 +19,21 @@
 static void pvrdma_fast_reg_end(struct pvrdma_mr *mr)
 {
 	lockdep_assert_held(&mr->dp->keys_lock);
-	mr->valid = false;
-	mr->disowned = false;
+	if (mr->state != PVRDMA_MR_DESTROYED)
+		mr->state = PVRDMA_MR_INVALID;
 	pvrdma_hmr_set_open(mr->hmr, false);
 	pvrdma_hmr_let_go(mr->hmr);
 }
 
 static bool pvrdma_fast_reg_is_busy(const struct pvrdma_mr *mr)
 {
-	return mr->registering || mr->invalidating || mr->settling;
+	return mr->registering || mr->invalidating;
+}
+
+/* Whether the caller, whose use of the MR has just ended, must free it. */
+static bool pvrdma_fast_reg_is_last(const struct pvrdma_mr *mr)
+{
+	return mr->state == PVRDMA_MR_DESTROYED && !pvrdma_fast_reg_is_busy(mr);
 }
 
 /* Lets the lanes that wait for an MR try again. */
@@ -38,10 +44,10 @@ static void pvrdma_fast_reg_wake(struct pvrdma_mr *mr)
 	mr->awaited = false;
 }
 
-static int pvrdma_fast_reg_await(struct pvrdma_mr *mr)
+static enum pvrdma_verdict pvrdma_fast_reg_await(struct pvrdma_mr *mr, struct pvrdma_wq *wq)
 {
 	mr->awaited = true;
-	return -EAGAIN;
+	return pvrdma_wq_wait(wq, PVRDMA_WAIT_MR);
 }
 
 /**
@@ -60,7 +66,7 @@ bool pvrdma_fast_reg_disown(struct pvrdma_mr *mr)
 	pvrdma_hmr_set_open(mr->hmr, false);
 	pvrdma_fast_reg_wake(mr);
 	busy = pvrdma_fast_reg_is_busy(mr);
-	mr->destroyed = true;
+	mr->state = PVRDMA_MR_DESTROYED;
 	mutex_unlock(&dp->keys_lock);
 	return !busy;
 }
@@ -73,11 +79,12 @@ static void pvrdma_fast_reg_settle_chore(struct pvrdma_chore *chore)
 	bool last;
 
 	mutex_lock(&dp->keys_lock);
-	mr->settling = false;
-	mr->settle_failed = err && mr->disowned;
+	mr->invalidating--;
 	if (!err)
 		pvrdma_fast_reg_end(mr);
-	last = mr->destroyed && !pvrdma_fast_reg_is_busy(mr);
+	else if (mr->state == PVRDMA_MR_REVOKING)
+		mr->state = PVRDMA_MR_UNREVOKED;
+	last = pvrdma_fast_reg_is_last(mr);
 	mutex_unlock(&dp->keys_lock);
 	if (last) {
 		pvrdma_hmr_destroy(mr->hmr);
@@ -88,9 +95,10 @@ static void pvrdma_fast_reg_settle_chore(struct pvrdma_chore *chore)
 /* Makes sure of a peer's invalidation, once no request could undo ours. */
 static void pvrdma_fast_reg_settle(struct pvrdma_mr *mr)
 {
-	if (!mr->disowned || mr->registering || mr->settling)
+	if (mr->state != PVRDMA_MR_DOUBTED || mr->registering)
 		return;
-	mr->settling = true;
+	mr->state = PVRDMA_MR_REVOKING;
+	mr->invalidating++;
 	pvrdma_chore_add(&mr->dp->host, &mr->chore, pvrdma_fast_reg_settle_chore);
 }
 
@@ -133,39 +141,45 @@ static int pvrdma_fast_reg_pin(struct pvrdma_mr *mr, u64 pdir, u32 npages)
 	return err;
 }
 
-/* Returns 0 if @wq may register the MR now. */
-static int pvrdma_fast_reg_admit(struct pvrdma_mr *mr, struct pvrdma_wq *wq)
+/* Decides whether @req may register the MR now. */
+static enum pvrdma_verdict pvrdma_fast_reg_admit(struct pvrdma_req *req, struct pvrdma_mr *mr)
 {
-	bool failed = mr->settle_failed;
+	struct pvrdma_wq *wq = req->wq;
 
-	if (mr->invalidating || mr->settling ||
-	    (mr->registering && (mr->disowned || mr->registering_on != wq)))
-		return pvrdma_fast_reg_await(mr);
-	mr->settle_failed = false;
-	if (mr->disowned && !failed) {
+	if (mr->invalidating ||
+	    (mr->registering && (mr->state == PVRDMA_MR_DOUBTED || mr->registering_on != wq)))
+		return pvrdma_fast_reg_await(mr, wq);
+
+	switch (mr->state) {
+	case PVRDMA_MR_INVALID:
+		return pvrdma_hmr_let_go(mr->hmr) ? PVRDMA_POST : pvrdma_wq_wait(wq, PVRDMA_WAIT_MR);
+	case PVRDMA_MR_DOUBTED:
 		pvrdma_fast_reg_settle(mr);
-		return -EAGAIN;
+		return pvrdma_wq_wait(wq, PVRDMA_WAIT_MR);
+	case PVRDMA_MR_UNREVOKED:
+		mr->state = PVRDMA_MR_DOUBTED;
+		fallthrough;
+	default:
+		return pvrdma_reject(req, bad_key, PVRDMA_WC_LOC_PROT_ERR);
 	}
-	if (mr->valid)
-		return pvrdma_refuse(&mr->dp->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
-	return pvrdma_hmr_let_go(mr->hmr) ? 0 : -EAGAIN;
 }
 
-static int pvrdma_fast_reg_map(struct pvrdma_pass *pass, struct pvrdma_mr *mr,
-			       const struct pvrdma_sq_wqe_hdr *wqe)
+static enum pvrdma_verdict pvrdma_fast_reg_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					       struct pvrdma_mr *mr,
+					       const struct pvrdma_sq_wqe_hdr *wqe)
 {
 	const typeof(wqe->wr.fast_reg) *reg = &wqe->wr.fast_reg;
 	u64 npages = pvrdma_span_pages(reg->iova_start, reg->length);
 	int err, access = pvrdma_access_check(mr->dp, reg->access_flags, true);
 
 	if (access < 0)
-		return PVRDMA_WC_LOC_QP_OP_ERR;
+		return pvrdma_fail(req, PVRDMA_WC_LOC_QP_OP_ERR);
 	if (reg->page_shift != PVRDMA_PAGE_SHIFT ||
 	    reg->iova_start + reg->length <= reg->iova_start ||
 	    npages > reg->page_list_len || reg->page_list_len > mr->npages) {
 		trace_pvrdma_err_chunk(mr->dp->obs.id, PVRDMA_OBJECT_MR, mr->obj.handle,
 				       reg->page_list_len);
-		return pvrdma_refuse(&mr->dp->obs, bad_pages, PVRDMA_WC_LOC_LEN_ERR);
+		return pvrdma_reject(req, bad_pages, PVRDMA_WC_LOC_LEN_ERR);
 	}
 	if (mr->loaded)
 		access &= IB_ACCESS_LOCAL_WRITE;
@@ -175,29 +189,30 @@ static int pvrdma_fast_reg_map(struct pvrdma_pass *pass, struct pvrdma_mr *mr,
 			       reg->rkey, access);
 	if (err) {
 		pvrdma_hmr_let_go(mr->hmr);
-		return pvrdma_pin_may_pass(err) ? -ENOMEM : PVRDMA_WC_LOC_PROT_ERR;
+		return pvrdma_pin_may_pass(err) ? pvrdma_wq_wait(req->wq, PVRDMA_WAIT_MEMORY) :
+						  pvrdma_fail(req, PVRDMA_WC_LOC_PROT_ERR);
 	}
-	mr->key_reused = mr->key == reg->rkey;
+	mr->old_key = mr->key;
 	mr->key = reg->rkey;
 	mr->start = reg->iova_start;
 	mr->length = reg->length;
 	mr->access = access;
-	mr->valid = true;
-	return 0;
+	mr->state = PVRDMA_MR_VALID;
+	return PVRDMA_POST;
 }
 
-int pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
-			  const struct pvrdma_sq_wqe_hdr *wqe)
+enum pvrdma_verdict pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					  const struct pvrdma_sq_wqe_hdr *wqe)
 {
 	struct pvrdma_mr *mr = pvrdma_fast_reg_find(req->wq, wqe->wr.fast_reg.rkey);
 	struct pvrdma_datapath *dp = req->wq->dp;
-	int status;
+	enum pvrdma_verdict verdict;
 
 	if (!mr)
-		return pvrdma_refuse(&dp->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
+		return pvrdma_reject(req, bad_key, PVRDMA_WC_LOC_PROT_ERR);
 	mutex_lock(&dp->keys_lock);
-	status = pvrdma_fast_reg_admit(mr, req->wq) ?: pvrdma_fast_reg_map(pass, mr, wqe);
-	if (!status) {
+	verdict = pvrdma_fast_reg_admit(req, mr) ?: pvrdma_fast_reg_map(pass, req, mr, wqe);
+	if (!verdict) {
 		mr->registering++;
 		mr->registering_on = req->wq;
 		req->mr = mr;
@@ -206,21 +221,21 @@ int pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
 		req->work.send_flags |= IB_SEND_SIGNALED;
 	}
 	mutex_unlock(&dp->keys_lock);
-	return status;
+	return verdict;
 }
 
 /* Soft-RoCE would invalidate an MR of any PD, so the lookup is the check. */
-int pvrdma_local_inv_build(struct pvrdma_req *req, u32 key)
+enum pvrdma_verdict pvrdma_local_inv_build(struct pvrdma_req *req, u32 key)
 {
 	struct pvrdma_mr *mr = pvrdma_fast_reg_find(req->wq, key);
 	struct pvrdma_datapath *dp = req->wq->dp;
-	int status = 0;
+	enum pvrdma_verdict verdict = PVRDMA_POST;
 
 	mutex_lock(&dp->keys_lock);
 	if (!mr || mr->key != key) {
-		status = pvrdma_refuse(&dp->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
+		verdict = pvrdma_reject(req, bad_key, PVRDMA_WC_LOC_PROT_ERR);
 	} else if (mr->registering && mr->registering_on != req->wq) {
-		status = pvrdma_fast_reg_await(mr);
+		verdict = pvrdma_fast_reg_await(mr, req->wq);
 	} else {
 		pvrdma_hmr_set_open(mr->hmr, false);
 		mr->invalidating++;
@@ -228,7 +243,7 @@ int pvrdma_local_inv_build(struct pvrdma_req *req, u32 key)
 		req->work.imm = mr->hmr->key;
 	}
 	mutex_unlock(&dp->keys_lock);
-	return status;
+	return verdict;
 }
 
 void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
@@ -241,17 +256,16 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 	mutex_lock(&dp->keys_lock);
 	if (req->opcode == PVRDMA_WR_FAST_REG_MR) {
 		mr->registering--;
-		if (succeeded && mr->valid && !mr->invalidating && !mr->disowned && !mr->destroyed)
+		if (succeeded && mr->state == PVRDMA_MR_VALID && !mr->invalidating)
 			pvrdma_hmr_set_open(mr->hmr, true);
 	} else {
 		mr->invalidating--;
 		if (succeeded)
 			pvrdma_fast_reg_end(mr);
 	}
-	if (!mr->destroyed)
-		pvrdma_fast_reg_settle(mr);
+	pvrdma_fast_reg_settle(mr);
 	pvrdma_fast_reg_wake(mr);
-	last = mr->destroyed && !pvrdma_fast_reg_is_busy(mr);
+	last = pvrdma_fast_reg_is_last(mr);
 	mutex_unlock(&dp->keys_lock);
 	if (last) {
 		pvrdma_hmr_destroy_later(mr->hmr);
@@ -272,11 +286,12 @@ void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
 
 	mutex_lock(&qp->sq.dp->keys_lock);
 	pvrdma_key_close(qp->sq.pd->hpd, key, true);
-	if (mr && mr->valid && mr->hmr->key == key) {
-		if (mr->registering || mr->registering_on != &qp->sq || qp->srq || mr->key_reused)
-			mr->disowned = true;
-		else
+	if (mr && pvrdma_mr_is_valid(mr) && mr->hmr->key == key) {
+		if (!mr->registering && mr->registering_on == &qp->sq && !qp->srq &&
+		    mr->key != mr->old_key)
 			pvrdma_fast_reg_end(mr);
+		else if (mr->state != PVRDMA_MR_REVOKING)
+			mr->state = PVRDMA_MR_DOUBTED;
 		pvrdma_fast_reg_settle(mr);
 	}
 	mutex_unlock(&qp->sq.dp->keys_lock);

@@ -40,8 +40,9 @@ static bool pvrdma_entry_is_late(const struct pvrdma_wq *wq, u32 index)
 	return pvrdma_ring_wrap(&wq->ring, index - wq->ring.index) < wq->nr_late;
 }
 
-static int pvrdma_inline_refuse_late(struct pvrdma_datapath *dp)
+static enum pvrdma_verdict pvrdma_inline_refuse_late(struct pvrdma_req *req)
 {
+	struct pvrdma_datapath *dp = req->wq->dp;
 	struct pvrdma_ctx *ctx;
 	unsigned long page;
 
@@ -52,7 +53,7 @@ static int pvrdma_inline_refuse_late(struct pvrdma_datapath *dp)
 		xa_for_each(&dp->tables[PVRDMA_UC].objects, page, ctx)
 			pvrdma_ctx_expect_inline(ctx);
 	}
-	return pvrdma_refuse(&dp->obs, inline_late, PVRDMA_WC_LOC_LEN_ERR);
+	return pvrdma_reject(req, inline_late, PVRDMA_WC_LOC_LEN_ERR);
 }
 
 /* Copies from one page of a valid MR, at an address within the MR. */
@@ -132,8 +133,9 @@ static struct pvrdma_inline *pvrdma_inline_next(struct pvrdma_wq *wq)
 	return payload && payload->index == wq->ring.index ? payload : NULL;
 }
 
-/* The status of a request without a payload: a key is bad, or the copy failed. */
-static int pvrdma_inline_failure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe)
+/* Fails a request that has no payload: a key is bad, or the copy failed. */
+static enum pvrdma_verdict pvrdma_inline_failure(struct pvrdma_req *req,
+						 const struct pvrdma_wqe *wqe)
 {
 	const struct pvrdma_sge *sge;
 	struct pvrdma_mr *mr;
@@ -143,28 +145,28 @@ static int pvrdma_inline_failure(struct pvrdma_req *req, const struct pvrdma_wqe
 			continue;
 		mr = __pvrdma_sge_get(req->wq, sge, false);
 		if (!mr)
-			return PVRDMA_WC_LOC_PROT_ERR;
+			return pvrdma_fail(req, PVRDMA_WC_LOC_PROT_ERR);
 		pvrdma_sge_put(mr);
 	}
-	return PVRDMA_WC_GENERAL_ERR;
+	return pvrdma_fail(req, PVRDMA_WC_GENERAL_ERR);
 }
 
 /* As pvrdma_sges_map(), for a WQE with the inline flag. */
-int pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
-		      const struct pvrdma_wqe *wqe)
+enum pvrdma_verdict pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+				      const struct pvrdma_wqe *wqe)
 {
 	struct pvrdma_work *work = &req->work;
 	struct pvrdma_wq *wq = req->wq;
 	struct pvrdma_inline *payload = pvrdma_inline_next(wq);
-	int status = pvrdma_sges_measure(req, wqe);
+	enum pvrdma_verdict verdict = pvrdma_sges_measure(req, wqe);
 
-	if (status || !work->length)
-		return status;
+	if (verdict || !work->length)
+		return verdict;
 	pvrdma_ctx_expect_inline(wq->share->ctx);
 	if (work->length > PVRDMA_MAX_INLINE)
-		return pvrdma_refuse(&wq->dp->obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
+		return pvrdma_reject(req, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
 	if (!payload && pvrdma_entry_is_late(wq, wq->ring.index))
-		return pvrdma_inline_refuse_late(wq->dp);
+		return pvrdma_inline_refuse_late(req);
 
 	/* If the doorbell could not copy the bytes, they may have changed since. */
 	if (!payload && !wq->nr_captured) {
@@ -181,7 +183,7 @@ int pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 	work->sges[work->nr_sges++] = (struct ib_sge){
 		payload->copy.dma, work->length, wq->pd->hpd->pd->local_dma_lkey,
 	};
-	return 0;
+	return PVRDMA_POST;
 }
 
 /* The oldest entry is about to leave the ring as @req, which takes over its payload. */
@@ -224,7 +226,7 @@ void pvrdma_inlines_capture(struct pvrdma_wq *wq)
 	u32 queued = pvrdma_ring_wrap(ring, wq->tail - ring->index);
 	int budget = PVRDMA_CAPTURE_BUDGET;
 
-	if (wq->flushing || pvrdma_wq_is_gsi(wq))
+	if (pvrdma_wq_flushes(wq) || !wq->type->copies_inline)
 		return;
 	if (!wq->nr_captured && pvrdma_inline_next(wq))
 		wq->nr_captured = 1;

@@ -86,6 +86,32 @@ struct pvrdma_pd {
 	struct pvrdma_hpd *hpd;		/* NULL in a failed device */
 };
 
+/*
+ * Whether an MR's key gives access. A user or DMA MR is VALID from its creation on. A
+ * fast-registration MR moves as follows; fastreg.c gives the reasons.
+ *
+ *          registration          a peer's invalidation
+ *          is built              that proves nothing        no registration is running
+ *  INVALID -----------> VALID ---------------------> DOUBTED --------------> REVOKING
+ *     ^                   |                           |   ^                   |    |
+ *     |                   |                           |   |  a registration   |    | it failed
+ *     |                   |                           |   |  is refused       |    v
+ *     |                   |                           |   +-------------------|- UNREVOKED
+ *     |                   v                           v                       v    |
+ *     +-------------------+---------------------------+-----------------------+----+
+ *                           a completion proves an invalidation
+ *
+ * The guest can destroy the MR in any state.
+ */
+enum pvrdma_mr_state {
+	PVRDMA_MR_INVALID,
+	PVRDMA_MR_DESTROYED,	/* the last request or deferred work that uses the MR frees it */
+	PVRDMA_MR_VALID,	/* in this state and those below, the host may use the pages */
+	PVRDMA_MR_DOUBTED,	/* the guest takes the MR for invalid, but it may not be */
+	PVRDMA_MR_REVOKING,	/* deferred work is invalidating the MR */
+	PVRDMA_MR_UNREVOKED,	/* that work has failed, so the next registration must */
+};
+
 /* Constant, but for a fast-registration MR, whose fields are under keys_lock. */
 struct pvrdma_mr {
 	struct pvrdma_obj obj;
@@ -98,17 +124,14 @@ struct pvrdma_mr {
 	u64 length;
 	u32 npages;
 	u8 kind;
-	bool valid;
+	enum pvrdma_mr_state state;
 	bool loaded;			/* from a saved state, so no peer has its host key */
 
 	/* Fast registration alone; see fastreg.c. */
-	bool destroyed;
-	bool key_reused;
-	bool disowned;			/* a peer invalidated it, perhaps before it was valid */
-	bool settling, settle_failed;	/* we are invalidating it ourselves; that failed */
-	bool awaited;			/* by a request that is still in its ring */
-	u32 registering;
-	u32 invalidating;
+	u32 old_key;			/* the key before the last registration */
+	u32 registering;		/* registrations that have not ended */
+	u32 invalidating;		/* invalidations likewise, the module's own among them */
+	bool awaited;			/* a request waits in its ring for one of those */
 	struct pvrdma_wq *registering_on;
 	struct pvrdma_chore chore;
 };
@@ -169,19 +192,44 @@ struct pvrdma_req {
 	/* The SGEs and holds of @work follow, and in an SRQ the guest's own SGEs. */
 };
 
+/*
+ * What a work queue does with the entries of its ring. The state only moves to the right,
+ * except where an arrow says otherwise.
+ *
+ *           QP is ready, or          QP fails, or a          tail is           guest
+ *           SRQ has a QP             request is refused      impossible        is told
+ *  STOPPED ---------------> RUNNING -------------> FLUSHING ---------> CORRUPT -------> BROKEN
+ *                            |  ^                     |                  ^
+ *                            |  +---- SQE to RTS -----+                  |
+ *                            +------------- tail is impossible ----------+
+ *
+ * The reset of a QP, or the loss of an SRQ's host side, leads back to STOPPED.
+ */
+enum pvrdma_wq_state {
+	PVRDMA_WQ_STOPPED,	/* the ring is not read */
+	PVRDMA_WQ_RUNNING,	/* entries go to the backend */
+	PVRDMA_WQ_FLUSHING,	/* entries complete as flushed */
+	PVRDMA_WQ_CORRUPT,	/* the ring is read no more, and the next pass tells the guest */
+	PVRDMA_WQ_BROKEN,	/* only entries from before the corruption are still taken */
+};
+
+/* What the oldest entry of a work queue is waiting for. */
+enum pvrdma_wait {
+	PVRDMA_WAIT_NONE,
+	PVRDMA_WAIT_REQUEST,	/* a free request; only a send queue notes this */
+	PVRDMA_WAIT_RECEIVES,	/* the full scan of receive rings whose number is @sweep */
+	PVRDMA_WAIT_MR,		/* the end of another request that changes its MR */
+	PVRDMA_WAIT_MEMORY,	/* pins, or the regions that deferred work is making */
+};
+
 /* A send, receive or shared receive queue. */
 struct pvrdma_wq {
 	struct pvrdma_ring ring;
 	u32 tail;			/* the guest's index, as last checked */
-	bool running;			/* its state lets us read the ring */
-	bool flushing;			/* new entries complete as flushed */
-	bool broken;			/* the guest corrupted the ring */
-	bool just_broken;		/* and has yet to be told */
-	bool full;			/* entries wait for a request */
-	bool hot;
-	bool rung;			/* by a doorbell, since it last ran */
-	bool held;			/* the oldest waits for the sweep numbered @sweep */
-	bool stalled;			/* it waits for pins or for a chore */
+	enum pvrdma_wq_state state;
+	enum pvrdma_wait wait;
+	bool hot;			/* which list of its pvrdma_scan has it */
+	bool rung;			/* a doorbell named it since it last ran; for a tracepoint */
 	int sweep;
 	struct list_head scan;		/* in a pvrdma_scan of its share */
 	u64 last_used;
@@ -200,14 +248,14 @@ struct pvrdma_wq {
 	u32 depth;
 	u32 head;			/* the oldest entry whose request has not ended */
 
-	/* A request whose regions a chore is making. It owns the request while @busy. */
+	/* A request that lacks regions. Deferred work owns it while @parked_err is -EINPROGRESS. */
 	struct pvrdma_req *parked;
 	struct pvrdma_chore chore;
-	bool busy;
 	int parked_err;
 	u64 next_try;
 
 	struct pvrdma_datapath *dp;
+	const struct pvrdma_wq_type *type;
 	struct pvrdma_share *share;
 	struct pvrdma_pd *pd;
 	struct pvrdma_qp *qp;		/* NULL in an SRQ */
@@ -230,6 +278,30 @@ struct pvrdma_srq {
 	u32 first_limit;		/* to arm once it has started */
 };
 
+/*
+ * How far a QP has come in stopping. The guest sees only the QP's verbs state, which is ERR in
+ * UNEXPLAINED, STUCK and HALTED.
+ *
+ *     +------- the guest has got an error or an event -------+
+ *     v                                                      |
+ *  NORMAL ---- the host flushes a request, unasked ----> UNEXPLAINED
+ *     |  \
+ *     |   +--- some sends can never complete ---> STUCK
+ *     |                                             |
+ *     +------- pvrdma_qp_stop() ---> HALTED <-------+
+ *     |                                |
+ *     v  a reset or destruction begins v
+ *  RESETTING --- pvrdma_qp_stop() --> RESET_READY ---> NORMAL, in the verbs state RESET
+ */
+enum pvrdma_qp_phase {
+	PVRDMA_QP_NORMAL,
+	PVRDMA_QP_UNEXPLAINED,	/* the guest gets a fatal event, unless an error follows */
+	PVRDMA_QP_STUCK,	/* the command thread must stop the QP */
+	PVRDMA_QP_HALTED,	/* the host QP is in RESET, and has no request */
+	PVRDMA_QP_RESETTING,	/* in this phase and the next, the QP gets no CQE or event */
+	PVRDMA_QP_RESET_READY,	/* the host QP is halted too */
+};
+
 struct pvrdma_qp {
 	struct pvrdma_obj obj;
 	struct pvrdma_wq sq, rq;	/* no @rq with an SRQ */
@@ -243,10 +315,7 @@ struct pvrdma_qp {
 	u32 qpn;
 	u32 send_pages;
 	bool signal_all;
-	bool mute;			/* completions make no CQE */
-	bool failed_unseen;		/* the host failed it and gave no reason */
-	bool halted;			/* it is in ERR, but the host QP is in RESET */
-	bool stuck;			/* some sends end only when it is stopped */
+	enum pvrdma_qp_phase phase;
 	unsigned long failed_at;
 	bool has_path;
 	bool peer_is_local;
@@ -267,9 +336,39 @@ static inline bool pvrdma_ctx_is_kernel(const struct pvrdma_ctx *ctx)
 	return !ctx->obj.handle;
 }
 
-static inline bool pvrdma_wq_is_gsi(const struct pvrdma_wq *wq)
+static inline bool pvrdma_mr_is_valid(const struct pvrdma_mr *mr)
 {
-	return wq->qp && wq->qp->type == IB_QPT_GSI;
+	return mr->state >= PVRDMA_MR_VALID;
+}
+
+/* Whether the guest has given a QP up, so that it must get no more CQEs or events for it. */
+static inline bool pvrdma_qp_is_muted(const struct pvrdma_qp *qp)
+{
+	return qp->phase >= PVRDMA_QP_RESETTING;
+}
+
+static inline void pvrdma_qp_mute(struct pvrdma_qp *qp)
+{
+	if (!pvrdma_qp_is_muted(qp))
+		qp->phase = qp->phase == PVRDMA_QP_HALTED ? PVRDMA_QP_RESET_READY :
+							    PVRDMA_QP_RESETTING;
+}
+
+static inline bool pvrdma_wq_is_started(const struct pvrdma_wq *wq)
+{
+	return wq->state != PVRDMA_WQ_STOPPED;
+}
+
+/* Whether entries complete as flushed. A broken ring has failed its QP, but an SRQ goes on. */
+static inline bool pvrdma_wq_flushes(const struct pvrdma_wq *wq)
+{
+	return wq->state >= PVRDMA_WQ_FLUSHING && wq->qp;
+}
+
+/* Moves a queue on to @state, unless it is beyond that already. */
+static inline void pvrdma_wq_advance(struct pvrdma_wq *wq, enum pvrdma_wq_state state)
+{
+	wq->state = max(wq->state, state);
 }
 
 static inline struct pvrdma_hq *pvrdma_wq_hq(struct pvrdma_wq *wq)

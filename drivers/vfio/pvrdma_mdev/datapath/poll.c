@@ -36,11 +36,9 @@ module_param(poll_idle_us, uint, 0644);
 MODULE_PARM_DESC(poll_idle_us,
 		 "Idle microseconds after which polling of a context ends (default: 20000)");
 
-/* A receive that is seen late loses a connection message, or holds up an SRQ's many QPs. */
 static bool pvrdma_wq_stays_hot(const struct pvrdma_wq *wq)
 {
-	return wq->kind != PVRDMA_OBJECT_SQ && wq->running &&
-	       (!wq->qp || pvrdma_wq_is_gsi(wq));
+	return wq->type->always_hot && pvrdma_wq_is_started(wq);
 }
 
 static void pvrdma_scan_run(struct pvrdma_lane *lane, struct pvrdma_scan *scan, u32 nr_cold)
@@ -78,25 +76,26 @@ static bool pvrdma_sweep_is_done(struct pvrdma_datapath *dp, int sweep)
  * first after a pause may begin a conversation, whose answer can come on any QP. So may
  * each of QP1's, for which its own lane has swept already.
  */
-bool pvrdma_poll_holds_message(struct pvrdma_wq *wq)
+enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq)
 {
 	struct pvrdma_lane *other, *lane = pvrdma_wq_lane(wq);
 	bool first = lane->now > wq->last_message + PVRDMA_HOT_NS;
 	struct pvrdma_datapath *dp = wq->dp;
 
 	wq->last_message = lane->now;
-	if (!wq->held) {
-		if (!(pvrdma_wq_is_gsi(wq) ? dp->nr_lanes > 1 :
+	if (wq->wait != PVRDMA_WAIT_RECEIVES) {
+		if (!(wq->type->connects ? dp->nr_lanes > 1 :
 		      first && pvrdma_share_is_polled(wq->share)))
-			return false;
+			return PVRDMA_POST;
 		wq->sweep = atomic_inc_return(&dp->sweeps);
 		for (other = dp->lanes; other < dp->lanes + dp->nr_lanes; other++)
 			if (other != lane && !list_empty(&other->polled))
 				pvrdma_thread_kick(&other->worker);
 	}
-	wq->held = !pvrdma_sweep_is_done(dp, wq->sweep);
-	lane->retry |= wq->held;
-	return wq->held;
+	if (pvrdma_sweep_is_done(dp, wq->sweep))
+		return PVRDMA_POST;
+	lane->retry = true;
+	return pvrdma_wq_wait(wq, PVRDMA_WAIT_RECEIVES);
 }
 
 static u32 *pvrdma_ctx_words(struct pvrdma_datapath *dp, const struct pvrdma_ctx *ctx)

@@ -2,9 +2,6 @@
 /*
  * What the files of datapath/ share, and nobody else may call. They are listed with
  * callers first. Each function needs the lock of its object's lane unless it says not.
- *
- * A function that checks a WQE returns 0, the status with which its request fails,
- * -EAGAIN if it must wait in its ring, or -ENOMEM if it must wait there for pins.
  */
 #ifndef PVRDMA_DATAPATH_PRIVATE_H
 #define PVRDMA_DATAPATH_PRIVATE_H
@@ -50,6 +47,48 @@ struct pvrdma_inline {
 	struct list_head link;
 	u32 index;			/* of its entry in the ring */
 	struct pvrdma_copy copy;
+};
+
+/* What the checks of a WQE decide. Only the first is 0, so checks can be chained with ?:. */
+enum pvrdma_verdict {
+	PVRDMA_POST,	/* the request goes to the backend */
+	PVRDMA_WAIT,	/* the entry stays in its ring, and the queue's @wait says what for */
+	PVRDMA_DROP,	/* a datagram is lost as on a wire, so its request succeeds unsent */
+	PVRDMA_FAIL,	/* the request fails with the status in its work */
+};
+
+/* Requests that go to a backend in one call. */
+struct pvrdma_chain {
+	struct list_head works;
+	u32 count;
+	u32 first_cid;
+	u64 bytes;
+};
+
+/**
+ * struct pvrdma_wq_type - how one type of work queue differs from the others
+ * @build: checks a WQE and fills in its request, which may hold references on any verdict
+ * @count_posted: accounts for a chain that the backend has just been given
+ * @count_refused: accounts for a request that the module or the host device would not take
+ * @fails_qp: a refused request fails its QP, and the requests behind it are flushed
+ * @failure: the cause of that failure
+ * @on_device: its requests count in the counters and events of the host device's work
+ * @copies_inline: the inline flag has a meaning
+ * @always_hot: polling reads the ring in every pass, since a late receive costs too much
+ * @connects: any message may begin a connection, whose first packet can come on any QP
+ */
+struct pvrdma_wq_type {
+	enum pvrdma_verdict (*build)(struct pvrdma_pass *pass, struct pvrdma_req *req,
+				     const struct pvrdma_wqe *wqe);
+	void (*count_posted)(struct pvrdma_pass *pass, struct pvrdma_wq *wq,
+			     struct pvrdma_chain *chain);
+	void (*count_refused)(struct pvrdma_req *req, enum pvrdma_stage stage, u8 status);
+	bool fails_qp;
+	enum pvrdma_cause failure;
+	bool on_device;
+	bool copies_inline;
+	bool always_hot;
+	bool connects;
 };
 
 /* What a guest's opcode means. */
@@ -117,6 +156,19 @@ static inline struct pvrdma_trace_id pvrdma_req_id(const struct pvrdma_req *req)
 	return (struct pvrdma_trace_id){ req->wq->handle, req->wq->cq_id, req->work.cid };
 }
 
+static inline enum pvrdma_verdict pvrdma_fail(struct pvrdma_req *req, u8 status)
+{
+	req->work.status = status;
+	return PVRDMA_FAIL;
+}
+
+/* As pvrdma_fail(), for bad input from the guest, which @counter counts. */
+#define pvrdma_reject(req, counter, status) ({					\
+	struct pvrdma_req *__req = (req);					\
+										\
+	pvrdma_refuse(&__req->wq->dp->obs, counter, pvrdma_fail(__req, status));	\
+})
+
 /* The other end of a connected QP. All zeros for any other queue. */
 static inline const u8 *pvrdma_qp_peer(const struct pvrdma_qp *qp)
 {
@@ -128,17 +180,25 @@ u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes);
 
 /* run.c, wqe.c */
 void pvrdma_wq_run(struct pvrdma_pass *pass, struct pvrdma_wq *wq);
-int pvrdma_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
-		      const struct pvrdma_wqe *wqe);
-int pvrdma_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
-		      const struct pvrdma_wqe *wqe);
+enum pvrdma_verdict pvrdma_rc_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					 const struct pvrdma_wqe *wqe);
+enum pvrdma_verdict pvrdma_ud_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					 const struct pvrdma_wqe *wqe);
+enum pvrdma_verdict pvrdma_qp1_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					  const struct pvrdma_wqe *wqe);
+enum pvrdma_verdict pvrdma_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+				      const struct pvrdma_wqe *wqe);
+enum pvrdma_verdict pvrdma_srq_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					  const struct pvrdma_wqe *wqe);
+enum pvrdma_verdict pvrdma_qp1_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					  const struct pvrdma_wqe *wqe);
 
 /* poll.c */
 void pvrdma_poll_enter(struct pvrdma_share *share);
 void pvrdma_poll_read_all(struct pvrdma_share *share);
 void pvrdma_poll_note_doorbell(struct pvrdma_share *share);
 void pvrdma_poll_note_delay(struct pvrdma_share *share);
-bool pvrdma_poll_holds_message(struct pvrdma_wq *wq);
+enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq);
 int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags);
 
 /* doorbell.c */
@@ -165,8 +225,8 @@ void pvrdma_req_retire(struct pvrdma_req *req);
 void pvrdma_wq_retire_all(struct pvrdma_wq *wq);
 
 /* inline.c, opcode.c */
-int pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
-		      const struct pvrdma_wqe *wqe);
+enum pvrdma_verdict pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+				      const struct pvrdma_wqe *wqe);
 void pvrdma_inline_consume(struct pvrdma_wq *wq, struct pvrdma_req *req);
 void pvrdma_inline_free(struct pvrdma_datapath *dp, struct pvrdma_inline *payload);
 void pvrdma_inlines_capture(struct pvrdma_wq *wq);
@@ -175,9 +235,9 @@ const struct pvrdma_opcode *pvrdma_opcode_find(const struct pvrdma_qp *qp, u32 o
 bool pvrdma_send_is_inline(const struct pvrdma_qp *qp, const struct pvrdma_sq_wqe_hdr *wqe);
 
 /* fastreg.c */
-int pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
-			  const struct pvrdma_sq_wqe_hdr *wqe);
-int pvrdma_local_inv_build(struct pvrdma_req *req, u32 key);
+enum pvrdma_verdict pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					  const struct pvrdma_sq_wqe_hdr *wqe);
+enum pvrdma_verdict pvrdma_local_inv_build(struct pvrdma_req *req, u32 key);
 void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded);
 void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key);
 
@@ -186,10 +246,11 @@ struct pvrdma_mr *__pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge
 struct pvrdma_mr *pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write);
 void pvrdma_sge_put(struct pvrdma_mr *mr);
 u64 pvrdma_sges_length(const struct pvrdma_wqe *wqe);
-int pvrdma_sges_measure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe);
-int pvrdma_sges_keep(struct pvrdma_req *req, const struct pvrdma_wqe *wqe, bool write);
-int pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
-		    const struct pvrdma_wqe *wqe, bool write, u32 max_host);
+enum pvrdma_verdict pvrdma_sges_measure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe);
+enum pvrdma_verdict pvrdma_sges_keep(struct pvrdma_req *req, const struct pvrdma_wqe *wqe,
+				     bool write);
+enum pvrdma_verdict pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+				    const struct pvrdma_wqe *wqe, bool write, u32 max_host);
 int pvrdma_sges_register(struct pvrdma_req *req);
 void pvrdma_sges_unmap(struct pvrdma_req *req);
 
@@ -212,6 +273,7 @@ bool pvrdma_cq_pay(struct pvrdma_cq *cq);
 void pvrdma_scan_add(struct pvrdma_wq *wq);
 void pvrdma_scan_remove(struct pvrdma_wq *wq);
 void pvrdma_wq_touch(struct pvrdma_wq *wq);
+enum pvrdma_verdict pvrdma_wq_wait(struct pvrdma_wq *wq, enum pvrdma_wait wait);
 void pvrdma_wq_reset(struct pvrdma_wq *wq);
 bool pvrdma_wq_observe(struct pvrdma_wq *wq);
 void pvrdma_wq_schedule(struct pvrdma_wq *wq);

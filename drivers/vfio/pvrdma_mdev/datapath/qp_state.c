@@ -81,7 +81,7 @@ static const struct pvrdma_transition pvrdma_transitions[IB_QPS_ERR + 1][PVRDMA_
 bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
 {
 	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
-	if (qp->mute || (qp->raised & BIT(event)))
+	if (pvrdma_qp_is_muted(qp) || (qp->raised & BIT(event)))
 		return false;
 	qp->raised |= BIT(event);
 	pvrdma_event_raise(qp->sq.dp, event, &qp->obj);
@@ -111,13 +111,35 @@ void pvrdma_qp_check_exposure(struct pvrdma_qp *qp)
 		WRITE_ONCE(ctx->must_leave, true);
 }
 
-/* A queue that has refused a request flushes until @afresh, whatever the state. */
-static void pvrdma_wq_enter(struct pvrdma_wq *wq, bool running, bool flushing, bool afresh)
+/* Brings a queue to @state. One that has refused a request or is corrupt stays further on. */
+static void pvrdma_wq_follow(struct pvrdma_wq *wq, enum pvrdma_wq_state state)
 {
-	wq->running = running;
-	wq->flushing = flushing || (wq->flushing && !afresh);
+	if (wq->qp->state == IB_QPS_RESET)
+		wq->state = PVRDMA_WQ_STOPPED;
+	pvrdma_wq_advance(wq, state);
 	pvrdma_wq_observe(wq);
 	pvrdma_wq_schedule(wq);
+}
+
+static void pvrdma_qp_move_queues(struct pvrdma_qp *qp, enum ib_qp_state from)
+{
+	static const struct {
+		enum pvrdma_wq_state send, recv;
+	} states[] = {
+		[IB_QPS_RESET]	= { PVRDMA_WQ_STOPPED, PVRDMA_WQ_STOPPED },
+		[IB_QPS_INIT]	= { PVRDMA_WQ_STOPPED, PVRDMA_WQ_RUNNING },
+		[IB_QPS_RTR]	= { PVRDMA_WQ_STOPPED, PVRDMA_WQ_RUNNING },
+		[IB_QPS_RTS]	= { PVRDMA_WQ_RUNNING, PVRDMA_WQ_RUNNING },
+		[IB_QPS_SQD]	= { PVRDMA_WQ_RUNNING, PVRDMA_WQ_RUNNING },
+		[IB_QPS_SQE]	= { PVRDMA_WQ_FLUSHING, PVRDMA_WQ_RUNNING },
+		[IB_QPS_ERR]	= { PVRDMA_WQ_FLUSHING, PVRDMA_WQ_FLUSHING },
+	};
+
+	if (from == IB_QPS_SQE && qp->sq.state == PVRDMA_WQ_FLUSHING)
+		qp->sq.state = PVRDMA_WQ_RUNNING;
+	if (!qp->srq)
+		pvrdma_wq_follow(&qp->rq, states[qp->state].recv);
+	pvrdma_wq_follow(&qp->sq, states[qp->state].send);
 }
 
 /**
@@ -146,10 +168,7 @@ bool pvrdma_qp_apply(struct pvrdma_qp *qp, enum pvrdma_cause cause)
 
 	pvrdma_qp_check_exposure(qp);
 	lane->retry = true;
-	if (!qp->srq)
-		pvrdma_wq_enter(&qp->rq, to != IB_QPS_RESET, to == IB_QPS_ERR, to == IB_QPS_RESET);
-	pvrdma_wq_enter(&qp->sq, to >= IB_QPS_RTS, to >= IB_QPS_SQE,
-			to == IB_QPS_RESET || from == IB_QPS_SQE);
+	pvrdma_qp_move_queues(qp, from);
 	if (cell->fatal)
 		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_FATAL);
 	return true;

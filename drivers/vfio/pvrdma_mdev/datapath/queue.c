@@ -107,6 +107,26 @@ void pvrdma_wq_touch(struct pvrdma_wq *wq)
 	list_add_tail(&wq->scan, &pvrdma_wq_scan(wq)->hot);
 }
 
+/* Notes what the oldest entry waits for. With PVRDMA_WAIT_NONE, ignore the result. */
+enum pvrdma_verdict pvrdma_wq_wait(struct pvrdma_wq *wq, enum pvrdma_wait wait)
+{
+	struct pvrdma_obs *obs = &wq->dp->obs;
+
+	if (wq->wait == wait)
+		return PVRDMA_WAIT;
+	if (wq->wait == PVRDMA_WAIT_REQUEST)
+		trace_pvrdma_sq_retry(obs->id, wq->handle, wq->nr_free, wq->depth);
+	/* The QP's sends wait while its receives lack memory; see pvrdma_wq_run(). */
+	if (wq->wait == PVRDMA_WAIT_MEMORY)
+		pvrdma_wq_lane(wq)->retry = true;
+	if (wait == PVRDMA_WAIT_REQUEST) {
+		pvrdma_inc(obs, sq_full);
+		trace_pvrdma_sq_full(obs->id, wq->handle, 0, wq->depth);
+	}
+	wq->wait = wait;
+	return PVRDMA_WAIT;
+}
+
 /* Forgets the ring's indexes, which the guest is about to zero. */
 void pvrdma_wq_reset(struct pvrdma_wq *wq)
 {
@@ -115,14 +135,9 @@ void pvrdma_wq_reset(struct pvrdma_wq *wq)
 	wq->tail = 0;
 	wq->head = 0;
 	wq->nr_late = 0;
-	wq->broken = false;
-	wq->just_broken = false;
-	wq->held = false;
-	wq->stalled = false;
 	wq->short_since = 0;
-	if (wq->full)
-		trace_pvrdma_sq_retry(wq->dp->obs.id, wq->handle, wq->depth, wq->depth);
-	wq->full = false;
+	wq->state = PVRDMA_WQ_STOPPED;
+	pvrdma_wq_wait(wq, PVRDMA_WAIT_NONE);
 }
 
 /* Has the next pass run a queue, if that has anything to do. */
@@ -130,8 +145,8 @@ void pvrdma_wq_schedule(struct pvrdma_wq *wq)
 {
 	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
 
-	if (wq->running && list_empty(&wq->pending) &&
-	    (wq->ring.index != wq->tail || wq->parked || wq->just_broken ||
+	if (pvrdma_wq_is_started(wq) && list_empty(&wq->pending) &&
+	    (wq->ring.index != wq->tail || wq->parked || wq->state == PVRDMA_WQ_CORRUPT ||
 	     !list_empty(&wq->restored)))
 		list_add_tail(&wq->pending,
 			      wq->kind == PVRDMA_OBJECT_SQ ? &lane->sends : &lane->recvs);
@@ -143,7 +158,7 @@ bool pvrdma_wq_observe(struct pvrdma_wq *wq)
 	struct pvrdma_ring *ring = &wq->ring;
 	u32 tail, known, queued;
 
-	if (!wq->running || wq->broken || wq->dp->stopped)
+	if (!pvrdma_wq_is_started(wq) || wq->state >= PVRDMA_WQ_CORRUPT || wq->dp->stopped)
 		return false;
 	/* Pairs with the guest's write barrier between a WQE and the tail. */
 	tail = smp_load_acquire(&ring->state->tail);
@@ -153,8 +168,7 @@ bool pvrdma_wq_observe(struct pvrdma_wq *wq)
 	known = pvrdma_ring_wrap(ring, wq->tail - ring->index);
 	queued = pvrdma_ring_wrap(ring, tail - ring->index);
 	if (tail != pvrdma_ring_wrap(ring, tail) || queued > ring->size || queued < known) {
-		wq->broken = true;
-		wq->just_broken = true;
+		wq->state = PVRDMA_WQ_CORRUPT;
 		pvrdma_inc(&wq->dp->obs, bad_ring);
 		trace_pvrdma_err_chunk(wq->dp->obs.id, wq->kind, wq->handle, tail);
 		pvrdma_wq_schedule(wq);
@@ -168,21 +182,6 @@ bool pvrdma_wq_observe(struct pvrdma_wq *wq)
 	pvrdma_wq_touch(wq);
 	pvrdma_wq_schedule(wq);
 	return true;
-}
-
-static void pvrdma_sq_note_room(struct pvrdma_wq *wq)
-{
-	struct pvrdma_obs *obs = &wq->dp->obs;
-
-	if (wq->full == !wq->nr_free)
-		return;
-	wq->full = !wq->nr_free;
-	if (wq->full) {
-		pvrdma_inc(obs, sq_full);
-		trace_pvrdma_sq_full(obs->id, wq->handle, 0, wq->depth);
-	} else {
-		trace_pvrdma_sq_retry(obs->id, wq->handle, wq->nr_free, wq->depth);
-	}
 }
 
 /* Copies a WQE, with at most @wq->max_sge SGEs whatever its header says. */
@@ -247,10 +246,11 @@ struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe)
 		wq->rung = false;
 		return NULL;
 	}
-	if (wq->kind == PVRDMA_OBJECT_SQ)
-		pvrdma_sq_note_room(wq);
-	if (!wq->nr_free)
+	if (!wq->nr_free) {
+		if (wq->kind == PVRDMA_OBJECT_SQ)
+			pvrdma_wq_wait(wq, PVRDMA_WAIT_REQUEST);
 		return NULL;
+	}
 
 	pvrdma_wq_copy(wq, wq->ring.index, wqe);
 	req = pvrdma_req_clear(list_first_entry(&wq->free, struct pvrdma_req, link));

@@ -32,7 +32,7 @@ void pvrdma_req_retire(struct pvrdma_req *req)
 	pvrdma_wq_return_slot(wq);
 	if (wq->kind != PVRDMA_OBJECT_SQ)
 		pvrdma_wq_touch(wq);
-	if (req->qp && !req->qp->mute && (req->signaled || req->work.status))
+	if (req->qp && !pvrdma_qp_is_muted(req->qp) && (req->signaled || req->work.status))
 		pvrdma_cq_post(req);
 	else
 		pvrdma_req_free(req);

@@ -36,7 +36,7 @@ struct pvrdma_mr *__pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge
 		return NULL;
 	if (mr->kind == PVRDMA_MR_FAST_REG)
 		mutex_lock(&wq->dp->keys_lock);
-	if (mr->valid && mr->key == sge->lkey &&
+	if (pvrdma_mr_is_valid(mr) && mr->key == sge->lkey &&
 	    (!write || (mr->access & IB_ACCESS_LOCAL_WRITE)) &&
 	    sge->addr >= mr->start && sge->length <= mr->length &&
 	    sge->addr - mr->start <= mr->length - sge->length)
@@ -63,40 +63,40 @@ u64 pvrdma_sges_length(const struct pvrdma_wqe *wqe)
 }
 
 /* Checks the number and total length of a WQE's SGEs, and notes them. */
-int pvrdma_sges_measure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe)
+enum pvrdma_verdict pvrdma_sges_measure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe)
 {
-	struct pvrdma_obs *obs = &req->wq->dp->obs;
 	u64 length;
 
 	if (wqe->recv.num_sge > req->wq->max_sge)
-		return pvrdma_refuse(obs, bad_sge, PVRDMA_WC_LOC_QP_OP_ERR);
+		return pvrdma_reject(req, bad_sge, PVRDMA_WC_LOC_QP_OP_ERR);
 	length = pvrdma_sges_length(wqe);
 	if (length > PVRDMA_MAX_MSG_SIZE)
-		return pvrdma_refuse(obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
+		return pvrdma_reject(req, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
 	req->nr_sges = wqe->recv.num_sge;
 	req->work.length = length;
-	return 0;
+	return PVRDMA_POST;
 }
 
 /* For QP1: checks that the SGEs name guest memory by a DMA key, and keeps them as they are. */
-int pvrdma_sges_keep(struct pvrdma_req *req, const struct pvrdma_wqe *wqe, bool write)
+enum pvrdma_verdict pvrdma_sges_keep(struct pvrdma_req *req, const struct pvrdma_wqe *wqe,
+				     bool write)
 {
-	int status = pvrdma_sges_measure(req, wqe);
+	enum pvrdma_verdict verdict = pvrdma_sges_measure(req, wqe);
 	const struct pvrdma_sge *sge;
 	struct pvrdma_mr *mr;
 
-	for (sge = wqe->sges; !status && sge < wqe->sges + req->nr_sges; sge++) {
+	for (sge = wqe->sges; !verdict && sge < wqe->sges + req->nr_sges; sge++) {
 		if (!sge->length)
 			continue;
 		mr = pvrdma_sge_get(req->wq, sge, write);
 		if (!mr)
-			return PVRDMA_WC_LOC_PROT_ERR;
+			return pvrdma_fail(req, PVRDMA_WC_LOC_PROT_ERR);
 		pvrdma_sge_put(mr);
 		if (mr->kind != PVRDMA_MR_DMA)
-			return pvrdma_refuse(&req->wq->dp->obs, bad_key, PVRDMA_WC_LOC_PROT_ERR);
+			return pvrdma_reject(req, bad_key, PVRDMA_WC_LOC_PROT_ERR);
 		req->work.sges[req->work.nr_sges++] = (struct ib_sge){ sge->addr, sge->length };
 	}
-	return status;
+	return verdict;
 }
 
 static bool pvrdma_req_is_recv(const struct pvrdma_req *req)
@@ -111,15 +111,15 @@ static struct ib_sge pvrdma_sge_void(const struct pvrdma_req *req, u32 length)
 }
 
 /* Fails a send now. A receive fails if a byte reaches the @length bytes that come next. */
-static int pvrdma_sge_fault(struct pvrdma_req *req, u32 length)
+static enum pvrdma_verdict pvrdma_sge_fault(struct pvrdma_req *req, u32 length)
 {
 	if (!pvrdma_req_is_recv(req))
-		return PVRDMA_WC_LOC_PROT_ERR;
+		return pvrdma_fail(req, PVRDMA_WC_LOC_PROT_ERR);
 	req->work.sges[req->work.nr_sges++] = pvrdma_sge_void(req, length);
-	return 0;
+	return PVRDMA_POST;
 }
 
-static int pvrdma_sge_split(struct pvrdma_req *req, const struct pvrdma_sge *sge)
+static enum pvrdma_verdict pvrdma_sge_split(struct pvrdma_req *req, const struct pvrdma_sge *sge)
 {
 	struct pvrdma_work *work = &req->work;
 	struct pvrdma_wq *wq = req->wq;
@@ -129,9 +129,10 @@ static int pvrdma_sge_split(struct pvrdma_req *req, const struct pvrdma_sge *sge
 
 	for (addr = sge->addr; left; addr += length, left -= length) {
 		page = pvrdma_page_get(&wq->dp->host, addr & PAGE_MASK);
+		if (IS_ERR(page) && pvrdma_pin_may_pass(PTR_ERR(page)))
+			return pvrdma_wq_wait(wq, PVRDMA_WAIT_MEMORY);
 		if (IS_ERR(page))
-			return pvrdma_pin_may_pass(PTR_ERR(page)) ? -ENOMEM :
-								    pvrdma_sge_fault(req, left);
+			return pvrdma_sge_fault(req, left);
 		length = min_t(u32, left, PAGE_SIZE - offset_in_page(addr));
 		work->page_holds |= BIT(work->nr_sges);
 		work->holds[work->nr_sges].page = page;
@@ -139,11 +140,11 @@ static int pvrdma_sge_split(struct pvrdma_req *req, const struct pvrdma_sge *sge
 			page->dma + offset_in_page(addr), length, wq->pd->hpd->pd->local_dma_lkey,
 		};
 	}
-	return 0;
+	return PVRDMA_POST;
 }
 
 /* Leaves an SGE for pvrdma_sges_register(). */
-static int pvrdma_sge_defer(struct pvrdma_req *req, const struct pvrdma_sge *sge)
+static enum pvrdma_verdict pvrdma_sge_defer(struct pvrdma_req *req, const struct pvrdma_sge *sge)
 {
 	struct pvrdma_datapath *dp = req->wq->dp;
 
@@ -151,35 +152,38 @@ static int pvrdma_sge_defer(struct pvrdma_req *req, const struct pvrdma_sge *sge
 	    pvrdma_span_pages(sge->addr, sge->length) > dp->host.port->max_entries)
 		return pvrdma_refuse(&dp->obs, over_limit, pvrdma_sge_fault(req, sge->length));
 	if (!atomic_add_unless(&dp->nr_sge_regions, 1, PVRDMA_MAX_SGE_REGIONS))
-		return pvrdma_refuse(&dp->obs, over_limit, -ENOMEM);
+		return pvrdma_refuse(&dp->obs, over_limit,
+				     pvrdma_wq_wait(req->wq, PVRDMA_WAIT_MEMORY));
 	req->pending_holds |= BIT(req->work.nr_sges);
 	req->work.sges[req->work.nr_sges++] = (struct ib_sge){ sge->addr, sge->length };
-	return 0;
+	return PVRDMA_POST;
 }
 
 /* Translates an SGE of the guest's DMA key to at most @room of the host's. */
-static int pvrdma_dma_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *sge, u32 room)
+static enum pvrdma_verdict pvrdma_dma_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *sge,
+					      u32 room)
 {
 	return pvrdma_span_pages(sge->addr, sge->length) <= room ? pvrdma_sge_split(req, sge) :
 								   pvrdma_sge_defer(req, sge);
 }
 
-static int pvrdma_send_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *sge, bool write,
-			       u32 room)
+static enum pvrdma_verdict pvrdma_send_sge_map(struct pvrdma_req *req,
+					       const struct pvrdma_sge *sge, bool write, u32 room)
 {
 	struct pvrdma_mr *mr = pvrdma_sge_get(req->wq, sge, write);
 	struct pvrdma_work *work = &req->work;
 
 	if (!mr)
-		return PVRDMA_WC_LOC_PROT_ERR;
+		return pvrdma_fail(req, PVRDMA_WC_LOC_PROT_ERR);
 	if (mr->kind == PVRDMA_MR_DMA)
 		return pvrdma_dma_sge_map(req, sge, room);
 	work->sges[work->nr_sges++] = (struct ib_sge){ sge->addr, sge->length, mr->hmr->key };
 	pvrdma_sge_put(mr);
-	return 0;
+	return PVRDMA_POST;
 }
 
-static int pvrdma_recv_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *sge, u32 room)
+static enum pvrdma_verdict pvrdma_recv_sge_map(struct pvrdma_req *req,
+					       const struct pvrdma_sge *sge, u32 room)
 {
 	struct pvrdma_mr *mr = pvrdma_mr_find(req->wq, sge->lkey);
 	struct pvrdma_work *work = &req->work;
@@ -199,44 +203,46 @@ static int pvrdma_recv_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *
 	if (mr->kind == PVRDMA_MR_FAST_REG)
 		key = (key & ~U8_MAX) | (u8)sge->lkey;
 	work->sges[work->nr_sges++] = (struct ib_sge){ sge->addr, sge->length, key };
-	return 0;
+	return PVRDMA_POST;
 }
 
 /*
  * Checks a WQE's SGEs and translates them to at most @max_host, which the queue has room
  * for. With @write they receive data. On any result @req may hold things to release.
  */
-int pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
-		    const struct pvrdma_wqe *wqe, bool write, u32 max_host)
+enum pvrdma_verdict pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
+				    const struct pvrdma_wqe *wqe, bool write, u32 max_host)
 {
-	int status = pvrdma_sges_measure(req, wqe);
+	enum pvrdma_verdict verdict = pvrdma_sges_measure(req, wqe);
 	struct pvrdma_work *work = &req->work;
 	const struct pvrdma_sge *sge;
 	u32 i, room, left = 0;
 
-	if (status)
-		return status;
+	if (verdict)
+		return verdict;
 	/* Empty SGEs are left out, since some NICs take a length of 0 for 2 GiB. */
 	for (i = 0; i < req->nr_sges; i++)
 		left += !!wqe->sges[i].length;
 	if (left > max_host)
-		return pvrdma_refuse(&req->wq->dp->obs, bad_sge,
-				     max_host == 1 ? PVRDMA_WC_LOC_LEN_ERR :
-						     PVRDMA_WC_LOC_QP_OP_ERR);
+		return pvrdma_reject(req, bad_sge, max_host == 1 ? PVRDMA_WC_LOC_LEN_ERR :
+								   PVRDMA_WC_LOC_QP_OP_ERR);
 
-	for (sge = wqe->sges; !status && left; sge++) {
+	for (sge = wqe->sges; !verdict && left; sge++) {
 		if (!sge->length)
 			continue;
 		left--;
 		room = max_host - work->nr_sges - left;
-		status = pvrdma_req_is_recv(req) ? pvrdma_recv_sge_map(req, sge, room) :
-						   pvrdma_send_sge_map(req, sge, write, room);
+		verdict = pvrdma_req_is_recv(req) ? pvrdma_recv_sge_map(req, sge, room) :
+						    pvrdma_send_sge_map(req, sge, write, room);
 	}
 	pass->budget -= work->nr_sges / 4;
-	return status;
+	return verdict;
 }
 
-/* Makes the regions that a request still needs. It runs in a chore, under no lock. */
+/*
+ * Makes the regions that a request still needs. It runs as deferred work, under no lock.
+ * Returns 0, -ENOMEM for a shortage that may pass, or -EFAULT if the request must fail.
+ */
 int pvrdma_sges_register(struct pvrdma_req *req)
 {
 	struct pvrdma_datapath *dp = req->wq->dp;
@@ -263,7 +269,7 @@ int pvrdma_sges_register(struct pvrdma_req *req)
 			*sge = pvrdma_sge_void(req, sge->length);
 			atomic_dec(&dp->nr_sge_regions);
 		} else {
-			return PVRDMA_WC_LOC_PROT_ERR;
+			return -EFAULT;
 		}
 		req->pending_holds &= ~BIT(i);
 	}

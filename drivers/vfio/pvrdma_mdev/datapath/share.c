@@ -68,7 +68,7 @@ static void pvrdma_wq_add(struct pvrdma_wq *wq, struct pvrdma_share *share)
 {
 	wq->share = share;
 	pvrdma_scan_add(wq);
-	if (wq->running)
+	if (pvrdma_wq_is_started(wq))
 		pvrdma_wq_touch(wq);
 	pvrdma_wq_schedule(wq);
 }

@@ -58,7 +58,7 @@ static void pvrdma_hq_bury(struct pvrdma_lane *lane, struct pvrdma_hq **slot)
 static void pvrdma_wq_await_chore(struct pvrdma_wq *wq)
 {
 	/* Pairs with the release in pvrdma_wq_chore(). */
-	if (smp_load_acquire(&wq->busy))
+	if (smp_load_acquire(&wq->parked_err) == -EINPROGRESS)
 		pvrdma_chores_flush(&wq->dp->host);
 }
 
@@ -78,11 +78,11 @@ void pvrdma_qp_stop(struct pvrdma_qp *qp)
 	lockdep_assert_held(lane->dp->cmd_lock);
 	pvrdma_lane_lock(lane);
 	was_failed = !pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_ERR);
-	clean = qp->state == IB_QPS_RESET || qp->halted;
+	clean = qp->state == IB_QPS_RESET || qp->phase == PVRDMA_QP_HALTED ||
+		qp->phase == PVRDMA_QP_RESET_READY;
 	/* A NIC's driver may not know that the QP has failed by itself, and refuse the reset. */
 	if (was_failed && !clean && qp->hq->drains)
 		qp->hq->ops->fail(qp->hq, false);
-	qp->stuck = false;
 	pvrdma_lane_unlock(lane);
 	if (clean)
 		return;
@@ -115,7 +115,7 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 
 	lockdep_assert_held(lane->dp->cmd_lock);
 	pvrdma_lane_lock(lane);
-	qp->mute = true;
+	pvrdma_qp_mute(qp);
 	pvrdma_cq_forget(qp);
 	pvrdma_lane_unlock(lane);
 	pvrdma_qp_stop(qp);
@@ -127,9 +127,7 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 		pvrdma_wq_reset(&qp->rq);
 	pvrdma_events_forget(lane->dp, &qp->obj);
 	WRITE_ONCE(qp->hq->events, 0);
-	qp->mute = false;
-	qp->failed_unseen = false;
-	qp->halted = false;
+	qp->phase = PVRDMA_QP_NORMAL;
 	qp->raised = 0;
 	qp->rnr_retry = 0;
 	qp->has_path = false;
@@ -166,7 +164,7 @@ void pvrdma_srq_bury(struct pvrdma_srq *srq)
 
 	lockdep_assert_held(lane->dp->cmd_lock);
 	pvrdma_lane_lock(lane);
-	srq->wq.running = false;
+	srq->wq.state = PVRDMA_WQ_STOPPED;
 	list_del_init(&srq->wq.pending);
 	pvrdma_lane_unlock(lane);
 	pvrdma_wq_await_chore(&srq->wq);

@@ -8,76 +8,59 @@
 #define PVRDMA_QKEY_FROM_QP	BIT(31)
 #define PVRDMA_QPN_MASK		0xffffff
 
-/* Checks the address vector of a UD or QP1 WQE. */
-static int pvrdma_datagram_dest(struct pvrdma_req *req, const struct pvrdma_av *av)
+/* Checks the address vector of a UD or QP1 WQE. The flow label is left 0. */
+static enum pvrdma_verdict pvrdma_datagram_dest(struct pvrdma_req *req, const struct pvrdma_av *av)
 {
 	struct pvrdma_dest *dest = &req->work.ud.dest;
 	struct pvrdma_datapath *dp = req->wq->dp;
 
 	if (av->port_pd >> 24 != PVRDMA_PORT)
-		return pvrdma_refuse(&dp->obs, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
+		return pvrdma_reject(req, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
 	if (pvrdma_dest_init(dp, dest, av->gid_index, av->dgid, av->sl_tclass_flowlabel >> 20, 0))
-		return PVRDMA_WC_LOC_QP_OP_ERR;
-	/* Each connection of QP1 has a label of its own, and would need an address handle. */
-	if (!pvrdma_wq_is_gsi(req->wq))
-		dest->flow_label = av->sl_tclass_flowlabel & IB_GRH_FLOWLABEL_MASK;
-	return 0;
+		return pvrdma_fail(req, PVRDMA_WC_LOC_QP_OP_ERR);
+	return PVRDMA_POST;
 }
 
-static int pvrdma_gsi_build(struct pvrdma_req *req, const struct pvrdma_wqe *wqe)
-{
-	struct pvrdma_obs *obs = &req->wq->dp->obs;
-	int status;
-
-	status = pvrdma_sges_keep(req, wqe, false) ?:
-		 pvrdma_datagram_dest(req, &wqe->send.wr.ud.av);
-	if (status)
-		return status;
-	if (req->work.length != sizeof(struct ib_mad))
-		return pvrdma_refuse(obs, bad_mad, PVRDMA_WC_LOC_LEN_ERR);
-	return wqe->send.wr.ud.remote_qpn == 1 ? 0 :
-	       pvrdma_refuse(obs, bad_mad, PVRDMA_WC_LOC_QP_OP_ERR);
-}
-
-/* Also returns -EHOSTUNREACH, for a datagram that is lost without an error, as on a wire. */
-static int pvrdma_ud_build(struct pvrdma_req *req, const struct pvrdma_sq_wqe_hdr *wqe)
+static enum pvrdma_verdict pvrdma_ud_build(struct pvrdma_req *req,
+					   const struct pvrdma_sq_wqe_hdr *wqe)
 {
 	struct pvrdma_datapath *dp = req->wq->dp;
 	struct pvrdma_work *work = &req->work;
 	struct pvrdma_ah *ah;
-	int status;
+	enum pvrdma_verdict verdict;
 
 	/* QPs 0 and 1 take management traffic, and the last number is multicast. */
 	work->ud.qpn = wqe->wr.ud.remote_qpn;
 	if (work->ud.qpn <= 1 || work->ud.qpn >= PVRDMA_QPN_MASK)
-		return pvrdma_refuse(&dp->obs, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
+		return pvrdma_reject(req, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
 	work->ud.qkey = wqe->wr.ud.remote_qkey;
 	if (work->ud.qkey & PVRDMA_QKEY_FROM_QP)
 		work->ud.qkey = req->qp->qkey;
-	status = pvrdma_datagram_dest(req, &wqe->wr.ud.av);
-	if (status)
-		return status;
+	verdict = pvrdma_datagram_dest(req, &wqe->wr.ud.av);
+	if (verdict)
+		return verdict;
+	work->ud.dest.flow_label = wqe->wr.ud.av.sl_tclass_flowlabel & IB_GRH_FLOWLABEL_MASK;
 
 	ah = pvrdma_ah_get(&dp->host, req->wq->pd->hpd->pd, &work->ud.dest);
 	switch (PTR_ERR_OR_ZERO(ah)) {
 	case 0:
 		work->ah = ah;
-		return 0;
+		return PVRDMA_POST;
 	case -EAGAIN:
 		/* The backend waits for the address, so that the queue need not. */
-		return 0;
+		return PVRDMA_POST;
 	case -EHOSTUNREACH:
-		return pvrdma_refuse(&dp->obs, unresolved, -EHOSTUNREACH);
+		return pvrdma_refuse(&dp->obs, unresolved, PVRDMA_DROP);
 	case -EADDRNOTAVAIL:
 		pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_SOURCE, &work->ud.dest.sgid);
 		fallthrough;
 	default:
-		return PVRDMA_WC_LOC_QP_OP_ERR;
+		return pvrdma_fail(req, PVRDMA_WC_LOC_QP_OP_ERR);
 	}
 }
 
-static int pvrdma_rc_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
-			   const struct pvrdma_sq_wqe_hdr *wqe)
+static enum pvrdma_verdict pvrdma_rc_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					   const struct pvrdma_sq_wqe_hdr *wqe)
 {
 	struct pvrdma_datapath *dp = req->wq->dp;
 	struct pvrdma_work *work = &req->work;
@@ -93,9 +76,9 @@ static int pvrdma_rc_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
 	case PVRDMA_WR_ATOMIC_CMP_AND_SWP:
 	case PVRDMA_WR_ATOMIC_FETCH_AND_ADD:
 		if (!dp->caps.atomic_ops)
-			return pvrdma_refuse(&dp->obs, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
+			return pvrdma_reject(req, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
 		if (work->length != sizeof(u64))
-			return pvrdma_refuse(&dp->obs, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
+			return pvrdma_reject(req, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
 		work->rdma.addr = wqe->wr.atomic.remote_addr;
 		work->rdma.rkey = wqe->wr.atomic.rkey;
 		work->rdma.compare_add = wqe->wr.atomic.compare_add;
@@ -107,14 +90,14 @@ static int pvrdma_rc_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
 		if (qp->peer_is_local &&
 		    !pvrdma_port_may_invalidate(dp->host.port, qp->dest_qpn, qp->peer_is_guest,
 						work->imm))
-			return pvrdma_refuse(&dp->obs, bad_key, PVRDMA_WC_REM_ACCESS_ERR);
+			return pvrdma_reject(req, bad_key, PVRDMA_WC_REM_ACCESS_ERR);
 		break;
 	case PVRDMA_WR_LOCAL_INV:
 		return pvrdma_local_inv_build(req, wqe->ex.invalidate_rkey);
 	case PVRDMA_WR_FAST_REG_MR:
 		return pvrdma_fast_reg_build(pass, req, wqe);
 	}
-	return 0;
+	return PVRDMA_POST;
 }
 
 /* The inline flag is never passed on: a host driver would take SGEs for kernel pointers. */
@@ -139,49 +122,87 @@ static u32 pvrdma_send_max_sge(const struct pvrdma_wq *wq, const struct pvrdma_o
 	return wq->host_max_sge;
 }
 
-/* On any result, @req may hold things to release. */
-int pvrdma_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
-		      const struct pvrdma_wqe *wqe)
+/* Checks what every send has: its opcode, which is NULL if unknown, and its flags. */
+static enum pvrdma_verdict pvrdma_send_start(struct pvrdma_req *req,
+					     const struct pvrdma_opcode *op,
+					     const struct pvrdma_sq_wqe_hdr *wqe)
 {
-	const struct pvrdma_opcode *op = pvrdma_opcode_find(req->qp, wqe->send.opcode);
-	struct pvrdma_wq *wq = req->wq;
-	int status = 0;
-
-	req->signaled = req->qp->signal_all || (wqe->send.send_flags & PVRDMA_SEND_SIGNALED);
-	if (!op || (wqe->send.send_flags & ~PVRDMA_SEND_FLAGS))
-		return pvrdma_refuse(&wq->dp->obs, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
-	if ((op->flags & PVRDMA_OPCODE_MESSAGE) && pvrdma_poll_holds_message(wq))
-		return -EAGAIN;
+	req->signaled = req->qp->signal_all || (wqe->send_flags & PVRDMA_SEND_SIGNALED);
+	if (!op || (wqe->send_flags & ~PVRDMA_SEND_FLAGS))
+		return pvrdma_reject(req, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
 	req->opcode = op->guest;
 	req->wc_opcode = op->completion;
 	req->work.opcode = op->host;
-	req->work.send_flags = pvrdma_send_flags(req, op, wqe->send.send_flags);
+	req->work.send_flags = pvrdma_send_flags(req, op, wqe->send_flags);
 	if (op->host == IB_WR_SEND_WITH_IMM || op->host == IB_WR_RDMA_WRITE_WITH_IMM)
-		req->work.imm = (__force u32)wqe->send.ex.imm_data;
-
-	if (pvrdma_wq_is_gsi(wq))
-		return pvrdma_gsi_build(req, wqe);
-	if (pvrdma_send_is_inline(req->qp, &wqe->send))
-		status = pvrdma_inline_map(pass, req, wqe);
-	else if (!(op->flags & PVRDMA_OPCODE_NO_DATA))
-		status = pvrdma_sges_map(pass, req, wqe, op->flags & PVRDMA_OPCODE_WRITES,
-					 pvrdma_send_max_sge(wq, op));
-	if (status)
-		return status;
-	return req->qp->type == IB_QPT_UD ? pvrdma_ud_build(req, &wqe->send) :
-					    pvrdma_rc_build(pass, req, &wqe->send);
+		req->work.imm = (__force u32)wqe->ex.imm_data;
+	return op->flags & PVRDMA_OPCODE_MESSAGE ? pvrdma_poll_admit_message(req->wq) : PVRDMA_POST;
 }
 
-/* Likewise for a receive. */
-int pvrdma_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
-		      const struct pvrdma_wqe *wqe)
+/* Checks what the sends of RC and UD QPs have in common, and translates their data. */
+static enum pvrdma_verdict pvrdma_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					     const struct pvrdma_wqe *wqe)
 {
-	int status;
+	const struct pvrdma_opcode *op = pvrdma_opcode_find(req->qp, wqe->send.opcode);
+	enum pvrdma_verdict verdict = pvrdma_send_start(req, op, &wqe->send);
 
-	if (pvrdma_wq_is_gsi(req->wq))
-		return pvrdma_sges_keep(req, wqe, true);
-	status = pvrdma_sges_map(pass, req, wqe, true, req->wq->host_max_sge);
-	if (!status && !req->wq->qp)
+	if (verdict || (op->flags & PVRDMA_OPCODE_NO_DATA))
+		return verdict;
+	if (pvrdma_send_is_inline(req->qp, &wqe->send))
+		return pvrdma_inline_map(pass, req, wqe);
+	return pvrdma_sges_map(pass, req, wqe, op->flags & PVRDMA_OPCODE_WRITES,
+			       pvrdma_send_max_sge(req->wq, op));
+}
+
+enum pvrdma_verdict pvrdma_rc_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					 const struct pvrdma_wqe *wqe)
+{
+	return pvrdma_send_build(pass, req, wqe) ?: pvrdma_rc_build(pass, req, &wqe->send);
+}
+
+enum pvrdma_verdict pvrdma_ud_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					 const struct pvrdma_wqe *wqe)
+{
+	return pvrdma_send_build(pass, req, wqe) ?: pvrdma_ud_build(req, &wqe->send);
+}
+
+/* The flow label is dropped: each connection has its own, and would need an address handle. */
+enum pvrdma_verdict pvrdma_qp1_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					  const struct pvrdma_wqe *wqe)
+{
+	const struct pvrdma_opcode *op = pvrdma_opcode_find(req->qp, wqe->send.opcode);
+	enum pvrdma_verdict verdict;
+
+	verdict = pvrdma_send_start(req, op, &wqe->send) ?: pvrdma_sges_keep(req, wqe, false) ?:
+		  pvrdma_datagram_dest(req, &wqe->send.wr.ud.av);
+	if (verdict)
+		return verdict;
+	if (req->work.length != sizeof(struct ib_mad))
+		return pvrdma_reject(req, bad_mad, PVRDMA_WC_LOC_LEN_ERR);
+	if (wqe->send.wr.ud.remote_qpn != 1)
+		return pvrdma_reject(req, bad_mad, PVRDMA_WC_LOC_QP_OP_ERR);
+	return PVRDMA_POST;
+}
+
+enum pvrdma_verdict pvrdma_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+				      const struct pvrdma_wqe *wqe)
+{
+	return pvrdma_sges_map(pass, req, wqe, true, req->wq->host_max_sge);
+}
+
+/* An SRQ's receives outlive a migration, so the request keeps the guest's own SGEs too. */
+enum pvrdma_verdict pvrdma_srq_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					  const struct pvrdma_wqe *wqe)
+{
+	enum pvrdma_verdict verdict = pvrdma_recv_build(pass, req, wqe);
+
+	if (!verdict)
 		memcpy(pvrdma_req_guest_sges(req), wqe->sges, req->nr_sges * sizeof(*wqe->sges));
-	return status;
+	return verdict;
+}
+
+enum pvrdma_verdict pvrdma_qp1_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
+					  const struct pvrdma_wqe *wqe)
+{
+	return pvrdma_sges_keep(req, wqe, true);
 }

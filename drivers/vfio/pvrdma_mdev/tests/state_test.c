@@ -51,6 +51,17 @@ static void bench_fail(struct pvrdma_hq *hq, bool by_itself)
 	container_of(hq, struct bench, hq)->moved += !by_itself;
 }
 
+/* The number of each queue's state, for each state of its QP. */
+static enum pvrdma_wq_state send_state(enum ib_qp_state state)
+{
+	return (enum pvrdma_wq_state)("0001122"[state] - '0');
+}
+
+static enum pvrdma_wq_state recv_state(enum ib_qp_state state)
+{
+	return (enum pvrdma_wq_state)("0111112"[state] - '0');
+}
+
 static struct bench *bench_in(struct kunit *test, enum ib_qp_state state)
 {
 	static const struct pvrdma_backend ops = { .fail = bench_fail };
@@ -67,11 +78,11 @@ static struct bench *bench_in(struct kunit *test, enum ib_qp_state state)
 	b->qp.hq = &b->hq;
 	b->qp.state = state;
 	b->qp.sq = (struct pvrdma_wq){
-		.ring.state = &b->indexes, .dp = &b->dp, .share = &b->share,
-		.flushing = state >= IB_QPS_SQE,
+		.ring.state = &b->indexes, .dp = &b->dp, .share = &b->share, .qp = &b->qp,
+		.state = send_state(state),
 	};
 	b->qp.rq = b->qp.sq;
-	b->qp.rq.flushing = state == IB_QPS_ERR;
+	b->qp.rq.state = recv_state(state);
 	INIT_LIST_HEAD(&b->qp.sq.pending);
 	INIT_LIST_HEAD(&b->qp.sq.restored);
 	INIT_LIST_HEAD(&b->qp.rq.pending);
@@ -98,16 +109,37 @@ static void each_cell(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, b->moved, fails && cause != PVRDMA_CAUSE_RESPONDER_FAILED);
 	KUNIT_EXPECT_EQ(test, b->qp.raised,
 			fails && cause == PVRDMA_CAUSE_FATAL ? BIT(PVRDMA_EVENT_QP_FATAL) : 0);
-	KUNIT_EXPECT_EQ(test, b->qp.sq.flushing, to == IB_QPS_SQE || to == IB_QPS_ERR);
-	KUNIT_EXPECT_EQ(test, b->qp.rq.flushing, to == IB_QPS_ERR);
-	if (!applies)
-		return;
-	KUNIT_EXPECT_EQ(test, b->qp.sq.running, to >= IB_QPS_RTS);
-	KUNIT_EXPECT_EQ(test, b->qp.rq.running, to != IB_QPS_RESET);
+	KUNIT_EXPECT_EQ(test, b->qp.sq.state, send_state(to));
+	KUNIT_EXPECT_EQ(test, b->qp.rq.state, recv_state(to));
+}
+
+static enum pvrdma_wq_state after(struct kunit *test, enum ib_qp_state from,
+				  enum pvrdma_wq_state state, enum pvrdma_cause cause)
+{
+	struct bench *b = bench_in(test, from);
+
+	b->qp.sq.state = state;
+	mutex_lock(&b->lane.lock);
+	pvrdma_qp_apply(&b->qp, cause);
+	mutex_unlock(&b->lane.lock);
+	return b->qp.sq.state;
+}
+
+static void only_a_reset_mends_a_queue(struct kunit *test)
+{
+	KUNIT_EXPECT_EQ(test, after(test, IB_QPS_RTS, PVRDMA_WQ_FLUSHING, PVRDMA_CAUSE_TO_RTS),
+			PVRDMA_WQ_FLUSHING);
+	KUNIT_EXPECT_EQ(test, after(test, IB_QPS_RTS, PVRDMA_WQ_BROKEN, PVRDMA_CAUSE_FATAL),
+			PVRDMA_WQ_BROKEN);
+	KUNIT_EXPECT_EQ(test, after(test, IB_QPS_SQE, PVRDMA_WQ_BROKEN, PVRDMA_CAUSE_TO_RTS),
+			PVRDMA_WQ_BROKEN);
+	KUNIT_EXPECT_EQ(test, after(test, IB_QPS_ERR, PVRDMA_WQ_BROKEN, PVRDMA_CAUSE_TO_RESET),
+			PVRDMA_WQ_STOPPED);
 }
 
 static struct kunit_case pvrdma_state_cases[] = {
 	KUNIT_CASE_PARAM(each_cell, cell_gen_params),
+	KUNIT_CASE(only_a_reset_mends_a_queue),
 	{}
 };
 

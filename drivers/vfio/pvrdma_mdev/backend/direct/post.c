@@ -20,13 +20,14 @@
 /* How long a message waits for the peer's worker, which may be frozen, to read its ring. */
 #define PVRDMA_RING_TIMEOUT	HZ
 
-/* What became of a request. Any other result is the reason for which the host gets it. */
-enum {
-	PVRDMA_COPIED = -1,
-	PVRDMA_PARTLY_COPIED = -2,
-	PVRDMA_WAITS = -3,
-	PVRDMA_UNLINKED = -4,
-	PVRDMA_POISONED = -5,
+/* What became of the oldest request of an endpoint. */
+enum pvrdma_outcome {
+	PVRDMA_COPIED,
+	PVRDMA_PARTLY_COPIED,	/* it gets another step at once */
+	PVRDMA_WAITS,
+	PVRDMA_FALLS_BACK,	/* the host device gets it, although the QP is linked */
+	PVRDMA_UNLINKED,	/* the host device gets it */
+	PVRDMA_POISONED,	/* its memory has an uncorrected error */
 };
 
 static void pvrdma_direct_fill(struct pvrdma_end *peer, struct pvrdma_work *recv,
@@ -93,9 +94,30 @@ static bool pvrdma_direct_awaits_ring(struct pvrdma_end *end, struct pvrdma_end 
 	return true;
 }
 
+/* Prepares the peer for a request that will reach it through the host. */
+static enum pvrdma_outcome pvrdma_direct_fall_back(struct pvrdma_end *end, struct pvrdma_end *peer,
+						   const struct pvrdma_work *work,
+						   enum pvrdma_reason reason)
+{
+	struct pvrdma_hq *hq = end->hq;
+
+	pvrdma_inc(hq->host->obs, direct_fallbacks);
+	trace_pvrdma_direct_fallback(hq->host->obs->id, hq->handle, work->cid, reason);
+	end->behind_keys |= pvrdma_work_changes_key(work);
+	/* Our next copy can come before the peer's thread has learned of the invalidation. */
+	if (work->opcode == IB_WR_SEND_WITH_INV)
+		pvrdma_key_close(to_verbs(peer->hq)->hpd, work->imm, false);
+	if (pvrdma_work_is_message(work) && !peer->has_srq) {
+		peer->owed++;
+		pvrdma_end_lend(peer);
+	}
+	return PVRDMA_FALLS_BACK;
+}
+
 /* Copies a piece of the oldest request, if it can. @behind: the host is about to get others. */
-static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
-			     struct pvrdma_work *work, bool behind, struct pvrdma_turn *turn)
+static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
+					     struct pvrdma_work *work, bool behind,
+					     struct pvrdma_turn *turn)
 {
 	bool is_send = work->opcode == IB_WR_SEND || work->opcode == IB_WR_SEND_WITH_IMM;
 	u32 count = min_t(u32, work->length - end->copied, PVRDMA_PIECE);
@@ -108,10 +130,10 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 	if (pvrdma_work_is_message(work) && pvrdma_direct_awaits_ring(end, peer, turn))
 		return PVRDMA_WAITS;
 	if (reason)
-		return reason;
+		return pvrdma_direct_fall_back(end, peer, work, reason);
 	if (behind || !list_empty(&vq->posted) || !list_empty(&vq->parked))
-		return end->behind_keys && work->length <= PVRDMA_FOLLOWER ? PVRDMA_REASON_ORDER :
-									     PVRDMA_WAITS;
+		return end->behind_keys && work->length <= PVRDMA_FOLLOWER ?
+		       pvrdma_direct_fall_back(end, peer, work, PVRDMA_REASON_ORDER) : PVRDMA_WAITS;
 	if (pvrdma_work_is_message(work)) {
 		recv = list_first_entry_or_null(&peer->kept, struct pvrdma_work, link);
 		/* If the retries have an end, the host device must time them. */
@@ -119,7 +141,7 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 		if (peer->peer_waits)
 			return PVRDMA_WAITS;
 		if (!recv || (is_send && recv->length < work->length))
-			return PVRDMA_REASON_RECEIVE;
+			return pvrdma_direct_fall_back(end, peer, work, PVRDMA_REASON_RECEIVE);
 	}
 	end->yielded = turn->bytes <= 0 && work->length > PVRDMA_CRUMB;
 	if (end->yielded)
@@ -127,8 +149,10 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 	count = min_t(u32, count, max(turn->bytes, PVRDMA_CRUMB));
 	err = pvrdma_direct_copy(vq->hpd, work, to_verbs(peer->hq)->hpd, is_send ? recv : NULL, end->copied,
 				 count);
+	if (err == -EHWPOISON)
+		return PVRDMA_POISONED;
 	if (err)
-		return err == -EHWPOISON ? PVRDMA_POISONED : PVRDMA_REASON_KEY;
+		return pvrdma_direct_fall_back(end, peer, work, PVRDMA_REASON_KEY);
 	turn->bytes -= count;
 	end->copied += count;
 	if (end->copied < work->length)
@@ -143,24 +167,6 @@ static int pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
 	return PVRDMA_COPIED;
 }
 
-/* Prepares the peer for a request that will reach it through the host. */
-static void pvrdma_direct_fall_back(struct pvrdma_end *end, struct pvrdma_end *peer,
-				    const struct pvrdma_work *work, enum pvrdma_reason reason)
-{
-	struct pvrdma_hq *hq = end->hq;
-
-	pvrdma_inc(hq->host->obs, direct_fallbacks);
-	trace_pvrdma_direct_fallback(hq->host->obs->id, hq->handle, work->cid, reason);
-	end->behind_keys |= pvrdma_work_changes_key(work);
-	/* Our next copy can come before the peer's thread has learned of the invalidation. */
-	if (work->opcode == IB_WR_SEND_WITH_INV)
-		pvrdma_key_close(to_verbs(peer->hq)->hpd, work->imm, false);
-	if (pvrdma_work_is_message(work) && !peer->has_srq) {
-		peer->owed++;
-		pvrdma_end_lend(peer);
-	}
-}
-
 /* Whether a request that the host carries could land after a later copy. */
 static bool pvrdma_work_may_land_late(const struct pvrdma_hq *hq, const struct pvrdma_work *work)
 {
@@ -168,10 +174,10 @@ static bool pvrdma_work_may_land_late(const struct pvrdma_hq *hq, const struct p
 	       work->opcode != IB_WR_RDMA_READ;
 }
 
-static int pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work, bool behind,
-			      struct pvrdma_turn *turn)
+static enum pvrdma_outcome pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work,
+					      bool behind, struct pvrdma_turn *turn)
 {
-	int result = PVRDMA_UNLINKED;
+	enum pvrdma_outcome result = PVRDMA_UNLINKED;
 	struct pvrdma_end *peer;
 
 	rcu_read_lock();
@@ -180,16 +186,14 @@ static int pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work, 
 		spin_lock(&peer->lock);
 		if (rcu_access_pointer(peer->peer) == end)
 			result = pvrdma_direct_try(end, peer, work, behind, turn);
-		if (result >= 0)
-			pvrdma_direct_fall_back(end, peer, work, result);
-		if (result >= 0 || result == PVRDMA_COPIED)
+		if (result == PVRDMA_FALLS_BACK || result == PVRDMA_COPIED)
 			peer->ring = PVRDMA_RING_UNREAD;
 		spin_unlock(&peer->lock);
 	}
 	rcu_read_unlock();
 
-	if ((result >= 0 || result == PVRDMA_UNLINKED) && !READ_ONCE(end->unlinkable) &&
-	    pvrdma_work_may_land_late(end->hq, work))
+	if ((result == PVRDMA_FALLS_BACK || result == PVRDMA_UNLINKED) &&
+	    !READ_ONCE(end->unlinkable) && pvrdma_work_may_land_late(end->hq, work))
 		pvrdma_end_unlink(end, PVRDMA_REASON_ORDER);
 	/* A link may be half made. Once the port's lock is ours, it is whole or absent. */
 	if (result == PVRDMA_UNLINKED && pvrdma_work_is_message(work) &&
@@ -212,8 +216,8 @@ static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
 	struct pvrdma_hq *hq = end->hq;
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_work *work;
+	enum pvrdma_outcome result;
 	LIST_HEAD(for_host);
-	int result;
 
 	end->yielded = false;
 	end->behind_keys = vq->key_ops;

@@ -102,23 +102,24 @@ static void pvrdma_letter_free(struct pvrdma_qp1 *qp1, struct pvrdma_letter *let
 	kfree(letter);
 }
 
-static int pvrdma_outbox_add(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *dest)
+/* Returns false if the outbox is full. */
+static bool pvrdma_outbox_add(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *dest)
 {
 	struct pvrdma_letter *letter = NULL;
 
 	if (qp1->outbox_len < PVRDMA_MAX_OUTBOX)
 		letter = kmalloc(sizeof(*letter), GFP_KERNEL_ACCOUNT);
 	if (!letter)
-		return -EAGAIN;
+		return false;
 	letter->dest = *dest;
 	letter->mad = qp1->mad;
 	list_add_tail(&letter->link, &qp1->outbox);
 	qp1->outbox_len++;
-	return 0;
+	return true;
 }
 
-/* Returns the status of the send's completion, or -EAGAIN. */
-static int pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
+/* Returns false if the send must wait. Otherwise it has ended, with the status in @work. */
+static bool pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
 {
 	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	const struct pvrdma_dest *dest = &work->ud.dest;
@@ -127,34 +128,36 @@ static int pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
 	int err;
 
 	err = pvrdma_qp1_copy(hq->host, work->sges, (char *)mad, sizeof(*mad), false);
-	if (err)
-		return pvrdma_pin_may_pass(err) ? -EAGAIN :
-		       pvrdma_refuse(obs, mad_tx_err, IB_WC_LOC_PROT_ERR);
-	if (!pvrdma_cm_is_valid(mad, &dest->sgid, &dest->dgid)) {
-		pvrdma_inc(obs, bad_mad);
-		return pvrdma_refuse(obs, mad_tx_err, IB_WC_LOC_QP_OP_ERR);
+	if (pvrdma_pin_may_pass(err))
+		return false;
+	if (err || !pvrdma_cm_is_valid(mad, &dest->sgid, &dest->dgid)) {
+		if (!err)
+			pvrdma_inc(obs, bad_mad);
+		pvrdma_inc(obs, mad_tx_err);
+		work->status = err ? IB_WC_LOC_PROT_ERR : IB_WC_LOC_QP_OP_ERR;
+		return true;
 	}
 	err = pvrdma_qp1_relay(hq, dest, mad, NULL);
 	work->no_source = err == -EADDRNOTAVAIL;
 	if (err == -EAGAIN)
 		return pvrdma_outbox_add(qp1, dest);
 	if (err == -EBUSY)
-		return -EAGAIN;
+		return false;
 	/* As on a wire, a message to nobody is lost without an error. */
-	return !err || err == -EHOSTUNREACH ? IB_WC_SUCCESS : IB_WC_LOC_QP_OP_ERR;
+	if (err && err != -EHOSTUNREACH)
+		work->status = IB_WC_LOC_QP_OP_ERR;
+	return true;
 }
 
 static void pvrdma_qp1_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 {
 	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	struct pvrdma_work *work, *next;
-	int status;
 
 	list_for_each_entry_safe(work, next, &qp1->sends, link) {
-		status = pvrdma_qp1_send(hq, work);
-		if (status < 0)
+		if (!pvrdma_qp1_send(hq, work))
 			break;
-		pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, status);
+		pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, work->status);
 		cond_resched();
 	}
 	if (!list_empty(&qp1->sends) || qp1->outbox_len)
