@@ -203,7 +203,7 @@ void pvrdma_qp_bury(struct pvrdma_qp *qp);
 void pvrdma_qp1_rewind(struct pvrdma_qp *qp);
 void pvrdma_srq_bury(struct pvrdma_srq *srq);
 
-/* pass.c */
+/* doorbell.c, pass.c */
 void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route);
 void pvrdma_wq_catch_up(struct pvrdma_wq *wq);
 void pvrdma_ctx_catch_up(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);

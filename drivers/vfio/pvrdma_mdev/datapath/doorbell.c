@@ -1,129 +1,73 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What a doorbell means, by whichever route it arrives. It reaches only objects of
- * the context whose UAR page it is in.
+ * The entry point of a doorbell that has caused a VM exit. The vCPU's own thread runs a pass,
+ * so the work needs no wake-up. poll.c finds the doorbells that cause no exit.
  */
 #include "datapath/private.h"
 
-static const struct pvrdma_bell pvrdma_bells[] = {
-	{ PVRDMA_UAR_QP_OFFSET, PVRDMA_UAR_QP_SEND, PVRDMA_CLASS_QP, PVRDMA_OP_SEND },
-	{ PVRDMA_UAR_CQ_OFFSET, PVRDMA_UAR_CQ_POLL, PVRDMA_CLASS_CQ, PVRDMA_OP_POLL },
-	{ PVRDMA_UAR_QP_OFFSET, PVRDMA_UAR_QP_RECV, PVRDMA_CLASS_QP, PVRDMA_OP_RECV },
-	{ PVRDMA_UAR_CQ_OFFSET, PVRDMA_UAR_CQ_ARM, PVRDMA_CLASS_CQ, PVRDMA_OP_ARM },
-	{ PVRDMA_UAR_CQ_OFFSET, PVRDMA_UAR_CQ_ARM_SOL, PVRDMA_CLASS_CQ, PVRDMA_OP_ARM_SOL },
-	{ PVRDMA_UAR_SRQ_OFFSET, PVRDMA_UAR_SRQ_RECV, PVRDMA_CLASS_SRQ, PVRDMA_OP_RECV },
-	{ .class = PVRDMA_CLASS_INVALID, .op = PVRDMA_OP_INVALID },
-};
-
-/* A store that means nothing gets the entry without a bit. Needs no lock. */
-const struct pvrdma_bell *pvrdma_bell_decode(u32 offset, u32 val)
+/* Locks the lane of the object that a valid doorbell names, or with no such object any lane. */
+static struct pvrdma_lane *pvrdma_doorbell_lock(struct pvrdma_datapath *dp, struct xarray *table,
+						u32 handle, struct pvrdma_obj **found)
 {
-	const struct pvrdma_bell *bell = pvrdma_bells;
+	struct pvrdma_lane *moved, *lane = dp->lanes;
+	struct pvrdma_obj *obj;
 
-	offset &= PVRDMA_REG_INVALID | ~PAGE_MASK;
-	val &= ~PVRDMA_UAR_HANDLE_MASK;
-	while (bell->bit && (bell->offset != offset || bell->bit != val))
-		bell++;
-	return bell;
+	/* An object leaves its table under the table's own lock too, so it is alive here. */
+	if (dp->nr_lanes > 1) {
+		xa_lock(table);
+		obj = xa_load(table, handle);
+		if (obj)
+			lane = READ_ONCE(obj->share)->lane;
+		xa_unlock(table);
+	}
+	pvrdma_lane_lock(lane);
+	/* A new QP may just have moved it. */
+	while ((*found = xa_load(table, handle)) && (moved = pvrdma_obj_lane(*found)) != lane) {
+		pvrdma_lane_unlock(lane);
+		lane = moved;
+		pvrdma_lane_lock(lane);
+	}
+	return lane;
 }
 
-/* The table of the objects that a valid doorbell can name. Needs no lock. */
-struct xarray *pvrdma_bell_table(struct pvrdma_datapath *dp, const struct pvrdma_bell *bell)
-{
-	static const enum pvrdma_type types[] = {
-		[PVRDMA_CLASS_QP] = PVRDMA_QP,
-		[PVRDMA_CLASS_CQ] = PVRDMA_CQ,
-		[PVRDMA_CLASS_SRQ] = PVRDMA_SRQ,
-	};
-
-	return &dp->tables[types[bell->class]].objects;
-}
-
-/* Needs no lock. */
-void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route)
-{
-	const struct pvrdma_bell *bell;
-
-	pvrdma_inc(&dp->obs, uar_writes);
-	if (route == PVRDMA_ROUTE_POLL)
-		pvrdma_inc(&dp->obs, uar_writes_poll);
-	else if (route == PVRDMA_ROUTE_KVM)
-		pvrdma_inc(&dp->obs, uar_writes_kvm);
-	else
-		pvrdma_inc(&dp->obs, uar_writes_trap);
-	if (!trace_pvrdma_uar_write_enabled())
-		return;
-	bell = pvrdma_bell_decode(offset, val);
-	trace_pvrdma_uar_write(dp->obs.id, offset & ~PVRDMA_REG_INVALID, val, bell->class,
-			       bell->op, val & PVRDMA_UAR_HANDLE_MASK, route);
-}
-
-/* New sends of a cold queue or QP1 may begin a conversation, whose answer needs a buffer. */
-static bool pvrdma_bell_observe(struct pvrdma_wq *wq)
-{
-	bool opens = wq->kind == PVRDMA_OBJECT_SQ && (!wq->hot || wq->type->connects);
-
-	if (!pvrdma_wq_observe(wq))
-		return false;
-	pvrdma_wq_lane(wq)->sweep |= opens;
-	return true;
-}
-
-/*
- * Looks at a polled queue. An advance counts as the doorbell that it stands for. A send
- * brings its QP's earlier receives with it.
+/**
+ * pvrdma_doorbell() - handle a store to the UAR BAR, and do its work at once
+ * @dp: an open device
+ * @offset: in the BAR, plus PVRDMA_REG_INVALID for an odd size or alignment
+ * @val: what was stored
+ * @route: how we learned of it
+ *
+ * Context: a vCPU's thread. It takes one lane's lock, for one pass.
  */
-void pvrdma_bell_infer(struct pvrdma_wq *wq)
+void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route)
 {
-	u32 offset, bit;
+	const struct pvrdma_bell *bell = pvrdma_bell_decode(offset, val);
+	struct pvrdma_lane *lane;
+	struct pvrdma_obj *obj;
+	u32 reaped;
 
-	while (wq && pvrdma_bell_observe(wq)) {
-		offset = wq->share->ctx->obj.handle << PAGE_SHIFT;
-		bit = wq->kind == PVRDMA_OBJECT_SQ ? PVRDMA_UAR_QP_SEND : PVRDMA_UAR_QP_RECV;
-		if (!wq->qp) {
-			bit = PVRDMA_UAR_SRQ_RECV;
-			offset += PVRDMA_UAR_SRQ_OFFSET;
-		}
-		pvrdma_bell_count(wq->dp, offset, bit | wq->handle, PVRDMA_ROUTE_POLL);
-		wq = wq->kind == PVRDMA_OBJECT_SQ && !wq->qp->srq ? &wq->qp->rq : NULL;
+	pvrdma_bell_count(dp, offset, val, route);
+	if (!bell->bit) {
+		pvrdma_inc(&dp->obs, bad_access);
+		return;
 	}
-}
-
-static void pvrdma_bell_queue(struct pvrdma_wq *wq, bool hint)
-{
-	if (hint) {
-		pvrdma_bell_infer(wq);
+	lane = pvrdma_doorbell_lock(dp, pvrdma_bell_table(dp, bell), val & PVRDMA_UAR_HANDLE_MASK,
+				    &obj);
+	if (!pvrdma_is_running(dp)) {
+		pvrdma_inc(&dp->obs, bad_state);
+	} else if (!obj || obj->ctx->obj.handle != offset >> PAGE_SHIFT ||
+		   !pvrdma_bell_ring(obj, bell, false)) {
+		pvrdma_inc(&dp->obs, bad_handle);
 	} else {
-		wq->rung = true;
-		pvrdma_bell_observe(wq);
+		pvrdma_poll_note_doorbell(obj->share);
+		reaped = pvrdma_pass_run(lane, PVRDMA_RINGER_BYTES);
+		if (bell->op == PVRDMA_OP_SEND)
+			pvrdma_inlines_capture(&container_of(obj, struct pvrdma_qp, obj)->sq);
+		if (bell->op == PVRDMA_OP_POLL)
+			pvrdma_inc(&dp->obs, poll_cq_from_guest);
+		if (bell->op == PVRDMA_OP_POLL && !reaped)
+			pvrdma_inc(&dp->obs, poll_cq_from_guest_empty);
+		pvrdma_poll_note_delay(obj->share);
 	}
-}
-
-/* A @hint was found in a polled page. Returns false if the object has no such doorbell. */
-bool pvrdma_bell_ring(struct pvrdma_obj *obj, const struct pvrdma_bell *bell, bool hint)
-{
-	struct pvrdma_qp *qp;
-	struct pvrdma_cq *cq;
-
-	switch (bell->class) {
-	case PVRDMA_CLASS_QP:
-		qp = container_of(obj, struct pvrdma_qp, obj);
-		if (bell->op == PVRDMA_OP_RECV && qp->srq)
-			return false;
-		pvrdma_bell_queue(bell->op == PVRDMA_OP_SEND ? &qp->sq : &qp->rq, hint);
-		break;
-	case PVRDMA_CLASS_SRQ:
-		pvrdma_bell_queue(&container_of(obj, struct pvrdma_srq, obj)->wq, hint);
-		break;
-	default:
-		cq = container_of(obj, struct pvrdma_cq, obj);
-		if (bell->op == PVRDMA_OP_POLL) {
-			pvrdma_cq_polled(cq);
-			pvrdma_cq_resume(cq);
-		} else {
-			pvrdma_cq_arm(cq, bell->op == PVRDMA_OP_ARM ? PVRDMA_ARM_ANY :
-				      PVRDMA_ARM_SOLICITED, hint);
-		}
-	}
-	return true;
+	pvrdma_lane_unlock(lane);
 }

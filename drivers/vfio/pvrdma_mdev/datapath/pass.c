@@ -10,8 +10,6 @@
 
 #define PVRDMA_RECV_BUDGET	2048
 #define PVRDMA_SEND_BUDGET	256
-/* What a vCPU may copy on the direct path. It can hold the VMM's global lock. */
-#define PVRDMA_RINGER_BYTES	SZ_64K
 
 /* Takes the lane's flags, passes on the port's news, and decides whether waiters get a try. */
 static unsigned long pvrdma_lane_news(struct pvrdma_lane *lane)
@@ -205,71 +203,4 @@ void pvrdma_ctx_catch_up(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 		pvrdma_lane_catch_up(share->lane);
 		pvrdma_lane_unlock(share->lane);
 	}
-}
-
-/* Locks the lane of the object that a valid doorbell names, or with no such object any lane. */
-static struct pvrdma_lane *pvrdma_doorbell_lock(struct pvrdma_datapath *dp, struct xarray *table,
-						u32 handle, struct pvrdma_obj **found)
-{
-	struct pvrdma_lane *moved, *lane = dp->lanes;
-	struct pvrdma_obj *obj;
-
-	/* An object leaves its table under the table's own lock too, so it is alive here. */
-	if (dp->nr_lanes > 1) {
-		xa_lock(table);
-		obj = xa_load(table, handle);
-		if (obj)
-			lane = READ_ONCE(obj->share)->lane;
-		xa_unlock(table);
-	}
-	pvrdma_lane_lock(lane);
-	/* A new QP may just have moved it. */
-	while ((*found = xa_load(table, handle)) && (moved = pvrdma_obj_lane(*found)) != lane) {
-		pvrdma_lane_unlock(lane);
-		lane = moved;
-		pvrdma_lane_lock(lane);
-	}
-	return lane;
-}
-
-/**
- * pvrdma_doorbell() - handle a store to the UAR BAR, and do its work at once
- * @dp: an open device
- * @offset: in the BAR, plus PVRDMA_REG_INVALID for an odd size or alignment
- * @val: what was stored
- * @route: how we learned of it
- *
- * Context: a vCPU's thread. It takes one lane's lock, for one pass.
- */
-void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route)
-{
-	const struct pvrdma_bell *bell = pvrdma_bell_decode(offset, val);
-	struct pvrdma_lane *lane;
-	struct pvrdma_obj *obj;
-	u32 reaped;
-
-	pvrdma_bell_count(dp, offset, val, route);
-	if (!bell->bit) {
-		pvrdma_inc(&dp->obs, bad_access);
-		return;
-	}
-	lane = pvrdma_doorbell_lock(dp, pvrdma_bell_table(dp, bell), val & PVRDMA_UAR_HANDLE_MASK,
-				    &obj);
-	if (!pvrdma_is_running(dp)) {
-		pvrdma_inc(&dp->obs, bad_state);
-	} else if (!obj || obj->ctx->obj.handle != offset >> PAGE_SHIFT ||
-		   !pvrdma_bell_ring(obj, bell, false)) {
-		pvrdma_inc(&dp->obs, bad_handle);
-	} else {
-		pvrdma_poll_note_doorbell(obj->share);
-		reaped = pvrdma_pass_run(lane, PVRDMA_RINGER_BYTES);
-		if (bell->op == PVRDMA_OP_SEND)
-			pvrdma_inlines_capture(&container_of(obj, struct pvrdma_qp, obj)->sq);
-		if (bell->op == PVRDMA_OP_POLL)
-			pvrdma_inc(&dp->obs, poll_cq_from_guest);
-		if (bell->op == PVRDMA_OP_POLL && !reaped)
-			pvrdma_inc(&dp->obs, poll_cq_from_guest_empty);
-		pvrdma_poll_note_delay(obj->share);
-	}
-	pvrdma_lane_unlock(lane);
 }

@@ -12,6 +12,8 @@
 #define PVRDMA_WATCH_NS		(10 * NSEC_PER_MSEC)
 #define PVRDMA_TIDY_NS		NSEC_PER_SEC
 #define PVRDMA_FOREVER		U64_MAX
+/* What a vCPU may copy on the direct path in one pass. It can hold the VMM's global lock. */
+#define PVRDMA_RINGER_BYTES	SZ_64K
 
 /* Bits of pvrdma_lane.flags, after those of enum pvrdma_news. */
 enum {
@@ -201,7 +203,7 @@ void pvrdma_poll_note_delay(struct pvrdma_share *share);
 enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq);
 int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags);
 
-/* doorbell.c */
+/* doorbell_decode.c */
 const struct pvrdma_bell *pvrdma_bell_decode(u32 offset, u32 val);
 struct xarray *pvrdma_bell_table(struct pvrdma_datapath *dp, const struct pvrdma_bell *bell);
 void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route);

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * What a doorbell means, by whichever route it arrives. It reaches only objects of
+ * the context whose UAR page it is in.
+ */
+#include "datapath/private.h"
+
+static const struct pvrdma_bell pvrdma_bells[] = {
+	{ PVRDMA_UAR_QP_OFFSET, PVRDMA_UAR_QP_SEND, PVRDMA_CLASS_QP, PVRDMA_OP_SEND },
+	{ PVRDMA_UAR_CQ_OFFSET, PVRDMA_UAR_CQ_POLL, PVRDMA_CLASS_CQ, PVRDMA_OP_POLL },
+	{ PVRDMA_UAR_QP_OFFSET, PVRDMA_UAR_QP_RECV, PVRDMA_CLASS_QP, PVRDMA_OP_RECV },
+	{ PVRDMA_UAR_CQ_OFFSET, PVRDMA_UAR_CQ_ARM, PVRDMA_CLASS_CQ, PVRDMA_OP_ARM },
+	{ PVRDMA_UAR_CQ_OFFSET, PVRDMA_UAR_CQ_ARM_SOL, PVRDMA_CLASS_CQ, PVRDMA_OP_ARM_SOL },
+	{ PVRDMA_UAR_SRQ_OFFSET, PVRDMA_UAR_SRQ_RECV, PVRDMA_CLASS_SRQ, PVRDMA_OP_RECV },
+	{ .class = PVRDMA_CLASS_INVALID, .op = PVRDMA_OP_INVALID },
+};
+
+/* A store that means nothing gets the entry without a bit. Needs no lock. */
+const struct pvrdma_bell *pvrdma_bell_decode(u32 offset, u32 val)
+{
+	const struct pvrdma_bell *bell = pvrdma_bells;
+
+	offset &= PVRDMA_REG_INVALID | ~PAGE_MASK;
+	val &= ~PVRDMA_UAR_HANDLE_MASK;
+	while (bell->bit && (bell->offset != offset || bell->bit != val))
+		bell++;
+	return bell;
+}
+
+/* The table of the objects that a valid doorbell can name. Needs no lock. */
+struct xarray *pvrdma_bell_table(struct pvrdma_datapath *dp, const struct pvrdma_bell *bell)
+{
+	static const enum pvrdma_type types[] = {
+		[PVRDMA_CLASS_QP] = PVRDMA_QP,
+		[PVRDMA_CLASS_CQ] = PVRDMA_CQ,
+		[PVRDMA_CLASS_SRQ] = PVRDMA_SRQ,
+	};
+
+	return &dp->tables[types[bell->class]].objects;
+}
+
+/* Needs no lock. */
+void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route)
+{
+	const struct pvrdma_bell *bell;
+
+	pvrdma_inc(&dp->obs, uar_writes);
+	if (route == PVRDMA_ROUTE_POLL)
+		pvrdma_inc(&dp->obs, uar_writes_poll);
+	else if (route == PVRDMA_ROUTE_KVM)
+		pvrdma_inc(&dp->obs, uar_writes_kvm);
+	else
+		pvrdma_inc(&dp->obs, uar_writes_trap);
+	if (!trace_pvrdma_uar_write_enabled())
+		return;
+	bell = pvrdma_bell_decode(offset, val);
+	trace_pvrdma_uar_write(dp->obs.id, offset & ~PVRDMA_REG_INVALID, val, bell->class,
+			       bell->op, val & PVRDMA_UAR_HANDLE_MASK, route);
+}
+
+/* New sends of a cold queue or QP1 may begin a conversation, whose answer needs a buffer. */
+static bool pvrdma_bell_observe(struct pvrdma_wq *wq)
+{
+	bool opens = wq->kind == PVRDMA_OBJECT_SQ && (!wq->hot || wq->type->connects);
+
+	if (!pvrdma_wq_observe(wq))
+		return false;
+	pvrdma_wq_lane(wq)->sweep |= opens;
+	return true;
+}
+
+/*
+ * Looks at a polled queue. An advance counts as the doorbell that it stands for. A send
+ * brings its QP's earlier receives with it.
+ */
+void pvrdma_bell_infer(struct pvrdma_wq *wq)
+{
+	u32 offset, bit;
+
+	while (wq && pvrdma_bell_observe(wq)) {
+		offset = wq->share->ctx->obj.handle << PAGE_SHIFT;
+		bit = wq->kind == PVRDMA_OBJECT_SQ ? PVRDMA_UAR_QP_SEND : PVRDMA_UAR_QP_RECV;
+		if (!wq->qp) {
+			bit = PVRDMA_UAR_SRQ_RECV;
+			offset += PVRDMA_UAR_SRQ_OFFSET;
+		}
+		pvrdma_bell_count(wq->dp, offset, bit | wq->handle, PVRDMA_ROUTE_POLL);
+		wq = wq->kind == PVRDMA_OBJECT_SQ && !wq->qp->srq ? &wq->qp->rq : NULL;
+	}
+}
+
+static void pvrdma_bell_queue(struct pvrdma_wq *wq, bool hint)
+{
+	if (hint) {
+		pvrdma_bell_infer(wq);
+	} else {
+		wq->rung = true;
+		pvrdma_bell_observe(wq);
+	}
+}
+
+/* A @hint was found in a polled page. Returns false if the object has no such doorbell. */
+bool pvrdma_bell_ring(struct pvrdma_obj *obj, const struct pvrdma_bell *bell, bool hint)
+{
+	struct pvrdma_qp *qp;
+	struct pvrdma_cq *cq;
+
+	switch (bell->class) {
+	case PVRDMA_CLASS_QP:
+		qp = container_of(obj, struct pvrdma_qp, obj);
+		if (bell->op == PVRDMA_OP_RECV && qp->srq)
+			return false;
+		pvrdma_bell_queue(bell->op == PVRDMA_OP_SEND ? &qp->sq : &qp->rq, hint);
+		break;
+	case PVRDMA_CLASS_SRQ:
+		pvrdma_bell_queue(&container_of(obj, struct pvrdma_srq, obj)->wq, hint);
+		break;
+	default:
+		cq = container_of(obj, struct pvrdma_cq, obj);
+		if (bell->op == PVRDMA_OP_POLL) {
+			pvrdma_cq_polled(cq);
+			pvrdma_cq_resume(cq);
+		} else {
+			pvrdma_cq_arm(cq, bell->op == PVRDMA_OP_ARM ? PVRDMA_ARM_ANY :
+				      PVRDMA_ARM_SOLICITED, hint);
+		}
+	}
+	return true;
+}
