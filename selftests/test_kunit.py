@@ -9,7 +9,7 @@ from harness import ktap
 from harness.ktap import Skip, equal, note
 
 KUNIT = Path("/sys/kernel/debug/kunit")
-SUITES = ("layout", "limits", "region", "ring", "state")
+SUITES = ("layout", "limits", "policy", "region", "ring", "state")
 
 
 def suite(name):

@@ -28,7 +28,8 @@ struct pvrdma_cq *pvrdma_cq_create(struct pvrdma_dev *dev, const struct pvrdma_c
 		return ERR_CAST(pins);
 	}
 	cq->pins = pins;
-	cq->known = !pvrdma_ctx_is_kernel(ctx);
+	cq->notify.kernel = pvrdma_ctx_is_kernel(ctx);
+	cq->notify.known = !cq->notify.kernel;
 	pvrdma_ring_init(&cq->ring, pins, PVRDMA_STATE_RX, 1, cmd->cqe, stride);
 	INIT_LIST_HEAD(&cq->backlog);
 	INIT_LIST_HEAD(&cq->watched);

@@ -58,7 +58,7 @@ static void pvrdma_cq_show(struct seq_file *m, struct pvrdma_dev *dev, void *obj
 	int room = pvrdma_ring_room(&cq->ring);
 
 	seq_printf(m, "%u %u %u %d %s %s\n", cq->obj.handle, cq->obj.ctx->obj.handle,
-		   cq->ring.size, room < 0 ? -1 : (int)cq->ring.size - room, arms[cq->armed],
+		   cq->ring.size, room < 0 ? -1 : (int)cq->ring.size - room, arms[cq->notify.armed],
 		   str_yes_no(!list_empty(&cq->backlog)));
 }
 

@@ -54,8 +54,8 @@ int pvrdma_load_cq(struct pvrdma_reader *r)
 	cq->ring.index = saved->index;
 	cq->withheld = saved->withheld;
 	cq->withheld_until = saved->withheld_until;
-	cq->armed = saved->armed;
-	cq->was_armed = saved->flags & PVRDMA_SAVED_CQ_WAS_ARMED;
+	cq->notify.armed = saved->armed;
+	cq->notify.was_armed = saved->flags & PVRDMA_SAVED_CQ_WAS_ARMED;
 	if (saved->flags & PVRDMA_SAVED_CQ_KNOWN)
 		pvrdma_cq_is_known(cq);
 	if (saved->flags & PVRDMA_SAVED_CQ_OWED)

@@ -123,15 +123,16 @@ static void pvrdma_save_pd(struct pvrdma_writer *w, void *object)
 static void pvrdma_save_cq(struct pvrdma_writer *w, void *object)
 {
 	const struct pvrdma_cq *cq = object;
-	bool owed = cq->notify_stuck || cq->debt_due || cq->unannounced;
+	const struct pvrdma_notify *n = &cq->notify;
+	bool owed = n->undelivered || n->deadline || n->unannounced;
 	bool unseen = (cq->obj.ctx->unseen || !list_empty(&cq->obj.share->polled)) &&
-		      (cq->was_armed || !pvrdma_ctx_is_kernel(cq->obj.ctx));
+		      pvrdma_notify_may_guess(n);
 	struct pvrdma_saved_cq saved = {
 		.ctx = cq->obj.ctx->obj.handle, .size = cq->ring.size, .index = cq->ring.index,
-		.armed = unseen ? PVRDMA_ARM_ANY : cq->armed,
+		.armed = unseen ? PVRDMA_ARM_ANY : n->armed,
 		.withheld = cq->withheld, .withheld_until = cq->withheld_until,
-		.flags = cq->was_armed * PVRDMA_SAVED_CQ_WAS_ARMED |
-			 cq->known * PVRDMA_SAVED_CQ_KNOWN | owed * PVRDMA_SAVED_CQ_OWED,
+		.flags = n->was_armed * PVRDMA_SAVED_CQ_WAS_ARMED |
+			 n->known * PVRDMA_SAVED_CQ_KNOWN | owed * PVRDMA_SAVED_CQ_OWED,
 	};
 
 	pvrdma_record_open(w, &saved, sizeof(saved));

@@ -63,7 +63,7 @@ static void pvrdma_cq_produce(struct pvrdma_cq *cq, const struct pvrdma_cqe *cqe
 	pvrdma_ring_append(&cq->ring, cqe, sizeof(*cqe));
 	cq->room--;
 	lane->unpublished = cq;
-	if (!lane->gathers || cqe->status || cq->armed || pvrdma_ctx_is_kernel(cq->obj.ctx))
+	if (!lane->gathers || cqe->status || cq->notify.armed || pvrdma_ctx_is_kernel(cq->obj.ctx))
 		pvrdma_cq_publish(lane);
 }
 

@@ -1,37 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * When to notify a CQ.
+ * Notifying CQs. policy.h has the decisions, and this file carries them out.
  *
- * While its context's doorbells are seen, that is exact: once for each arm.
- * While the context is polled, the next empty poll can overwrite an arm before
- * we read it. A spurious notification is legal and a lost one hangs the guest,
- * so a CQE that the guest leaves unconsumed is notified, once. In a user program the
- * thread that consumes a CQE need not be the one that sleeps, so even a consumed one
- * is notified in the end. That is rare, since unread events pile up in the guest.
+ * While a context's doorbells cause exits, the module notifies exactly once for each arm.
  *
- * A guest kernel warns if a CQ that it polls directly is notified, so one of
- * its CQs must have been seen armed first. Its context is therefore not polled
- * until each CQ is known: it has been armed, or long after its creation it is
- * polled without.
+ * Missed arms
+ * -----------
+ * While a context is polled, an arm is only a word in memory, and the guest's next empty poll
+ * can overwrite it before we read it. A spurious notification is legal, but a lost one hangs
+ * the guest. So the module watches the CQ's head, and notifies once if a CQE stays unconsumed.
  *
- * An empty CQ of the guest's kernel is never notified, only left armed. ib_free_cq()
- * cancels the CQ's work before it tells us, and a notification would queue it again.
+ * In a user program, the thread that consumes a CQE need not be the thread that sleeps. So even
+ * a consumed CQE is notified by a deadline. The deadline is long, because events that a program
+ * never reads pile up in the guest's kernel.
+ *
+ * The guest's kernel
+ * ------------------
+ * A guest kernel warns if a CQ that it polls directly is notified. The module therefore guesses
+ * only for a kernel CQ that it has seen armed, and polls the kernel's context only once each of
+ * its CQs is known: the CQ has been armed, or is still being polled long after its creation.
+ *
+ * The module never notifies an empty CQ of the guest's kernel, and leaves it armed instead.
+ * ib_free_cq() cancels the CQ's work before it tells us, and a notification would queue that
+ * work again.
  */
 #include "datapath/private.h"
-
-/* How long a CQE may lie in a CQ that is known to be armed at times, or not. */
-#define PVRDMA_GRACE_ARMED_NS	(20 * NSEC_PER_USEC)
-#define PVRDMA_GRACE_NS		(2 * NSEC_PER_MSEC)
-/* How long a program may go without a notification for CQEs that it has consumed. */
-#define PVRDMA_DEBT_ARMED_NS	(10 * NSEC_PER_MSEC)
-#define PVRDMA_DEBT_NS		(100 * NSEC_PER_MSEC)
 
 static u64 pvrdma_cq_now(const struct pvrdma_cq *cq)
 {
 	return pvrdma_obj_lane(&cq->obj)->now;
 }
 
-/* Has each pass look at a CQ until it owes nothing. */
+/* Has each pass look at a CQ, until the CQ has no pending notification and no backlog. */
 void pvrdma_cq_watch(struct pvrdma_cq *cq)
 {
 	if (list_empty(&cq->watched))
@@ -47,54 +47,59 @@ void pvrdma_cq_watch(struct pvrdma_cq *cq)
 void pvrdma_cq_owe(struct pvrdma_cq *cq)
 {
 	lockdep_assert_held(&pvrdma_obj_lane(&cq->obj)->lock);
-	cq->notify_stuck = true;
+	cq->notify.undelivered = true;
 	pvrdma_cq_watch(cq);
+}
+
+static void pvrdma_cq_deliver(struct pvrdma_cq *cq)
+{
+	struct pvrdma_datapath *dp = pvrdma_obj_lane(&cq->obj)->dp;
+
+	cq->notify.undelivered = !pvrdma_event_notify(dp, cq->obj.handle);
+	if (cq->notify.undelivered)
+		pvrdma_cq_watch(cq);
 }
 
 static void pvrdma_cq_notify(struct pvrdma_cq *cq)
 {
-	cq->armed = PVRDMA_ARM_NONE;
-	cq->unannounced = false;
-	cq->suspect = false;
-	cq->debt_due = 0;
-	cq->notify_stuck = !pvrdma_event_notify(pvrdma_obj_lane(&cq->obj)->dp, cq->obj.handle);
-	if (cq->notify_stuck)
-		pvrdma_cq_watch(cq);
+	struct pvrdma_notify *n = &cq->notify;
+
+	n->armed = PVRDMA_ARM_NONE;
+	n->unannounced = false;
+	n->watch_since = 0;
+	n->deadline = 0;
+	pvrdma_cq_deliver(cq);
 }
 
-/* How many CQEs the guest has yet to take, after all that we wrote so far. */
+/* How many of the CQEs that we have written the guest has yet to take. */
 static u32 pvrdma_cq_unconsumed(const struct pvrdma_cq *cq)
 {
-	/* Against a guest that stores its head, then looks at our tail. */
+	/* The guest stores its head and then reads our tail, so we do the opposite. */
 	smp_mb();
 	return pvrdma_ring_wrap(&cq->ring, cq->ring.index - READ_ONCE(cq->ring.state->head));
 }
 
-static bool pvrdma_cq_may_guess(const struct pvrdma_cq *cq)
+static void pvrdma_cq_watch_head(struct pvrdma_cq *cq, u32 head)
 {
-	return cq->was_armed || !pvrdma_ctx_is_kernel(cq->obj.ctx);
+	cq->notify.watch_head = head;
+	cq->notify.watch_since = pvrdma_cq_now(cq);
+	pvrdma_cq_watch(cq);
 }
 
-/* A CQE was written. Returns whether that notified the guest. */
+/* Called after each CQE is written. Returns whether it has notified the guest. */
 bool pvrdma_cq_announce(struct pvrdma_cq *cq, bool solicited)
 {
 	struct pvrdma_share *share = cq->obj.share;
-	struct pvrdma_ctx *ctx = cq->obj.ctx;
-	bool notify = cq->armed == PVRDMA_ARM_ANY || (cq->armed && solicited);
+	struct pvrdma_notify *n = &cq->notify;
+	bool notify = pvrdma_notify_is_armed(n, solicited);
 
-	if (!notify && pvrdma_share_is_polled(share) && pvrdma_cq_may_guess(cq)) {
+	if (!notify && pvrdma_share_is_polled(share) && pvrdma_notify_may_guess(n)) {
 		/* A guest kernel empties a CQ before it arms it. */
-		notify = pvrdma_ctx_is_kernel(ctx) && pvrdma_cq_unconsumed(cq) == 1;
-		cq->unannounced = true;
-		if (!cq->debt_due && !pvrdma_ctx_is_kernel(ctx))
-			cq->debt_due = pvrdma_cq_now(cq) +
-				       (cq->was_armed ? PVRDMA_DEBT_ARMED_NS : PVRDMA_DEBT_NS);
-		if (!notify && !cq->suspect) {
-			cq->suspect = true;
-			cq->watch_head = READ_ONCE(cq->ring.state->head);
-			cq->watch_since = pvrdma_cq_now(cq);
-			pvrdma_cq_watch(cq);
-		}
+		notify = n->kernel && pvrdma_cq_unconsumed(cq) == 1;
+		n->unannounced = true;
+		n->deadline = pvrdma_notify_deadline(n, pvrdma_cq_now(cq));
+		if (!notify && !n->watch_since)
+			pvrdma_cq_watch_head(cq, READ_ONCE(cq->ring.state->head));
 	}
 	share->last_active = pvrdma_cq_now(cq);
 	WRITE_ONCE(share->settled, false);
@@ -103,10 +108,13 @@ bool pvrdma_cq_announce(struct pvrdma_cq *cq, bool solicited)
 	return notify;
 }
 
-/* A completion must wait until the guest has emptied the ring, so the guest must not. */
+/*
+ * A completion has been deferred because the ring's free slots are withheld. An armed CQ is
+ * notified, or the guest would sleep and never empty the ring.
+ */
 void pvrdma_cq_nudge(struct pvrdma_cq *cq)
 {
-	if (cq->armed)
+	if (cq->notify.armed)
 		pvrdma_cq_notify(cq);
 	pvrdma_cq_watch(cq);
 }
@@ -120,83 +128,74 @@ void pvrdma_cq_nudge(struct pvrdma_cq *cq)
 void pvrdma_cq_is_known(struct pvrdma_cq *cq)
 {
 	lockdep_assert_held(&pvrdma_obj_lane(&cq->obj)->lock);
-	if (!cq->known)
+	if (!cq->notify.known)
 		atomic_dec(&cq->obj.ctx->unknown_cqs);
-	cq->known = true;
+	cq->notify.known = true;
 }
 
-/* With @late, CQEs may have been written since the guest asked. */
+/* @late says that polling found the arm, so CQEs may have been written since the guest asked. */
 void pvrdma_cq_arm(struct pvrdma_cq *cq, enum pvrdma_arm arm, bool late)
 {
+	struct pvrdma_notify *n = &cq->notify;
+
 	pvrdma_cq_is_known(cq);
-	cq->was_armed = true;
-	cq->armed = max(cq->armed, arm);
-	if (!late || !cq->unannounced)
-		return;
-	if (pvrdma_cq_unconsumed(cq))
+	n->was_armed = true;
+	n->armed = max(n->armed, arm);
+	if (late && n->unannounced && pvrdma_cq_unconsumed(cq))
 		pvrdma_cq_notify(cq);
 }
 
-/* The guest found the ring empty. */
+/* The guest has found the ring empty. */
 void pvrdma_cq_polled(struct pvrdma_cq *cq)
 {
-	if (!cq->known && pvrdma_cq_now(cq) > cq->created + NSEC_PER_SEC)
+	if (!cq->notify.known && pvrdma_notify_is_direct(cq->created, pvrdma_cq_now(cq)))
 		pvrdma_cq_is_known(cq);
 }
 
-/* The context has gone quiet or left polling. Notifies a CQE whose arm we may have missed. */
+/* The context has gone idle or is no longer polled. Notifies if an arm may have been missed. */
 void pvrdma_cq_settle(struct pvrdma_cq *cq)
 {
-	bool kernel = pvrdma_ctx_is_kernel(cq->obj.ctx);
+	struct pvrdma_notify *n = &cq->notify;
 
-	if (!pvrdma_cq_may_guess(cq))
+	if (!pvrdma_notify_may_guess(n))
 		return;
-	if (cq->unannounced && (pvrdma_cq_unconsumed(cq) || (cq->was_armed && !kernel)))
+	if (n->unannounced && pvrdma_notify_when_idle(n, pvrdma_cq_unconsumed(cq)))
 		pvrdma_cq_notify(cq);
-	cq->unannounced = false;
+	n->unannounced = false;
 	if (!pvrdma_share_is_polled(cq->obj.share))
-		cq->armed = PVRDMA_ARM_ANY;
+		n->armed = PVRDMA_ARM_ANY;
 }
 
-/* Tries again a notification that found its ring full. */
-static void pvrdma_cq_unstick(struct pvrdma_cq *cq)
+static void pvrdma_cq_check_head(struct pvrdma_cq *cq)
 {
-	if (pvrdma_ctx_is_kernel(cq->obj.ctx) && !pvrdma_cq_unconsumed(cq)) {
-		cq->notify_stuck = false;
-		cq->armed = PVRDMA_ARM_ANY;
-	} else {
-		cq->notify_stuck = !pvrdma_event_notify(pvrdma_obj_lane(&cq->obj)->dp,
-							cq->obj.handle);
-	}
-}
+	u32 head = READ_ONCE(cq->ring.state->head);
 
-static void pvrdma_cq_check_suspect(struct pvrdma_cq *cq)
-{
-	u64 grace = cq->was_armed ? PVRDMA_GRACE_ARMED_NS : PVRDMA_GRACE_NS;
-	u32 head;
-
-	if (pvrdma_cq_now(cq) < cq->watch_since + grace)
-		return;
-
-	head = READ_ONCE(cq->ring.state->head);
-	if (head == cq->ring.index) {
-		cq->suspect = false;
-	} else if (head == cq->watch_head) {
+	switch (pvrdma_watch_judge(&cq->notify, head, cq->ring.index)) {
+	case PVRDMA_WATCH_EMPTIED:
+		cq->notify.watch_since = 0;
+		break;
+	case PVRDMA_WATCH_MOVING:
+		pvrdma_cq_watch_head(cq, head);
+		break;
+	case PVRDMA_WATCH_STALLED:
 		pvrdma_cq_notify(cq);
-	} else {
-		cq->watch_head = head;
-		cq->watch_since = pvrdma_cq_now(cq);
 	}
 }
 
-/* Sends the notifications that have come due. Returns whether the CQ owes no more. */
+/* Sends the notifications that have come due. Returns true if none is pending afterwards. */
 bool pvrdma_cq_pay(struct pvrdma_cq *cq)
 {
-	if (cq->suspect)
-		pvrdma_cq_check_suspect(cq);
-	if (cq->debt_due && pvrdma_cq_now(cq) >= cq->debt_due)
+	struct pvrdma_notify *n = &cq->notify;
+
+	if (pvrdma_watch_is_due(n, pvrdma_cq_now(cq)))
+		pvrdma_cq_check_head(cq);
+	if (pvrdma_notify_is_overdue(n, pvrdma_cq_now(cq)))
 		pvrdma_cq_notify(cq);
-	if (cq->notify_stuck)
-		pvrdma_cq_unstick(cq);
-	return !cq->suspect && !cq->debt_due && !cq->notify_stuck;
+	if (n->undelivered && pvrdma_notify_is_safe(n, pvrdma_cq_unconsumed(cq))) {
+		pvrdma_cq_deliver(cq);
+	} else if (n->undelivered) {
+		n->undelivered = false;
+		n->armed = PVRDMA_ARM_ANY;
+	}
+	return !pvrdma_notify_is_pending(n);
 }

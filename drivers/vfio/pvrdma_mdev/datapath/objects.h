@@ -10,6 +10,7 @@
 #define PVRDMA_OBJECTS_H
 
 #include "backend/backend.h"
+#include "datapath/policy.h"
 
 enum pvrdma_type {
 	PVRDMA_PD,
@@ -64,8 +65,7 @@ struct pvrdma_share {
 	u64 last_active;
 	u64 last_cold;			/* when cold queues last had a turn */
 	u32 cold_turns;			/* how many have one in this pass */
-	u64 window_start;
-	u32 window_doorbells;
+	struct pvrdma_rate rate;
 	bool settled;			/* idle, and owes no notification */
 } ____cacheline_aligned;
 
@@ -136,12 +136,6 @@ struct pvrdma_mr {
 	struct pvrdma_chore chore;
 };
 
-enum pvrdma_arm {
-	PVRDMA_ARM_NONE,
-	PVRDMA_ARM_SOLICITED,
-	PVRDMA_ARM_ANY,
-};
-
 struct pvrdma_cq {
 	struct pvrdma_obj obj;
 	struct pvrdma_pins *pins;
@@ -149,15 +143,7 @@ struct pvrdma_cq {
 	u32 room;			/* free entries when we last looked */
 	u32 withheld;			/* free ones that the guest may be moving */
 	u32 withheld_until;		/* the index that its head must reach */
-	enum pvrdma_arm armed;
-	bool was_armed;
-	bool known;			/* whether the guest ever arms it */
-	bool unannounced;		/* got a CQE since its last notification */
-	bool suspect;			/* an arm may have been missed for it */
-	bool notify_stuck;		/* the notification ring had no room */
-	u32 watch_head;
-	u64 watch_since;
-	u64 debt_due;			/* when it is notified regardless, or 0 */
+	struct pvrdma_notify notify;
 	u64 created;
 	struct list_head backlog;	/* completed requests that did not fit */
 	struct list_head watched;

@@ -1,29 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Polled contexts: those whose doorbells land in memory and cost no exit.
+ * Polling a context's rings, so that its doorbells need no VM exit. policy.h has the decisions,
+ * and this file carries them out.
  *
- * Their rings are the truth, and the doorbell words are hints that a later
- * store can overwrite. Queues in recent use are hot and are read on every
- * pass. The cold ones take turns at a fixed rate, which bounds what they cost
- * a busy queue. A context is also polled while its page cannot be tracked.
+ * Starting and stopping
+ * ---------------------
+ * KVM normally tracks a context's doorbell page, and each store to the page exits. Once a
+ * context rings often enough, the module stops that tracking, and the context is untracked. The
+ * module tracks the page again when the context goes idle, or when polling could give a wrong
+ * result; see inline.c and pvrdma_qp_check_exposure(). A context is also untracked while KVM
+ * cannot track its page, as after the VMM has moved the BAR.
  *
- * Whether a context is unseen is one fact for all lanes. Each lane polls its own share
- * of an unseen context, and looks once more after the context is seen again.
+ * Finding work
+ * ------------
+ * Each store overwrites the last doorbell word in the page. So the rings' tails are the truth,
+ * and the words are only hints. A queue that was used recently is hot, and every pass reads its
+ * tail. Cold queues are read in rotation at a fixed rate, which bounds what many idle queues
+ * cost a busy one.
+ *
+ * Receives before messages
+ * ------------------------
+ * A message must not overtake a receive that the guest posted earlier, but that receive may be
+ * in a cold queue of another lane. So the first message after a pause waits until every lane has
+ * made a full scan of its receive rings. Full scans are numbered, and each lane publishes the
+ * last number that it has finished.
+ *
+ * Lanes
+ * -----
+ * Whether a context is untracked is one fact for all lanes, under track_lock. Each lane polls
+ * its own queues of the context. After the tracking has resumed, each lane reads those queues
+ * once more, so no store falls between the two regimes.
  */
 #include <linux/moduleparam.h>
 
 #include "datapath/private.h"
 
-#define PVRDMA_WINDOW_NS	(10 * NSEC_PER_MSEC)
-/* A doorbell counts once more for each step of time that it takes, up to a limit. */
-#define PVRDMA_SLOW_STEP_NS	(50 * NSEC_PER_USEC)
-#define PVRDMA_SLOW_STEPS	3
-#define PVRDMA_HOT_NS		(10 * NSEC_PER_MSEC)
-/* Cold queues are read in batches, at one for each step of time. */
-#define PVRDMA_COLD_STEP_SHIFT	13
-#define PVRDMA_COLD_BATCH	8
+/* How many requests a new connection makes before its context may be polled. */
 #define PVRDMA_PROBATION	16
-#define PVRDMA_HINTS_NS		(4 * NSEC_PER_USEC)
 #define PVRDMA_DOORBELL_WORDS	3
 
 static unsigned int poll_threshold = 16;
@@ -47,7 +60,7 @@ static void pvrdma_scan_run(struct pvrdma_lane *lane, struct pvrdma_scan *scan, 
 
 	list_for_each_entry_safe(wq, next, &scan->hot, scan) {
 		pvrdma_bell_infer(wq);
-		if (lane->now > wq->last_used + PVRDMA_HOT_NS && !pvrdma_wq_stays_hot(wq)) {
+		if (pvrdma_is_cold(wq->last_used, lane->now) && !pvrdma_wq_stays_hot(wq)) {
 			pvrdma_scan_remove(wq);
 			pvrdma_scan_add(wq);
 		}
@@ -79,7 +92,7 @@ static bool pvrdma_sweep_is_done(struct pvrdma_datapath *dp, int sweep)
 enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq)
 {
 	struct pvrdma_lane *other, *lane = pvrdma_wq_lane(wq);
-	bool first = lane->now > wq->last_message + PVRDMA_HOT_NS;
+	bool first = pvrdma_is_cold(wq->last_message, lane->now);
 	struct pvrdma_datapath *dp = wq->dp;
 
 	wq->last_message = lane->now;
@@ -207,7 +220,7 @@ static void pvrdma_share_settle(struct pvrdma_share *share)
 		pvrdma_hints_take(share);
 		pvrdma_poll_read_all(share);
 		list_del_init(&share->polled);
-		share->window_doorbells = 0;
+		share->rate.doorbells = 0;
 		WRITE_ONCE(share->settled, false);
 	}
 	if (!share->settled)
@@ -333,11 +346,8 @@ void pvrdma_poll_note_doorbell(struct pvrdma_share *share)
 
 	if (dp->route < PVRDMA_ROUTE_POLL || !list_empty(&share->polled))
 		return;
-	if (lane->now > share->window_start + PVRDMA_WINDOW_NS) {
-		share->window_start = lane->now;
-		share->window_doorbells = 0;
-	}
-	if (++share->window_doorbells < READ_ONCE(poll_threshold))
+	share->rate = pvrdma_rate_next(share->rate, lane->now);
+	if (share->rate.doorbells < READ_ONCE(poll_threshold))
 		return;
 
 	mutex_lock(&dp->track_lock);
@@ -351,16 +361,11 @@ void pvrdma_poll_note_doorbell(struct pvrdma_share *share)
 	pvrdma_poll_set_ringer(lane, current);
 }
 
-/*
- * Ends a doorbell. If it has kept its vCPU for long, the guest may never manage to ring
- * often enough to be polled, though it would gain most. So a slow one counts as several.
- */
+/* Called as a doorbell ends, to count a slow one as several. */
 void pvrdma_poll_note_delay(struct pvrdma_share *share)
 {
 	if (share->lane->dp->route == PVRDMA_ROUTE_AUTO)
-		share->window_doorbells += min_t(u64, PVRDMA_SLOW_STEPS,
-						 (pvrdma_clock() - share->lane->now) /
-						 PVRDMA_SLOW_STEP_NS);
+		share->rate.doorbells += pvrdma_slow_weight(pvrdma_clock() - share->lane->now);
 }
 
 /**
@@ -402,16 +407,6 @@ static void pvrdma_poll_changed(struct pvrdma_lane *lane, bool all)
 	}
 }
 
-static u32 pvrdma_cold_turns(struct pvrdma_share *share)
-{
-	s64 steps = (s64)(share->lane->now - share->last_cold) >> PVRDMA_COLD_STEP_SHIFT;
-
-	if (steps < PVRDMA_COLD_BATCH)
-		return 0;
-	share->last_cold = share->lane->now;
-	return min_t(s64, steps, U32_MAX);
-}
-
 static bool pvrdma_other_shares_are_idle(const struct pvrdma_share *share)
 {
 	const struct pvrdma_share *other = share->ctx->shares;
@@ -425,13 +420,24 @@ static bool pvrdma_other_shares_are_idle(const struct pvrdma_share *share)
 
 static void pvrdma_share_check_idle(struct pvrdma_share *share)
 {
-	bool idle = share->lane->now > share->last_active +
-				       (u64)READ_ONCE(poll_idle_us) * NSEC_PER_USEC;
+	u64 idle_ns = (u64)READ_ONCE(poll_idle_us) * NSEC_PER_USEC;
+	struct pvrdma_poll_facts facts = {
+		.must_leave = READ_ONCE(share->ctx->must_leave),
+		.untracked = READ_ONCE(share->ctx->unseen),
+		.idle = share->lane->now > share->last_active + idle_ns,
+	};
 
-	if (READ_ONCE(share->ctx->must_leave) || (idle && pvrdma_other_shares_are_idle(share)))
+	facts.all_idle = facts.idle && pvrdma_other_shares_are_idle(share);
+	switch (pvrdma_poll_decide(facts)) {
+	case PVRDMA_POLL_TRACK:
 		pvrdma_poll_leave(share);
-	else if (idle || !READ_ONCE(share->ctx->unseen))
+		break;
+	case PVRDMA_POLL_QUIESCE:
 		pvrdma_share_settle(share);
+		break;
+	case PVRDMA_POLL_GO_ON:
+		break;
+	}
 }
 
 /*
@@ -441,8 +447,7 @@ static void pvrdma_share_check_idle(struct pvrdma_share *share)
 int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags)
 {
 	int sweep = atomic_read_acquire(&lane->dp->sweeps);
-	/* A spinning guest keeps storing to its page, so each look costs a cache miss. */
-	bool hints = lane->now - lane->last_hints >= PVRDMA_HINTS_NS;
+	bool hints = pvrdma_hints_are_due(lane->last_hints, lane->now);
 	struct pvrdma_share *share, *next;
 
 	if (flags & (BIT(PVRDMA_LANE_TRACKING_LOST) | BIT(PVRDMA_LANE_CHANGED)))
@@ -451,7 +456,9 @@ int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags)
 		lane->last_hints = lane->now;
 
 	list_for_each_entry_safe(share, next, &lane->polled, polled) {
-		share->cold_turns = pvrdma_cold_turns(share);
+		share->cold_turns = pvrdma_cold_quota(share->last_cold, lane->now);
+		if (share->cold_turns)
+			share->last_cold = lane->now;
 		if (hints)
 			pvrdma_hints_take(share);
 		pvrdma_scan_run(lane, &share->sqs, share->cold_turns);

@@ -8,8 +8,9 @@
 
 #include "datapath/datapath.h"
 
-/* How often what waits for time to pass is looked at, and how often the caches are. */
+/* How often a lane retries requests that wait, and checks CQs with a pending notification. */
 #define PVRDMA_WATCH_NS		(10 * NSEC_PER_MSEC)
+/* How often a worker drops old entries from the caches of pages and address handles. */
 #define PVRDMA_TIDY_NS		NSEC_PER_SEC
 #define PVRDMA_FOREVER		U64_MAX
 /* What a vCPU may copy on the direct path in one pass. It can hold the VMM's global lock. */

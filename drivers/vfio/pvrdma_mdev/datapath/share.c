@@ -108,7 +108,7 @@ void pvrdma_cq_join(struct pvrdma_datapath *dp, struct pvrdma_cq *cq)
 	pvrdma_cq_add(cq, pvrdma_share_choose(dp, cq->obj.ctx));
 	cq->created = pvrdma_obj_lane(&cq->obj)->now;
 	pvrdma_share_follow(cq->obj.share, NULL);
-	if (cq->known)
+	if (cq->notify.known)
 		return;
 	/* Its first arm must not go unseen; see notify.c. */
 	atomic_inc(&cq->obj.ctx->unknown_cqs);
@@ -125,7 +125,7 @@ void pvrdma_cq_leave(struct pvrdma_cq *cq)
 {
 	lockdep_assert_held(&pvrdma_obj_lane(&cq->obj)->lock);
 	pvrdma_cq_remove(cq);
-	if (!cq->known)
+	if (!cq->notify.known)
 		atomic_dec(&cq->obj.ctx->unknown_cqs);
 }
 

@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The decisions of polling and notification, with all their time constants.
+ *
+ * Each function is pure: it reads only its arguments and changes nothing. poll.c and notify.c
+ * gather the facts and act on the answers, and their head comments give the theory.
+ * tests/policy_test.c checks the functions, and Documentation/performance.rst has the
+ * measurement that justifies each constant. Times are in nanoseconds.
+ */
+#ifndef PVRDMA_POLICY_H
+#define PVRDMA_POLICY_H
+
+#include <linux/minmax.h>
+#include <linux/time64.h>
+
+/* Doorbells are counted over this time, and a queue stays hot for as long after its last use. */
+#define PVRDMA_WINDOW_NS	(10 * NSEC_PER_MSEC)
+/* A doorbell counts once more for each step of time that it takes, up to a limit. */
+#define PVRDMA_SLOW_STEP_NS	(50 * NSEC_PER_USEC)
+#define PVRDMA_SLOW_STEPS	3
+/* One cold queue is read for each step of time, once a batch of steps has passed. */
+#define PVRDMA_COLD_STEP_SHIFT	13
+#define PVRDMA_COLD_BATCH	8
+/* A spinning guest keeps storing to its doorbell page, so each read of it is a cache miss. */
+#define PVRDMA_HINTS_NS		(4 * NSEC_PER_USEC)
+
+/* How long a CQE may lie unconsumed before it is notified: if its CQ was ever armed, and if not. */
+#define PVRDMA_STALL_ARMED_NS	(20 * NSEC_PER_USEC)
+#define PVRDMA_STALL_NS		(2 * NSEC_PER_MSEC)
+/* How long a program may go without a notification for CQEs that it has consumed; likewise. */
+#define PVRDMA_DEADLINE_ARMED_NS (10 * NSEC_PER_MSEC)
+#define PVRDMA_DEADLINE_NS	(100 * NSEC_PER_MSEC)
+/* A guest kernel arms a CQ within this time of creating it, or never. */
+#define PVRDMA_FIRST_ARM_NS	NSEC_PER_SEC
+
+/* The doorbells that a context has rung on one lane since @start. */
+struct pvrdma_rate {
+	u64 start;
+	u32 doorbells;
+};
+
+/* The rate after one more doorbell. */
+static inline struct pvrdma_rate pvrdma_rate_next(struct pvrdma_rate rate, u64 now)
+{
+	if (now > rate.start + PVRDMA_WINDOW_NS)
+		return (struct pvrdma_rate){ now, 1 };
+	return (struct pvrdma_rate){ rate.start, rate.doorbells + 1 };
+}
+
+/*
+ * How many extra doorbells a slow one counts as. A guest whose doorbells keep its vCPU for long
+ * would gain most from polling, but could never ring often enough to be polled.
+ */
+static inline u32 pvrdma_slow_weight(u64 duration)
+{
+	return min_t(u64, duration / PVRDMA_SLOW_STEP_NS, PVRDMA_SLOW_STEPS);
+}
+
+static inline bool pvrdma_is_cold(u64 last_used, u64 now)
+{
+	return now > last_used + PVRDMA_WINDOW_NS;
+}
+
+/* How many cold queues a pass reads. Clocks of two CPUs can put @last_read after @now. */
+static inline u32 pvrdma_cold_quota(u64 last_read, u64 now)
+{
+	s64 steps = (s64)(now - last_read) >> PVRDMA_COLD_STEP_SHIFT;
+
+	return steps < PVRDMA_COLD_BATCH ? 0 : min_t(s64, steps, U32_MAX);
+}
+
+static inline bool pvrdma_hints_are_due(u64 last_read, u64 now)
+{
+	return now - last_read >= PVRDMA_HINTS_NS;
+}
+
+/* What a lane does about a context that it polls. */
+enum pvrdma_poll_step {
+	PVRDMA_POLL_GO_ON,
+	PVRDMA_POLL_QUIESCE,	/* notify for missed arms, and stop if the context is tracked */
+	PVRDMA_POLL_TRACK,	/* have the context's doorbells exit again, and then quiesce */
+};
+
+/**
+ * struct pvrdma_poll_facts - what is known of a polled context
+ * @must_leave: polling could give the context a wrong result
+ * @untracked: its doorbells cause no exit
+ * @idle: it has had no work on this lane for poll_idle_us
+ * @all_idle: nor on any other lane
+ */
+struct pvrdma_poll_facts {
+	bool must_leave, untracked, idle, all_idle;
+};
+
+static inline enum pvrdma_poll_step pvrdma_poll_decide(struct pvrdma_poll_facts facts)
+{
+	if (facts.must_leave || facts.all_idle)
+		return PVRDMA_POLL_TRACK;
+	return facts.idle || !facts.untracked ? PVRDMA_POLL_QUIESCE : PVRDMA_POLL_GO_ON;
+}
+
+enum pvrdma_arm {
+	PVRDMA_ARM_NONE,
+	PVRDMA_ARM_SOLICITED,
+	PVRDMA_ARM_ANY,
+};
+
+/**
+ * struct pvrdma_notify - what is known of a guest's wish to be notified of a CQ
+ * @armed: the arm that was seen since the last notification
+ * @kernel: the CQ belongs to the guest's kernel
+ * @was_armed: the CQ has been seen armed at some time
+ * @known: the owner has shown whether it ever arms the CQ
+ * @unannounced: a CQE was written under polling since the last notification
+ * @undelivered: a notification found no room in its ring, and must be tried again
+ * @watch_head: the guest's index at @watch_since
+ * @watch_since: since when the index is watched for a stall, or 0 if it is not
+ * @deadline: when the CQ is notified whatever the guest has consumed, or 0
+ */
+struct pvrdma_notify {
+	enum pvrdma_arm armed;
+	bool kernel, was_armed, known, unannounced, undelivered;
+	u32 watch_head;
+	u64 watch_since;
+	u64 deadline;
+};
+
+/* Whether a new CQE satisfies the arm that was seen. */
+static inline bool pvrdma_notify_is_armed(const struct pvrdma_notify *n, bool solicited)
+{
+	return n->armed == PVRDMA_ARM_ANY || (n->armed && solicited);
+}
+
+/* Whether a notification that nobody asked for is harmless. */
+static inline bool pvrdma_notify_may_guess(const struct pvrdma_notify *n)
+{
+	return n->was_armed || !n->kernel;
+}
+
+/* Whether a CQ that has just been polled, and was never armed, can be taken never to be. */
+static inline bool pvrdma_notify_is_direct(u64 created, u64 now)
+{
+	return now > created + PVRDMA_FIRST_ARM_NS;
+}
+
+/* The deadline after a CQE that was written under polling. A kernel's CQ has none. */
+static inline u64 pvrdma_notify_deadline(const struct pvrdma_notify *n, u64 now)
+{
+	if (n->deadline || n->kernel)
+		return n->deadline;
+	return now + (n->was_armed ? PVRDMA_DEADLINE_ARMED_NS : PVRDMA_DEADLINE_NS);
+}
+
+static inline bool pvrdma_notify_is_overdue(const struct pvrdma_notify *n, u64 now)
+{
+	return n->deadline && now >= n->deadline;
+}
+
+/* Whether it is time to read the guest's index again, which costs a cache miss. */
+static inline bool pvrdma_watch_is_due(const struct pvrdma_notify *n, u64 now)
+{
+	return n->watch_since &&
+	       now >= n->watch_since + (n->was_armed ? PVRDMA_STALL_ARMED_NS : PVRDMA_STALL_NS);
+}
+
+enum pvrdma_watch {
+	PVRDMA_WATCH_EMPTIED,	/* the guest has taken every CQE, so the watch ends */
+	PVRDMA_WATCH_MOVING,	/* it is taking CQEs, so the watch begins anew */
+	PVRDMA_WATCH_STALLED,	/* it may be asleep, so it is notified */
+};
+
+static inline enum pvrdma_watch pvrdma_watch_judge(const struct pvrdma_notify *n, u32 head,
+						   u32 tail)
+{
+	if (head == tail)
+		return PVRDMA_WATCH_EMPTIED;
+	return head == n->watch_head ? PVRDMA_WATCH_STALLED : PVRDMA_WATCH_MOVING;
+}
+
+/* Whether a CQ with @unconsumed CQEs may be notified at all. */
+static inline bool pvrdma_notify_is_safe(const struct pvrdma_notify *n, u32 unconsumed)
+{
+	return unconsumed || !n->kernel;
+}
+
+/* Whether a CQ is notified as its context goes idle, or stops being polled. */
+static inline bool pvrdma_notify_when_idle(const struct pvrdma_notify *n, u32 unconsumed)
+{
+	return n->unannounced && pvrdma_notify_may_guess(n) &&
+	       (unconsumed || (n->was_armed && !n->kernel));
+}
+
+/* Whether later passes must look at the CQ again. */
+static inline bool pvrdma_notify_is_pending(const struct pvrdma_notify *n)
+{
+	return n->watch_since || n->deadline || n->undelivered;
+}
+
+#endif /* PVRDMA_POLICY_H */

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * KUnit tests of the decisions of polling and notification. Times are spelled out, so that a
+ * changed constant must be changed here too, and in the manual.
+ */
+#include <kunit/test.h>
+
+#include "datapath/policy.h"
+
+#define US	((u64)NSEC_PER_USEC)
+#define MS	((u64)NSEC_PER_MSEC)
+#define START	(5000 * MS)
+
+/* The highest count that doorbells at a steady interval reach. */
+static u32 peak_rate(u64 interval)
+{
+	struct pvrdma_rate rate = {};
+	u32 i, peak = 0;
+
+	for (i = 0; i < 1000; i++) {
+		rate = pvrdma_rate_next(rate, START + i * interval);
+		peak = max(peak, rate.doorbells);
+	}
+	return peak;
+}
+
+static void only_frequent_doorbells_add_up(struct kunit *test)
+{
+	KUNIT_EXPECT_EQ(test, peak_rate(100 * US), 101);
+	KUNIT_EXPECT_EQ(test, peak_rate(MS), 11);
+	KUNIT_EXPECT_EQ(test, peak_rate(11 * MS), 1);
+}
+
+static void a_slow_doorbell_counts_up_to_four_times(struct kunit *test)
+{
+	KUNIT_EXPECT_EQ(test, pvrdma_slow_weight(49 * US), 0);
+	KUNIT_EXPECT_EQ(test, pvrdma_slow_weight(100 * US), 2);
+	KUNIT_EXPECT_EQ(test, pvrdma_slow_weight(U64_MAX), 3);
+}
+
+static void cold_queues_are_read_at_a_fixed_rate(struct kunit *test)
+{
+	KUNIT_EXPECT_FALSE(test, pvrdma_is_cold(START, START + 10 * MS));
+	KUNIT_EXPECT_TRUE(test, pvrdma_is_cold(START, START + 10 * MS + 1));
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START + 60 * US), 0);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START + 70 * US), 8);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START + MS), 122);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(0, S64_MAX), U32_MAX);
+	KUNIT_EXPECT_FALSE(test, pvrdma_hints_are_due(START, START + 3 * US));
+	KUNIT_EXPECT_TRUE(test, pvrdma_hints_are_due(START, START + 4 * US));
+}
+
+static void a_clock_that_steps_back_makes_nothing_cold(struct kunit *test)
+{
+	KUNIT_EXPECT_FALSE(test, pvrdma_is_cold(START, START - MS));
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START - MS), 0);
+}
+
+static void polling_ends_when_all_lanes_are_idle(struct kunit *test)
+{
+	static const struct {
+		struct pvrdma_poll_facts facts;
+		enum pvrdma_poll_step step;
+	} rows[] = {
+		{ { .untracked = true }, PVRDMA_POLL_GO_ON },
+		{ { .untracked = true, .must_leave = true }, PVRDMA_POLL_TRACK },
+		{ { .untracked = true, .idle = true }, PVRDMA_POLL_QUIESCE },
+		{ { .untracked = true, .idle = true, .all_idle = true }, PVRDMA_POLL_TRACK },
+		/* Another lane has had the context tracked, while this one is busy. */
+		{ {}, PVRDMA_POLL_QUIESCE },
+	};
+	int i;
+
+	for (i = 0; i < ARRAY_SIZE(rows); i++)
+		KUNIT_EXPECT_EQ_MSG(test, pvrdma_poll_decide(rows[i].facts), rows[i].step,
+				    "row %d", i);
+}
+
+static void an_arm_matches_its_completions(struct kunit *test)
+{
+	struct pvrdma_notify n = {};
+
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_is_armed(&n, true));
+	n.armed = PVRDMA_ARM_SOLICITED;
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_is_armed(&n, false));
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_is_armed(&n, true));
+	n.armed = PVRDMA_ARM_ANY;
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_is_armed(&n, false));
+}
+
+static void an_unconsumed_cqe_is_notified(struct kunit *test)
+{
+	struct pvrdma_notify n = { .watch_head = 7, .watch_since = START };
+
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_is_pending(&n));
+	KUNIT_EXPECT_FALSE(test, pvrdma_watch_is_due(&n, START + MS));
+	KUNIT_EXPECT_TRUE(test, pvrdma_watch_is_due(&n, START + 2 * MS));
+	n.was_armed = true;
+	KUNIT_EXPECT_FALSE(test, pvrdma_watch_is_due(&n, START + 19 * US));
+	KUNIT_EXPECT_TRUE(test, pvrdma_watch_is_due(&n, START + 20 * US));
+
+	KUNIT_EXPECT_EQ(test, pvrdma_watch_judge(&n, 7, 9), PVRDMA_WATCH_STALLED);
+	KUNIT_EXPECT_EQ(test, pvrdma_watch_judge(&n, 8, 9), PVRDMA_WATCH_MOVING);
+	KUNIT_EXPECT_EQ(test, pvrdma_watch_judge(&n, 9, 9), PVRDMA_WATCH_EMPTIED);
+	/* The ring has gone round exactly, and is empty. */
+	KUNIT_EXPECT_EQ(test, pvrdma_watch_judge(&n, 7, 7), PVRDMA_WATCH_EMPTIED);
+
+	n.watch_since = 0;
+	KUNIT_EXPECT_FALSE(test, pvrdma_watch_is_due(&n, START));
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_is_pending(&n));
+}
+
+/* When a program's CQ that gets a CQE every millisecond is first overdue. */
+static u64 first_overdue(bool was_armed)
+{
+	struct pvrdma_notify n = { .was_armed = was_armed };
+	u64 now = START;
+
+	for (; now < 2 * START && !pvrdma_notify_is_overdue(&n, now); now += MS)
+		n.deadline = pvrdma_notify_deadline(&n, now);
+	return now - START;
+}
+
+static void later_cqes_do_not_move_a_deadline(struct kunit *test)
+{
+	KUNIT_EXPECT_EQ(test, first_overdue(true), 10 * MS);
+	KUNIT_EXPECT_EQ(test, first_overdue(false), 100 * MS);
+}
+
+static void a_kernel_cq_gets_no_harmful_guess(struct kunit *test)
+{
+	struct pvrdma_notify n = { .kernel = true, .unannounced = true };
+
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_may_guess(&n));
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_when_idle(&n, 1));
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_is_direct(START, START + 1000 * MS));
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_is_direct(START, START + 1001 * MS));
+
+	n.was_armed = true;
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_when_idle(&n, 1));
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_when_idle(&n, 0));
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_is_safe(&n, 1));
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_is_safe(&n, 0));
+	KUNIT_EXPECT_EQ(test, pvrdma_notify_deadline(&n, START), 0);
+}
+
+static void an_idle_program_is_notified_if_it_may_sleep(struct kunit *test)
+{
+	struct pvrdma_notify n = { .unannounced = true };
+
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_when_idle(&n, 1));
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_when_idle(&n, 0));
+	n.was_armed = true;
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_when_idle(&n, 0));
+	KUNIT_EXPECT_TRUE(test, pvrdma_notify_is_safe(&n, 0));
+	n.unannounced = false;
+	KUNIT_EXPECT_FALSE(test, pvrdma_notify_when_idle(&n, 1));
+}
+
+static struct kunit_case pvrdma_policy_cases[] = {
+	KUNIT_CASE(only_frequent_doorbells_add_up),
+	KUNIT_CASE(a_slow_doorbell_counts_up_to_four_times),
+	KUNIT_CASE(cold_queues_are_read_at_a_fixed_rate),
+	KUNIT_CASE(a_clock_that_steps_back_makes_nothing_cold),
+	KUNIT_CASE(polling_ends_when_all_lanes_are_idle),
+	KUNIT_CASE(an_arm_matches_its_completions),
+	KUNIT_CASE(an_unconsumed_cqe_is_notified),
+	KUNIT_CASE(later_cqes_do_not_move_a_deadline),
+	KUNIT_CASE(a_kernel_cq_gets_no_harmful_guess),
+	KUNIT_CASE(an_idle_program_is_notified_if_it_may_sleep),
+	{}
+};
+
+static struct kunit_suite pvrdma_policy_suite = {
+	.name		= "pvrdma_policy",
+	.test_cases	= pvrdma_policy_cases,
+};
+
+kunit_test_suite(pvrdma_policy_suite);
