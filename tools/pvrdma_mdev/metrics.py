@@ -22,7 +22,7 @@ MEANINGS = {
     "mad_rx_err": "connection messages dropped: malformed, or with no buffer",
     "mad_rx_bufs": "QP1 receive buffers queued",
     "mad_rx_bufs_err": "QP1 receive buffers refused",
-    "poll_cq_from_bk": "host CQ notifications, and fruitful worker passes",
+    "poll_cq_from_bk": "passes of a worker that ended a request",
     "poll_cq_from_guest": "CQ poll doorbells that caused an exit",
     "poll_cq_from_guest_empty": "CQ poll doorbells that reaped nothing",
     "poll_cq_ppoll_to": "times that polling of a context ended",
@@ -80,6 +80,7 @@ MEANINGS = {
     "mig_refused": "loads and saves that were refused",
     "rx_dropped": "datagrams dropped: no receive, too long, or not the "
                   "guest's",
+    "host_cq_events": "notifications from the host device's CQs",
 }
 # For a size whose name does not say bytes: another name, a factor, a meaning.
 IN_BYTES = {

@@ -24,7 +24,11 @@ static struct pvrdma_limit_range pvrdma_range(u64 min, u64 preset, u64 most, u64
 	return (struct pvrdma_limit_range){ min, min(preset, max), max };
 }
 
-/* By default as many as ESXi gives, if that leaves half of the host's to others. */
+/*
+ * By default a guest may have as many as on ESXi, if that leaves half of the host's to others.
+ * On a small host device it may still have @least_preset, which MPI jobs and storage clients
+ * need; backend/pool.c then keeps a share for the others.
+ */
 static struct pvrdma_limit_range pvrdma_shared_range(u64 least_preset, u64 most, u32 host)
 {
 	return pvrdma_range(1, max_t(u64, least_preset, DIV_ROUND_UP(host, 2)), most, host);

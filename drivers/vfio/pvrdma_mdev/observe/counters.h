@@ -76,3 +76,4 @@ COUNTER(mig_saved);
 COUNTER(mig_loaded);
 COUNTER(mig_refused);
 COUNTER(rx_dropped);
+COUNTER(host_cq_events);

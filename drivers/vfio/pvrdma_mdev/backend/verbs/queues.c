@@ -40,7 +40,7 @@ static void pvrdma_hq_notified(struct ib_cq *cq, void *context)
 
 	rcu_read_lock();
 	if (!READ_ONCE(to_verbs(hq)->orphaned)) {
-		pvrdma_inc(hq->host->obs, poll_cq_from_bk);
+		pvrdma_inc(hq->host->obs, host_cq_events);
 		pvrdma_hq_ready(hq);
 	}
 	rcu_read_unlock();
