@@ -24,14 +24,10 @@ static struct pvrdma_limit_range pvrdma_range(u64 min, u64 preset, u64 most, u64
 	return (struct pvrdma_limit_range){ min, min(preset, max), max };
 }
 
-/*
- * By default a guest may have as many as on ESXi, if that leaves half of the host's to others.
- * On a small host device it may still have @least_preset, which MPI jobs and storage clients
- * need; backend/pool.c then keeps a share for the others.
- */
-static struct pvrdma_limit_range pvrdma_shared_range(u64 least_preset, u64 most, u32 host)
+/* By default a guest may have as many as on ESXi, if that leaves half of the host's to others. */
+static struct pvrdma_limit_range pvrdma_shared_range(u64 most, u32 host)
 {
-	return pvrdma_range(1, max_t(u64, least_preset, DIV_ROUND_UP(host, 2)), most, host);
+	return pvrdma_range(1, DIV_ROUND_UP(host, 2), most, host);
 }
 
 /**
@@ -53,11 +49,11 @@ struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,
 	case PVRDMA_LIMIT_CQ:
 		return pvrdma_range(1, 4096, PVRDMA_MAX_OBJECTS, host->max_cq);
 	case PVRDMA_LIMIT_QP:
-		return pvrdma_shared_range(4096, PVRDMA_MAX_QP, host->max_qp);
+		return pvrdma_shared_range(PVRDMA_MAX_QP, host->max_qp);
 	case PVRDMA_LIMIT_SRQ:
 		return pvrdma_range(0, 1024, PVRDMA_MAX_OBJECTS, host->max_srq);
 	case PVRDMA_LIMIT_MR:
-		return pvrdma_shared_range(32768, PVRDMA_MAX_MR, host->max_mr);
+		return pvrdma_shared_range(PVRDMA_MAX_MR, host->max_mr);
 	case PVRDMA_LIMIT_AH:
 		return pvrdma_range(1, 2048, PVRDMA_MAX_OBJECTS, host->max_ah);
 	case PVRDMA_LIMIT_FAST_REG_PAGES:

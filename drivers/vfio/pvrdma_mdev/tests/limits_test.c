@@ -32,7 +32,7 @@ static struct pvrdma_dev *device_on(struct kunit *test, const struct ib_device_a
 static void default_qps_leave_room_for_others(struct kunit *test)
 {
 	static const u32 pairs[][2] = {
-		{ 100, 100 }, { 5000, 4096 }, { 20000, 10000 }, { SZ_1M, 32768 },
+		{ 1, 1 }, { 100, 50 }, { 5000, 2500 }, { 20000, 10000 }, { SZ_1M, 32768 },
 	};
 	int i;
 
