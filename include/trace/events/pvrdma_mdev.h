@@ -76,10 +76,10 @@
 	PVRDMA_SYM(OP, POLL)					\
 	PVRDMA_END(OP, INVALID)
 
-#define PVRDMA_ROUTE_SYMBOLS					\
-	PVRDMA_SYM(ROUTE, TRAP)					\
-	PVRDMA_SYM(ROUTE, KVM)					\
-	PVRDMA_END(ROUTE, POLL)
+#define PVRDMA_MODE_SYMBOLS					\
+	PVRDMA_SYM(MODE, TRAP)					\
+	PVRDMA_SYM(MODE, KVM)					\
+	PVRDMA_END(MODE, POLL)
 
 #define PVRDMA_USE_SYMBOLS					\
 	PVRDMA_SYM(USE, RING)					\
@@ -243,7 +243,7 @@ PVRDMA_VECTOR_SYMBOLS
 PVRDMA_CMD_SYMBOLS
 PVRDMA_CLASS_SYMBOLS
 PVRDMA_OP_SYMBOLS
-PVRDMA_ROUTE_SYMBOLS
+PVRDMA_MODE_SYMBOLS
 PVRDMA_USE_SYMBOLS
 PVRDMA_OBJECT_SYMBOLS
 PVRDMA_STAGE_SYMBOLS
@@ -337,7 +337,7 @@ TRACE_EVENT(pvrdma_uar_write,
 		  __entry->dev, __entry->offset, __entry->val,
 		  pvrdma_show(CLASS, __entry->class),
 		  pvrdma_show(OP, __entry->op), __entry->handle,
-		  pvrdma_show(ROUTE, __entry->route))
+		  pvrdma_show(MODE, __entry->route))
 );
 
 TRACE_EVENT(pvrdma_exec_cmd,

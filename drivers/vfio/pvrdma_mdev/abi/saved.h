@@ -99,7 +99,7 @@ struct pvrdma_saved_pd {
 
 #define PVRDMA_SAVED_CQ_WAS_ARMED	0x1
 #define PVRDMA_SAVED_CQ_KNOWN		0x2
-#define PVRDMA_SAVED_CQ_OWED		0x4	/* a notification */
+#define PVRDMA_SAVED_CQ_PENDING		0x4	/* a notification */
 #define PVRDMA_SAVED_CQ_FLAGS		0x7
 
 struct pvrdma_saved_cq {
@@ -158,7 +158,7 @@ struct pvrdma_saved_qp {
 	__u32 state;
 	__u32 qkey;
 	__u32 cqes;
-	__u32 owed;		/* a bit for each event */
+	__u32 pending;		/* a bit for each event */
 	__u32 flags;
 };
 

@@ -31,7 +31,7 @@ static void pvrdma_lookup_done(int status, struct sockaddr *src,
 	lookup->status = status;
 	atomic_dec(&lookup->host->lookups);
 	complete_all(&lookup->done);
-	lookup->host->tell(lookup->host, PVRDMA_NEWS_RETRY);
+	lookup->host->signal(lookup->host, PVRDMA_HOST_RETRY);
 }
 
 /*
@@ -181,9 +181,9 @@ static void pvrdma_ah_destroy(struct pvrdma_host *host, struct pvrdma_ah *ah)
 	hash_del(&ah->hash);
 	list_del(&ah->link);
 	if (ah->ah)
-		pvrdma_discard(host, PVRDMA_REMAINS_AH, ah->ah);
+		pvrdma_res_destroy(host, PVRDMA_RES_AH, ah->ah);
 	else
-		pvrdma_pool_put(host, PVRDMA_REMAINS_AH);
+		pvrdma_pool_put(host, PVRDMA_RES_AH);
 	pvrdma_lookup_end(&ah->lookup);
 	pvrdma_host_uncharge(host, &ah->cgroup, false);
 	WRITE_ONCE(host->nr_ahs, host->nr_ahs - 1);
@@ -214,10 +214,11 @@ static struct pvrdma_ah *pvrdma_ah_add(struct pvrdma_host *host, struct ib_pd *p
 	if (atomic_read(&host->lookups) >= PVRDMA_MAX_LOOKUPS ||
 	    (host->nr_ahs >= host->max_ahs && !pvrdma_ahs_make_room(host)))
 		return ERR_PTR(-EAGAIN);
-	while (!pvrdma_pool_try(host, PVRDMA_REMAINS_AH))
+	while (!pvrdma_pool_try(host, PVRDMA_RES_AH))
 		if (!pvrdma_ahs_make_room(host))
 			return host->nr_ahs ? ERR_PTR(-EAGAIN) :
-					      pvrdma_refuse(host->obs, over_limit, ERR_PTR(-EDQUOT));
+					      pvrdma_refuse(host->obs, over_limit,
+							    ERR_PTR(-EDQUOT));
 
 	ah = kzalloc(sizeof(*ah), GFP_KERNEL_ACCOUNT);
 	err = ah ? pvrdma_host_charge(host, &ah->cgroup, false) : -ENOMEM;
@@ -240,7 +241,7 @@ uncharge:
 	pvrdma_host_uncharge(host, &ah->cgroup, false);
 free:
 	kfree(ah);
-	pvrdma_pool_put(host, PVRDMA_REMAINS_AH);
+	pvrdma_pool_put(host, PVRDMA_RES_AH);
 	return ERR_PTR(err);
 }
 
@@ -274,7 +275,7 @@ static int pvrdma_ah_finish(struct pvrdma_ah *ah)
  *
  * Context: may sleep in the driver, but never waits for a peer.
  * Return: a handle to put when the send has completed; -EAGAIN to try again
- * after PVRDMA_NEWS_RETRY or a put; -EHOSTUNREACH if nobody has that address;
+ * after PVRDMA_HOST_RETRY or a put; -EHOSTUNREACH if nobody has that address;
  * -EADDRNOTAVAIL if the host lacks the source; or another error.
  */
 struct pvrdma_ah *pvrdma_ah_get(struct pvrdma_host *host, struct ib_pd *pd,

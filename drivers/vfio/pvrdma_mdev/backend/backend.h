@@ -31,7 +31,7 @@ struct pvrdma_hpd {
 	struct pvrdma_host *host;
 	struct ib_pd *pd;
 	struct ib_mr *never_valid;	/* its key fails a receive once a byte arrives */
-	struct pvrdma_private_qp registrar;
+	struct pvrdma_private_qp reg_qp;
 	u64 bytes;			/* of the registrar, from its first use on */
 };
 
@@ -47,7 +47,7 @@ struct pvrdma_page {
 
 /*
  * A host MR. A region has @pins, which never change. A guest's fast-registration MR
- * has @held instead. The direct path may use it while it is @open, inside its @gate.
+ * has @pages instead. The direct path may use it while it is @open, inside its @access_lock.
  */
 struct pvrdma_hmr {
 	struct pvrdma_hpd *hpd;
@@ -55,7 +55,7 @@ struct pvrdma_hmr {
 	u32 entries;
 	bool permanent;			/* the host device refuses to invalidate it */
 
-	rwlock_t gate;			/* guards @open */
+	rwlock_t access_lock;		/* guards @open */
 	bool open;
 	u32 key;
 	int access;
@@ -63,10 +63,10 @@ struct pvrdma_hmr {
 
 	struct pvrdma_pins *pins;
 	struct sg_table sgt;
-	struct pvrdma_chore chore;
+	struct pvrdma_deferred deferred;
 	struct rcu_head rcu;
-	u32 nr_held;
-	struct pvrdma_page *held[];
+	u32 nr_pages;
+	struct pvrdma_page *pages[];
 };
 
 /* Bytes of our own that the host device can read, by the DMA key. */
@@ -86,7 +86,7 @@ struct pvrdma_dest {
 };
 
 /* What keeps the memory of one host SGE mapped. */
-union pvrdma_hold {
+union pvrdma_sge_ref {
 	struct pvrdma_page *page;
 	struct pvrdma_hmr *region;
 };
@@ -102,14 +102,14 @@ enum pvrdma_ending {
 struct pvrdma_work {
 	struct list_head link;
 	struct ib_sge *sges;
-	union pvrdma_hold *holds;	/* one for each SGE */
+	union pvrdma_sge_ref *refs;	/* one for each SGE */
 
 	struct_group(state,		/* zeroed for each WQE */
 		struct pvrdma_copy *copy;	/* if set, what the one SGE points to */
 		struct pvrdma_ah *ah;
 		u32 cid;
 		u32 length;		/* of a receive that is done: what it got */
-		u32 page_holds;		/* a bit for each SGE that holds a page */
+		u32 page_refs;		/* a bit for each SGE that holds a page */
 		u32 imm;		/* immediate data, or a key to invalidate */
 		u32 vendor_err;
 		u8 opcode;
@@ -151,10 +151,10 @@ union pvrdma_send_wr {
 };
 
 /* The host queues that one thread at a time serves, under a lock of the caller's. */
-struct pvrdma_channel {
+struct pvrdma_poll_group {
 	struct mutex *lock;		/* only asserted */
 	/* A queue has become ready. Called in any context. */
-	void (*wake)(struct pvrdma_channel *channel);
+	void (*wake)(struct pvrdma_poll_group *group);
 	struct list_head ready;		/* under the host's ready_lock */
 	struct list_head active;	/* polled, not armed */
 	struct list_head blocked;	/* have works that wait for a retry */
@@ -167,13 +167,13 @@ struct pvrdma_channel {
 };
 
 /**
- * struct pvrdma_turn - what the calls to backends in one pass share
- * @channel: the one whose lock the caller holds
+ * struct pvrdma_batch - what the calls to backends in one pass share
+ * @group: the one whose lock the caller holds
  * @done: works that have ended, oldest first
  * @bytes: how many may still be copied, by the direct path or from datagrams
  */
-struct pvrdma_turn {
-	struct pvrdma_channel *channel;
+struct pvrdma_batch {
+	struct pvrdma_poll_group *group;
 	struct list_head done;
 	int bytes;
 };
@@ -201,10 +201,12 @@ struct pvrdma_turn {
  * @query runs under it too, once a request of a UD QP has failed.
  */
 struct pvrdma_backend {
-	void (*post_send)(struct pvrdma_hq *hq, struct list_head *works, struct pvrdma_turn *turn);
-	void (*post_recv)(struct pvrdma_hq *hq, struct list_head *works, struct pvrdma_turn *turn);
-	void (*reap)(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
-	void (*ring_read)(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
+	void (*post_send)(struct pvrdma_hq *hq, struct list_head *works,
+			  struct pvrdma_batch *batch);
+	void (*post_recv)(struct pvrdma_hq *hq, struct list_head *works,
+			  struct pvrdma_batch *batch);
+	void (*reap)(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
+	void (*ring_read)(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
 	bool (*arm)(struct pvrdma_hq *hq);
 	void (*fail)(struct pvrdma_hq *hq, bool by_itself);
 	void (*forget)(struct pvrdma_hq *hq);
@@ -239,7 +241,7 @@ struct pvrdma_hq {
 	unsigned long events;		/* a bit for each ib_event_type that was raised */
 	u32 starved;			/* a message waits for the guest's ring to be read again */
 
-	struct pvrdma_channel *channel;	/* changes under the host's ready_lock too */
+	struct pvrdma_poll_group *group;	/* changes under the host's ready_lock too */
 	struct list_head ready, active, blocked;
 	u32 empty_polls;
 };
@@ -251,16 +253,16 @@ struct pvrdma_hq_init {
 	struct pvrdma_hq *srq;
 };
 
-/* queue.c, dead.c */
+/* queue.c, detached.c */
 struct pvrdma_hq *pvrdma_hq_create_qp(struct pvrdma_hpd *hpd, const struct pvrdma_hq_init *init);
 struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 max_sge,
 				       enum ib_qp_type type);
-void pvrdma_hq_init_dead(struct pvrdma_hq *hq, struct pvrdma_host *host);
-extern const struct pvrdma_backend pvrdma_dead_backend;
+void pvrdma_hq_init_detached(struct pvrdma_hq *hq, struct pvrdma_host *host);
+extern const struct pvrdma_backend pvrdma_detached_backend;
 
-static inline bool pvrdma_hq_is_dead(const struct pvrdma_hq *hq)
+static inline bool pvrdma_hq_is_detached(const struct pvrdma_hq *hq)
 {
-	return hq->ops == &pvrdma_dead_backend;
+	return hq->ops == &pvrdma_detached_backend;
 }
 
 /*
@@ -273,14 +275,14 @@ static inline bool pvrdma_hq_keeps_receives(struct pvrdma_hq *hq)
 	return hq->ops->keeps_receives && hq->ops->keeps_receives(hq);
 }
 
-/* channel.c */
-int pvrdma_channel_create(struct pvrdma_channel *channel, struct mutex *lock,
-			  void (*wake)(struct pvrdma_channel *channel));
-void pvrdma_channel_destroy(struct pvrdma_channel *channel);
-void pvrdma_channel_collect(struct pvrdma_host *host, struct pvrdma_channel *channel, bool retry);
-void pvrdma_channel_polled(struct pvrdma_hq *hq, bool found);
-bool pvrdma_channel_arm(struct pvrdma_channel *channel);
-void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_channel *channel);
+/* poll_group.c */
+int pvrdma_group_create(struct pvrdma_poll_group *group, struct mutex *lock,
+			void (*wake)(struct pvrdma_poll_group *group));
+void pvrdma_group_destroy(struct pvrdma_poll_group *group);
+void pvrdma_group_collect(struct pvrdma_host *host, struct pvrdma_poll_group *group, bool retry);
+void pvrdma_group_polled(struct pvrdma_hq *hq, bool found);
+bool pvrdma_group_arm(struct pvrdma_poll_group *group);
+void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_poll_group *group);
 
 /* verbs/ud.c */
 int pvrdma_datagrams_init(void);
@@ -295,11 +297,11 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pi
 /* verbs/mr.c */
 struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages, struct xarray *taken);
 int pvrdma_hmr_add_page(struct pvrdma_hmr *hmr, u64 iova);
-int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64 start,
+int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_poll_group *group, u64 start,
 		     u32 length, u8 key, int access);
 void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open);
 void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done);
-bool pvrdma_hmr_let_go(struct pvrdma_hmr *hmr);
+bool pvrdma_hmr_release_pages(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy_later(struct pvrdma_hmr *hmr);
 
@@ -308,13 +310,13 @@ static inline struct page *pvrdma_hmr_page(const struct pvrdma_hmr *hmr, u64 add
 {
 	u64 index = (addr >> PAGE_SHIFT) - (hmr->start >> PAGE_SHIFT);
 
-	return hmr->pins ? hmr->pins->pages[index] : hmr->held[index]->page;
+	return hmr->pins ? hmr->pins->pages[index] : hmr->pages[index]->page;
 }
 
-/* verbs/registrar.c */
+/* verbs/reg_qp.c */
 struct pvrdma_hpd *pvrdma_hpd_create(struct pvrdma_host *host);
 void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd);
-int pvrdma_registrar_invalidate(struct pvrdma_hpd *hpd, u32 key);
+int pvrdma_reg_qp_invalidate(struct pvrdma_hpd *hpd, u32 key);
 
 /* copy.c */
 int pvrdma_copy_alloc(struct pvrdma_host *host, struct pvrdma_copy *copy, u32 length);

@@ -57,8 +57,8 @@ int pvrdma_copy_map(struct pvrdma_host *host, struct pvrdma_copy *copy)
  */
 void pvrdma_copy_free(struct pvrdma_host *host, struct pvrdma_copy *copy)
 {
-	if (copy->dma != DMA_MAPPING_ERROR && !pvrdma_host_is_wedged(host))
+	if (copy->dma != DMA_MAPPING_ERROR && !pvrdma_host_has_leaked(host))
 		ib_dma_unmap_single(host->port->ibdev, copy->dma, copy->length, DMA_TO_DEVICE);
-	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, copy->data);
+	pvrdma_res_destroy(host, PVRDMA_RES_MEMORY, copy->data);
 	pvrdma_host_unreserve(host, PAGE_SIZE);
 }

@@ -10,44 +10,44 @@
 
 #include "backend/private.h"
 
-void pvrdma_chores_run(struct work_struct *work)
+void pvrdma_deferred_run(struct work_struct *work)
 {
-	struct pvrdma_host *host = container_of(work, struct pvrdma_host, chore_work);
-	struct llist_node *list = llist_reverse_order(llist_del_all(&host->chores));
+	struct pvrdma_host *host = container_of(work, struct pvrdma_host, deferred_work);
+	struct llist_node *list = llist_reverse_order(llist_del_all(&host->deferred));
 	struct mem_cgroup *old = set_active_memcg(host->memcg);
-	struct pvrdma_chore *chore, *next;
+	struct pvrdma_deferred *deferred, *next;
 
-	llist_for_each_entry_safe(chore, next, list, node) {
-		chore->run(chore);
-		host->tell(host, PVRDMA_NEWS_RETRY);
+	llist_for_each_entry_safe(deferred, next, list, node) {
+		deferred->run(deferred);
+		host->signal(host, PVRDMA_HOST_RETRY);
 		cond_resched();
 	}
 	set_active_memcg(old);
 }
 
 /**
- * pvrdma_chore_add() - have a function run soon, and a retry follow it
+ * pvrdma_defer() - have a function run soon, and a retry follow it
  * @host: an open host
- * @chore: not pending
+ * @deferred: not pending
  * @run: it must take neither the command lock nor a lane's
  *
  * Context: any.
  */
-void pvrdma_chore_add(struct pvrdma_host *host, struct pvrdma_chore *chore,
-		      void (*run)(struct pvrdma_chore *chore))
+void pvrdma_defer(struct pvrdma_host *host, struct pvrdma_deferred *deferred,
+		  void (*run)(struct pvrdma_deferred *deferred))
 {
-	chore->run = run;
-	llist_add(&chore->node, &host->chores);
-	queue_work(system_long_wq, &host->chore_work);
+	deferred->run = run;
+	llist_add(&deferred->node, &host->deferred);
+	queue_work(system_long_wq, &host->deferred_work);
 }
 
 /**
- * pvrdma_chores_flush() - wait for the chores that were added so far
+ * pvrdma_deferred_flush() - wait for the chores that were added so far
  * @host: the host
  *
  * Context: may sleep for seconds.
  */
-void pvrdma_chores_flush(struct pvrdma_host *host)
+void pvrdma_deferred_flush(struct pvrdma_host *host)
 {
-	flush_work(&host->chore_work);
+	flush_work(&host->deferred_work);
 }

@@ -6,82 +6,82 @@
  */
 #include "backend/private.h"
 
-static void pvrdma_dead_post(struct pvrdma_hq *hq, struct list_head *works,
-			     struct pvrdma_turn *turn)
+static void pvrdma_detached_post(struct pvrdma_hq *hq, struct list_head *works,
+				 struct pvrdma_batch *batch)
 {
-	pvrdma_works_flush(works, turn);
+	pvrdma_works_flush(works, batch);
 }
 
-static void pvrdma_dead_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_detached_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 }
 
-static bool pvrdma_dead_arm(struct pvrdma_hq *hq)
+static bool pvrdma_detached_arm(struct pvrdma_hq *hq)
 {
 	return true;
 }
 
-static void pvrdma_dead_fail(struct pvrdma_hq *hq, bool by_itself)
+static void pvrdma_detached_fail(struct pvrdma_hq *hq, bool by_itself)
 {
 }
 
-static void pvrdma_dead_ignore(struct pvrdma_hq *hq)
+static void pvrdma_detached_ignore(struct pvrdma_hq *hq)
 {
 }
 
-static int pvrdma_dead_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
-			      const struct pvrdma_dest *dest)
+static int pvrdma_detached_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+				  const struct pvrdma_dest *dest)
 {
 	pvrdma_log(hq->host->obs,
 		   "a QP did not survive a migration or a failure; the guest must make a new one\n");
 	return -ENODEV;
 }
 
-static int pvrdma_dead_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
+static int pvrdma_detached_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
 {
 	return 0;
 }
 
-static int pvrdma_dead_set_limit(struct pvrdma_hq *hq, u32 limit)
+static int pvrdma_detached_set_limit(struct pvrdma_hq *hq, u32 limit)
 {
 	return -ENODEV;
 }
 
-static int pvrdma_dead_get_limit(struct pvrdma_hq *hq, u32 *limit)
+static int pvrdma_detached_get_limit(struct pvrdma_hq *hq, u32 *limit)
 {
 	*limit = 0;
 	return 0;
 }
 
-static int pvrdma_dead_halt(struct pvrdma_hq *hq)
+static int pvrdma_detached_halt(struct pvrdma_hq *hq)
 {
 	return 0;
 }
 
-const struct pvrdma_backend pvrdma_dead_backend = {
-	.post_send	= pvrdma_dead_post,
-	.post_recv	= pvrdma_dead_post,
-	.reap		= pvrdma_dead_reap,
-	.arm		= pvrdma_dead_arm,
-	.fail		= pvrdma_dead_fail,
-	.forget		= pvrdma_dead_ignore,
-	.modify		= pvrdma_dead_modify,
-	.query		= pvrdma_dead_query,
-	.set_limit	= pvrdma_dead_set_limit,
-	.get_limit	= pvrdma_dead_get_limit,
-	.halt		= pvrdma_dead_halt,
-	.destroy	= pvrdma_dead_ignore,
+const struct pvrdma_backend pvrdma_detached_backend = {
+	.post_send	= pvrdma_detached_post,
+	.post_recv	= pvrdma_detached_post,
+	.reap		= pvrdma_detached_reap,
+	.arm		= pvrdma_detached_arm,
+	.fail		= pvrdma_detached_fail,
+	.forget		= pvrdma_detached_ignore,
+	.modify		= pvrdma_detached_modify,
+	.query		= pvrdma_detached_query,
+	.set_limit	= pvrdma_detached_set_limit,
+	.get_limit	= pvrdma_detached_get_limit,
+	.halt		= pvrdma_detached_halt,
+	.destroy	= pvrdma_detached_ignore,
 };
 
 /**
- * pvrdma_hq_init_dead() - make the queue that stands for every dead one of an mdev
+ * pvrdma_hq_init_detached() - make the queue that stands for every dead one of an mdev
  * @hq: zeroed
  * @host: its host
  *
  * Context: any.
  */
-void pvrdma_hq_init_dead(struct pvrdma_hq *hq, struct pvrdma_host *host)
+void pvrdma_hq_init_detached(struct pvrdma_hq *hq, struct pvrdma_host *host)
 {
 	pvrdma_hq_init(hq, host);
-	hq->ops = &pvrdma_dead_backend;
+	hq->ops = &pvrdma_detached_backend;
 }

@@ -35,7 +35,7 @@ int pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev)
 
 	xa_init(&port->mrs);
 	xa_init(&port->qp_owner);
-	xa_init(&port->ends);
+	xa_init(&port->endpoints);
 	mutex_init(&port->link_lock);
 	spin_lock_init(&port->claim_lock);
 	INIT_LIST_HEAD(&port->claims);
@@ -60,13 +60,13 @@ void pvrdma_port_exit(struct pvrdma_port *port)
 }
 
 /* ib_core calls this from a workqueue. */
-static void pvrdma_host_event(struct ib_event_handler *handler, struct ib_event *event)
+static void pvrdma_host_handle_event(struct ib_event_handler *handler, struct ib_event *event)
 {
 	struct pvrdma_host *host = container_of(handler, struct pvrdma_host, handler);
 
 	if (event->event == IB_EVENT_DEVICE_FATAL) {
 		pvrdma_direct_review(host, true);
-		host->tell(host, PVRDMA_NEWS_FATAL);
+		host->signal(host, PVRDMA_HOST_FATAL);
 		return;
 	}
 	if (event->element.port_num != host->port->num)
@@ -75,14 +75,14 @@ static void pvrdma_host_event(struct ib_event_handler *handler, struct ib_event 
 	WRITE_ONCE(host->port_attr_time, 0);
 	if (event->event == IB_EVENT_PORT_ERR) {
 		pvrdma_direct_review(host, true);
-		host->tell(host, PVRDMA_NEWS_PORT_DOWN);
+		host->signal(host, PVRDMA_HOST_PORT_DOWN);
 	} else if (event->event == IB_EVENT_PORT_ACTIVE) {
-		host->tell(host, PVRDMA_NEWS_PORT_UP);
+		host->signal(host, PVRDMA_HOST_PORT_UP);
 	} else if (event->event == IB_EVENT_GID_CHANGE) {
 		pvrdma_gids_measure(host->port);
 		pvrdma_direct_review(host, false);
 		pvrdma_ahs_expire(host, true);
-		host->tell(host, PVRDMA_NEWS_RETRY);
+		host->signal(host, PVRDMA_HOST_RETRY);
 	}
 }
 
@@ -119,12 +119,12 @@ static void pvrdma_port_query_run(struct work_struct *work)
 void pvrdma_host_init(struct pvrdma_host *host)
 {
 	host->direct = PVRDMA_DIRECT_SELF;
-	INIT_WORK(&host->chore_work, pvrdma_chores_run);
+	INIT_WORK(&host->deferred_work, pvrdma_deferred_run);
 	spin_lock_init(&host->port_lock);
 	INIT_WORK(&host->port_query, pvrdma_port_query_run);
 	init_completion(&host->port_queried);
 	spin_lock_init(&host->ready_lock);
-	INIT_LIST_HEAD(&host->ends);
+	INIT_LIST_HEAD(&host->endpoints);
 	mutex_init(&host->page_lock);
 	xa_init_flags(&host->pages, XA_FLAGS_ACCOUNT);
 	INIT_LIST_HEAD(&host->idle_pages);
@@ -154,7 +154,7 @@ int pvrdma_host_open(struct pvrdma_host *host)
 	}
 	host->memcg = get_mem_cgroup_from_mm(current->mm);
 	host->port_attr_time = 0;
-	INIT_IB_EVENT_HANDLER(&host->handler, host->port->ibdev, pvrdma_host_event);
+	INIT_IB_EVENT_HANDLER(&host->handler, host->port->ibdev, pvrdma_host_handle_event);
 	ib_register_event_handler(&host->handler);
 	pvrdma_gids_measure(host->port);
 	return 0;
@@ -170,7 +170,7 @@ void pvrdma_host_close(struct pvrdma_host *host)
 {
 	ib_unregister_event_handler(&host->handler);
 	cancel_work_sync(&host->port_query);
-	pvrdma_chores_flush(host);
+	pvrdma_deferred_flush(host);
 	pvrdma_relay_close(host);
 	pvrdma_hook_put(host->port);
 	mem_cgroup_put(host->memcg);

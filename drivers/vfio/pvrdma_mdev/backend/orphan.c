@@ -14,26 +14,26 @@
 
 struct pvrdma_orphan {
 	struct list_head link;
-	enum pvrdma_remains kind;
+	enum pvrdma_resource kind;
 	void *object;
 };
 
-static int pvrdma_remains_destroy(struct pvrdma_port *port, enum pvrdma_remains kind, void *object)
+static int __pvrdma_res_destroy(struct pvrdma_port *port, enum pvrdma_resource kind, void *object)
 {
 	switch (kind) {
-	case PVRDMA_REMAINS_QP:
+	case PVRDMA_RES_QP:
 		return ib_destroy_qp(object);
-	case PVRDMA_REMAINS_SRQ:
+	case PVRDMA_RES_SRQ:
 		return ib_destroy_srq_user(object, NULL);
-	case PVRDMA_REMAINS_CQ:
+	case PVRDMA_RES_CQ:
 		if (port->quirks.cq_tasklet)
 			pvrdma_tasklets_flush();
 		return ib_destroy_cq_user(object, NULL);
-	case PVRDMA_REMAINS_MR:
+	case PVRDMA_RES_MR:
 		return ib_dereg_mr(object);
-	case PVRDMA_REMAINS_AH:
+	case PVRDMA_RES_AH:
 		return rdma_destroy_ah_user(object, RDMA_DESTROY_AH_SLEEPABLE, NULL);
-	case PVRDMA_REMAINS_PD:
+	case PVRDMA_RES_PD:
 		if (atomic_read(&((struct ib_pd *)object)->usecnt))
 			return -EBUSY;
 		return ib_dealloc_pd_user(object, NULL);
@@ -44,15 +44,15 @@ static int pvrdma_remains_destroy(struct pvrdma_port *port, enum pvrdma_remains 
 }
 
 /* Destroys an object, or wedges the mdev. A wedged one keeps its own memory too. */
-void pvrdma_discard(struct pvrdma_host *host, enum pvrdma_remains kind, void *object)
+void pvrdma_res_destroy(struct pvrdma_host *host, enum pvrdma_resource kind, void *object)
 {
-	bool wedged = pvrdma_host_is_wedged(host);
+	bool leaked = pvrdma_host_has_leaked(host);
 	struct pvrdma_port *port = host->port;
 	struct pvrdma_orphan *orphan;
 	int err = -EBUSY;
 
-	if (kind != PVRDMA_REMAINS_MEMORY || !wedged)
-		err = pvrdma_remains_destroy(port, kind, object);
+	if (kind != PVRDMA_RES_MEMORY || !leaked)
+		err = __pvrdma_res_destroy(port, kind, object);
 	if (!err && kind < PVRDMA_NUM_POOLS)
 		pvrdma_pool_put(host, kind);
 	if (!err)
@@ -67,7 +67,7 @@ void pvrdma_discard(struct pvrdma_host *host, enum pvrdma_remains kind, void *ob
 		__module_get(THIS_MODULE);
 	list_add_tail(&orphan->link, &port->orphans);
 	mutex_unlock(&port->orphan_lock);
-	if (wedged)
+	if (leaked)
 		return;
 
 	WRITE_ONCE(host->mem->abandoned, true);
@@ -85,7 +85,7 @@ void pvrdma_orphans_destroy(struct pvrdma_port *port)
 	if (list_empty(&port->orphans))
 		return;
 	list_for_each_entry_safe(orphan, next, &port->orphans, link) {
-		err = err ?: pvrdma_remains_destroy(port, orphan->kind, orphan->object);
+		err = err ?: __pvrdma_res_destroy(port, orphan->kind, orphan->object);
 		kfree(orphan);
 	}
 	if (!err)

@@ -17,7 +17,7 @@ static void pvrdma_page_evict(struct pvrdma_host *host, struct pvrdma_page *page
 	list_del(&page->idle);
 	WRITE_ONCE(host->nr_idle_pages, host->nr_idle_pages - 1);
 	xa_erase(&host->pages, page->iova >> PAGE_SHIFT);
-	if (!pvrdma_host_is_wedged(host))
+	if (!pvrdma_host_has_leaked(host))
 		ib_dma_unmap_page(host->port->ibdev, page->dma, PAGE_SIZE, DMA_BIDIRECTIONAL);
 	trace_pvrdma_dma_unmap_page(host->obs->id, page->iova, PAGE_SIZE);
 	pvrdma_mem_unpin(host->mem, page->iova, 1, &page->page);

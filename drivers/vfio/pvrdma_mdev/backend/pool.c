@@ -9,20 +9,20 @@
  */
 #include "backend/private.h"
 
-static u32 pvrdma_pool_size(const struct pvrdma_port *port, enum pvrdma_remains kind)
+static u32 pvrdma_pool_size(const struct pvrdma_port *port, enum pvrdma_resource kind)
 {
 	const struct ib_device_attr *attrs = &port->attrs;
 	const u32 sizes[PVRDMA_NUM_POOLS] = {
-		[PVRDMA_REMAINS_QP] = attrs->max_qp, [PVRDMA_REMAINS_SRQ] = attrs->max_srq,
-		[PVRDMA_REMAINS_CQ] = attrs->max_cq, [PVRDMA_REMAINS_MR] = attrs->max_mr,
-		[PVRDMA_REMAINS_AH] = attrs->max_ah, [PVRDMA_REMAINS_PD] = attrs->max_pd,
+		[PVRDMA_RES_QP] = attrs->max_qp, [PVRDMA_RES_SRQ] = attrs->max_srq,
+		[PVRDMA_RES_CQ] = attrs->max_cq, [PVRDMA_RES_MR] = attrs->max_mr,
+		[PVRDMA_RES_AH] = attrs->max_ah, [PVRDMA_RES_PD] = attrs->max_pd,
 	};
 
 	return sizes[kind] - sizes[kind] / 16;
 }
 
 /* Returns whether the guest may have one more, which then counts until pvrdma_pool_put(). */
-bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_remains kind)
+bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_resource kind)
 {
 	struct pvrdma_port *port = host->port;
 	bool granted;
@@ -38,7 +38,7 @@ bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_remains kind)
 }
 
 /* Changes the count whatever the rule says. */
-void pvrdma_pool_add(struct pvrdma_host *host, enum pvrdma_remains kind, int n)
+void pvrdma_pool_add(struct pvrdma_host *host, enum pvrdma_resource kind, int n)
 {
 	spin_lock(&host->port->pool_lock);
 	host->port->taken[kind] += n;
@@ -46,18 +46,18 @@ void pvrdma_pool_add(struct pvrdma_host *host, enum pvrdma_remains kind, int n)
 	spin_unlock(&host->port->pool_lock);
 }
 
-void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_remains kind)
+void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_resource kind)
 {
 	pvrdma_pool_add(host, kind, -1);
 }
 
 /* As pvrdma_pool_try(), but logs a refusal. Returns NULL, or an error pointer. */
-void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_remains kind)
+void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_resource kind)
 {
 	static const char * const names[PVRDMA_NUM_POOLS] = {
-		[PVRDMA_REMAINS_QP] = "QPs", [PVRDMA_REMAINS_SRQ] = "SRQs",
-		[PVRDMA_REMAINS_CQ] = "CQs", [PVRDMA_REMAINS_MR] = "MRs",
-		[PVRDMA_REMAINS_AH] = "address handles", [PVRDMA_REMAINS_PD] = "PDs",
+		[PVRDMA_RES_QP] = "QPs", [PVRDMA_RES_SRQ] = "SRQs",
+		[PVRDMA_RES_CQ] = "CQs", [PVRDMA_RES_MR] = "MRs",
+		[PVRDMA_RES_AH] = "address handles", [PVRDMA_RES_PD] = "PDs",
 	};
 
 	if (pvrdma_pool_try(host, kind))
@@ -69,7 +69,7 @@ void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_remains kind)
 }
 
 /* Passes on what the driver has made after pvrdma_pool_take(). An error gives the place back. */
-void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_remains kind, void *object)
+void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_resource kind, void *object)
 {
 	if (IS_ERR(object))
 		pvrdma_pool_put(host, kind);

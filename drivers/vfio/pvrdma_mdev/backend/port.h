@@ -68,16 +68,16 @@ struct pvrdma_quirks {
 	);
 };
 
-/* What pvrdma_discard() can destroy. All but the last come from the device's pools. */
-enum pvrdma_remains {
-	PVRDMA_REMAINS_QP,
-	PVRDMA_REMAINS_SRQ,
-	PVRDMA_REMAINS_CQ,
-	PVRDMA_REMAINS_MR,
-	PVRDMA_REMAINS_AH,
-	PVRDMA_REMAINS_PD,
-	PVRDMA_REMAINS_MEMORY,
-	PVRDMA_NUM_POOLS = PVRDMA_REMAINS_MEMORY,
+/* What pvrdma_res_destroy() can destroy. All but the last come from the device's pools. */
+enum pvrdma_resource {
+	PVRDMA_RES_QP,
+	PVRDMA_RES_SRQ,
+	PVRDMA_RES_CQ,
+	PVRDMA_RES_MR,
+	PVRDMA_RES_AH,
+	PVRDMA_RES_PD,
+	PVRDMA_RES_MEMORY,
+	PVRDMA_NUM_POOLS = PVRDMA_RES_MEMORY,
 };
 
 /* How a port gets connection messages from the host's QP1; see gsi/hook.c. */
@@ -106,8 +106,8 @@ struct pvrdma_port {
 	struct xarray mrs;		/* each struct pvrdma_hmr, by key index; RCU */
 	struct xarray qp_owner;		/* the PD of each QP number; only compared */
 
-	struct mutex link_lock;		/* guards @ends, and the making of direct links */
-	struct xarray ends;		/* by QP number */
+	struct mutex link_lock;		/* guards @endpoints, and the making of direct links */
+	struct xarray endpoints;	/* by QP number */
 
 	spinlock_t claim_lock;		/* guards these two, and every relay's inbox */
 	struct list_head claims;
@@ -130,9 +130,9 @@ struct pvrdma_claim {
 };
 
 /* Work that may wait for the host device, and so must not run in a pass. */
-struct pvrdma_chore {
+struct pvrdma_deferred {
 	struct llist_node node;
-	void (*run)(struct pvrdma_chore *chore);
+	void (*run)(struct pvrdma_deferred *deferred);
 };
 
 /* A QP of the module's own; see verbs/private_qp.c. */
@@ -167,11 +167,11 @@ enum pvrdma_direct {
 };
 
 /* What a host tells its owner. */
-enum pvrdma_news {
-	PVRDMA_NEWS_RETRY,	/* what a request waits for may have come */
-	PVRDMA_NEWS_PORT_DOWN,
-	PVRDMA_NEWS_PORT_UP,
-	PVRDMA_NEWS_FATAL,
+enum pvrdma_host_event {
+	PVRDMA_HOST_RETRY,	/* what a request waits for may have come */
+	PVRDMA_HOST_PORT_DOWN,
+	PVRDMA_HOST_PORT_UP,
+	PVRDMA_HOST_FATAL,
 };
 
 /* One mdev's use of a port. */
@@ -180,7 +180,7 @@ struct pvrdma_host {
 	struct pvrdma_obs *obs;
 	struct pvrdma_mem *mem;
 	/* Called in any context. */
-	void (*tell)(struct pvrdma_host *host, enum pvrdma_news news);
+	void (*signal)(struct pvrdma_host *host, enum pvrdma_host_event event);
 	enum pvrdma_direct direct;
 	u64 max_queue_bytes;
 	u32 max_ahs;
@@ -198,12 +198,12 @@ struct pvrdma_host {
 	struct work_struct port_query;
 	struct completion port_queried;
 
-	struct llist_head chores;
-	struct work_struct chore_work;
+	struct llist_head deferred;
+	struct work_struct deferred_work;
 	struct mem_cgroup *memcg;
 
 	spinlock_t ready_lock;		/* guards the ready list of each channel */
-	struct list_head ends;		/* under the port's link_lock */
+	struct list_head endpoints;	/* under the port's link_lock */
 
 	struct mutex page_lock;		/* guards the page cache */
 	struct xarray pages;		/* by guest pfn */
@@ -218,7 +218,7 @@ struct pvrdma_host {
 };
 
 /* Whether the driver has failed to stop something, which may go on using any memory. */
-static inline bool pvrdma_host_is_wedged(const struct pvrdma_host *host)
+static inline bool pvrdma_host_has_leaked(const struct pvrdma_host *host)
 {
 	return READ_ONCE(host->mem->abandoned);
 }
@@ -252,10 +252,10 @@ void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup **cgroup,
 int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes);
 void pvrdma_host_unreserve(struct pvrdma_host *host, u64 bytes);
 
-/* chore.c */
-void pvrdma_chore_add(struct pvrdma_host *host, struct pvrdma_chore *chore,
-		      void (*run)(struct pvrdma_chore *chore));
-void pvrdma_chores_flush(struct pvrdma_host *host);
+/* deferred.c */
+void pvrdma_defer(struct pvrdma_host *host, struct pvrdma_deferred *deferred,
+		  void (*run)(struct pvrdma_deferred *deferred));
+void pvrdma_deferred_flush(struct pvrdma_host *host);
 
 /* quirks.c */
 void pvrdma_quirks_apply(struct pvrdma_port *port, const struct ib_device_attr *attrs);

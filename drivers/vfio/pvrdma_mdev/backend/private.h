@@ -70,7 +70,7 @@ struct pvrdma_verbs_queue {
 	bool took_last_wqe;		/* the QP takes no more receives from its SRQ */
 	bool orphaned;			/* its handlers must not touch the host; under RCU */
 	union {				/* the backend on top, if any */
-		struct pvrdma_end *end;
+		struct pvrdma_endpoint *ep;
 		struct pvrdma_ud *ud;
 	};
 };
@@ -81,12 +81,12 @@ static inline struct pvrdma_verbs_queue *to_verbs(struct pvrdma_hq *hq)
 }
 
 /* Hands back a work that is on some list. */
-static inline void pvrdma_work_end(struct pvrdma_work *work, struct pvrdma_turn *turn,
+static inline void pvrdma_work_end(struct pvrdma_work *work, struct pvrdma_batch *batch,
 				   enum pvrdma_ending ending, enum ib_wc_status status)
 {
 	work->ending = ending;
 	work->status = status;
-	list_move_tail(&work->link, &turn->done);
+	list_move_tail(&work->link, &batch->done);
 }
 
 /* Whether a send takes a receive of the peer. */
@@ -102,7 +102,7 @@ static inline bool pvrdma_work_changes_key(const struct pvrdma_work *work)
 	       work->opcode == IB_WR_SEND_WITH_INV;
 }
 
-/* quirks.c, gids.c, port.c, charge.c, chore.c, orphan.c */
+/* quirks.c, gids.c, port.c, charge.c, deferred.c, orphan.c */
 int pvrdma_quirks_choose(struct pvrdma_port *port);
 int pvrdma_quirks_check_order(struct pvrdma_host *host);
 bool pvrdma_port_is_active(struct pvrdma_port *port);
@@ -117,21 +117,21 @@ struct pvrdma_host *__pvrdma_claim_owner(struct pvrdma_port *port, const union i
 int pvrdma_driver_reserve(struct pvrdma_host *host, u64 bytes);
 void pvrdma_driver_unreserve(struct pvrdma_host *host, u64 bytes);
 bool pvrdma_dma_is_shared(struct pvrdma_host *host, u64 dma);
-void pvrdma_chores_run(struct work_struct *work);
-void pvrdma_discard(struct pvrdma_host *host, enum pvrdma_remains kind, void *object);
+void pvrdma_deferred_run(struct work_struct *work);
+void pvrdma_res_destroy(struct pvrdma_host *host, enum pvrdma_resource kind, void *object);
 void pvrdma_orphans_destroy(struct pvrdma_port *port);
 
 /* pool.c */
-bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_remains kind);
-void pvrdma_pool_add(struct pvrdma_host *host, enum pvrdma_remains kind, int n);
-void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_remains kind);
-void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_remains kind);
-void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_remains kind, void *object);
+bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_resource kind);
+void pvrdma_pool_add(struct pvrdma_host *host, enum pvrdma_resource kind, int n);
+void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_resource kind);
+void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_resource kind);
+void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_resource kind, void *object);
 
 /* Evaluates the verb @create only if the guest may have another object of that @kind. */
 #define pvrdma_pool_create(host, kind, create) ({					\
 	struct pvrdma_host *__host = (host);						\
-	enum pvrdma_remains __kind = (kind);						\
+	enum pvrdma_resource __kind = (kind);						\
 											\
 	pvrdma_pool_take(__host, __kind) ?: pvrdma_pool_fill(__host, __kind, (create));	\
 })
@@ -140,13 +140,13 @@ void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_remains kind, void 
 bool pvrdma_packet_parse(struct pvrdma_packet *packet, const union rdma_network_hdr *header,
 			 bool typed, enum rdma_network_type network);
 
-/* channel.c */
-void pvrdma_hq_starve(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
+/* poll_group.c */
+void pvrdma_hq_starve(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
 void pvrdma_hq_init(struct pvrdma_hq *hq, struct pvrdma_host *host);
 void pvrdma_hq_ready(struct pvrdma_hq *hq);
-void pvrdma_hq_attend(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
+void pvrdma_hq_schedule(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
 void pvrdma_hq_block(struct pvrdma_hq *hq);
-void pvrdma_works_flush(struct list_head *works, struct pvrdma_turn *turn);
+void pvrdma_works_flush(struct list_head *works, struct pvrdma_batch *batch);
 
 /* address.c */
 int pvrdma_self_path_get(struct pvrdma_port *port, u32 *cursor, struct rdma_ah_attr *attr);
@@ -157,11 +157,11 @@ extern const struct pvrdma_backend pvrdma_verbs_backend;
 int pvrdma_verbs_create_qp(struct pvrdma_hq *hq, const struct pvrdma_hq_init *init);
 int pvrdma_verbs_create_srq(struct pvrdma_hq *hq, u32 depth, u32 max_sge);
 void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
-			    struct pvrdma_turn *turn);
+			    struct pvrdma_batch *batch);
 void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
-			    struct pvrdma_turn *turn);
+			    struct pvrdma_batch *batch);
 int pvrdma_verbs_lend(struct pvrdma_hq *hq, struct pvrdma_work *work);
-void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn);
+void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
 bool pvrdma_verbs_arm(struct pvrdma_hq *hq);
 void pvrdma_verbs_forget(struct pvrdma_hq *hq);
 bool pvrdma_verbs_is_drained(struct pvrdma_hq *hq, unsigned long failed_at);
@@ -172,7 +172,7 @@ void pvrdma_verbs_fail(struct pvrdma_hq *hq, bool by_itself);
 int pvrdma_verbs_halt(struct pvrdma_hq *hq);
 void pvrdma_verbs_destroy(struct pvrdma_hq *hq);
 u64 pvrdma_verbs_qp_bytes(const struct pvrdma_port *port, const struct ib_qp_cap *cap);
-struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 held,
+struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pages,
 				    struct xarray *taken);
 int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg, int nents, u64 page_size);
 u64 pvrdma_layout_choose(struct scatterlist *sg, int nents, u64 start, u64 length, u64 sizes,
@@ -186,7 +186,7 @@ void pvrdma_private_qp_init(struct pvrdma_private_qp *own, struct pvrdma_host *h
 			    struct ib_pd *pd, enum ib_qp_type type);
 void pvrdma_private_qp_stop(struct pvrdma_private_qp *own);
 int pvrdma_private_qp_run(struct pvrdma_private_qp *own, const struct ib_send_wr *wr);
-int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
+int pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
 int pvrdma_verbs_set_limit(struct pvrdma_hq *hq, u32 limit);
 int pvrdma_verbs_get_limit(struct pvrdma_hq *hq, u32 *limit);
 int pvrdma_ud_stack(struct pvrdma_hq *hq, u32 depth, struct pvrdma_hq *srq);

@@ -63,7 +63,7 @@ static int pvrdma_command_run(struct pvrdma_dev *dev, const struct pvrdma_comman
 			      const struct pvrdma_request *req, struct pvrdma_response *resp)
 {
 	if ((command->flags & BUILDS) &&
-	    (dev->dp.state == PVRDMA_STATE_FAILED || pvrdma_host_is_wedged(&dev->dp.host)))
+	    (dev->dp.state == PVRDMA_STATE_FAILED || pvrdma_host_has_leaked(&dev->dp.host)))
 		return pvrdma_refuse(&dev->dp.obs, bad_state, -ENODEV);
 	if (command->run)
 		return command->run(dev, req, resp);

@@ -15,7 +15,7 @@ struct pvrdma_ctx *pvrdma_ctx_create(struct pvrdma_dev *dev, u64 page)
 		return pvrdma_refuse(&dp->obs, bad_value, ERR_PTR(-EINVAL));
 	if (xa_load(pvrdma_objects(dev, PVRDMA_UC), page))
 		return pvrdma_refuse(&dp->obs, bad_busy, ERR_PTR(-EBUSY));
-	ctx = pvrdma_obj_create(dev, PVRDMA_UC, struct_size(ctx, shares, dp->nr_lanes), NULL,
+	ctx = pvrdma_obj_create(dev, PVRDMA_UC, struct_size(ctx, lanes, dp->nr_lanes), NULL,
 				page, page + 1, NULL);
 	if (IS_ERR(ctx))
 		return ctx;
@@ -26,7 +26,7 @@ struct pvrdma_ctx *pvrdma_ctx_create(struct pvrdma_dev *dev, u64 page)
 	pvrdma_obj_publish(dev, PVRDMA_UC, &ctx->obj);
 	pvrdma_poll_attach(dp, ctx);
 	for (i = 0; i < dp->nr_lanes; i++)
-		pvrdma_poll_set_ringer(&dp->lanes[i], current);
+		pvrdma_poll_set_last_vcpu(&dp->lanes[i], current);
 	pvrdma_lanes_unlock(dp);
 	return ctx;
 }

@@ -28,7 +28,7 @@ struct pvrdma_limit_range {
 };
 
 struct pvrdma_settings {
-	enum pvrdma_route route;
+	enum pvrdma_mode mode;
 	u64 limits[PVRDMA_NUM_LIMITS];
 	u32 entitled;			/* as in struct pvrdma_host */
 };
@@ -67,7 +67,7 @@ struct pvrdma_dev {
 	struct pvrdma_qp *gsi;
 	struct xarray loaded_qpns;	/* numbers of loaded QPs, which new ones avoid */
 
-	struct pvrdma_thread helper;	/* unpins, and stops what a pass cannot */
+	struct pvrdma_thread cmd_thread;	/* unpins, and stops what a pass cannot */
 };
 
 static inline struct pvrdma_dev *to_pvrdma_dev(struct pvrdma_datapath *dp)
@@ -109,7 +109,7 @@ void pvrdma_dev_load_refuse(struct pvrdma_dev *dev, u64 offset, const char *caus
 struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,
 					     enum pvrdma_limit limit);
 int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 value, bool later);
-int pvrdma_dev_set_route(struct pvrdma_dev *dev, enum pvrdma_route route, bool later);
+int pvrdma_dev_set_mode(struct pvrdma_dev *dev, enum pvrdma_mode mode, bool later);
 void pvrdma_dev_set_direct(struct pvrdma_dev *dev, enum pvrdma_direct direct);
 void pvrdma_dev_set_class(struct pvrdma_dev *dev, int *setting, int value);
 
@@ -120,6 +120,6 @@ void pvrdma_dev_set_mac(struct pvrdma_dev *dev, const u8 *mac);
 void pvrdma_dev_get_mac(struct pvrdma_dev *dev, u8 *mac);
 
 /* listings.c */
-extern const char * const pvrdma_route_names[PVRDMA_ROUTE_AUTO + 1];
+extern const char * const pvrdma_mode_names[PVRDMA_MODE_AUTO + 1];
 
 #endif /* PVRDMA_CONTROL_H */

@@ -90,11 +90,11 @@ static bool pvrdma_dev_uses(struct pvrdma_datapath *dp, u64 first, u64 last)
 {
 	bool in_use;
 
-	pvrdma_chores_flush(&dp->host);
+	pvrdma_deferred_flush(&dp->host);
 	pvrdma_pins_reap(&dp->mem);
 	pvrdma_lanes_lock(dp);
 	/* Again, for what the lanes have begun meanwhile. */
-	pvrdma_chores_flush(&dp->host);
+	pvrdma_deferred_flush(&dp->host);
 	pvrdma_pins_reap(&dp->mem);
 	in_use = !pvrdma_pages_revoke(&dp->host, first, last) ||
 		 pvrdma_pins_within(&dp->mem, first, last);
@@ -143,17 +143,17 @@ static void pvrdma_qps_unstick(struct pvrdma_dev *dev)
 }
 
 /* A round of the helper thread. It unpins only a little in each, since a command may wait. */
-static void pvrdma_dev_help(struct pvrdma_thread *thread)
+static void pvrdma_cmd_thread_run(struct pvrdma_thread *thread)
 {
-	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, helper);
+	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, cmd_thread);
 	struct pvrdma_datapath *dp = &dev->dp;
 	ktime_t due;
 
-	if (READ_ONCE(dp->has_stuck_qp) || pvrdma_host_is_wedged(&dp->host)) {
+	if (READ_ONCE(dp->has_stuck_qp) || pvrdma_host_has_leaked(&dp->host)) {
 		mutex_lock(&dev->cmd_lock);
 		if (dp->has_stuck_qp && xchg(&dp->has_stuck_qp, 0))
 			pvrdma_qps_unstick(dev);
-		if (pvrdma_host_is_wedged(&dp->host))
+		if (pvrdma_host_has_leaked(&dp->host))
 			pvrdma_dev_fail(dev);
 		mutex_unlock(&dev->cmd_lock);
 	}
@@ -162,21 +162,21 @@ static void pvrdma_dev_help(struct pvrdma_thread *thread)
 		pvrdma_thread_sleep(thread, due == KTIME_MAX ? NULL : &due);
 }
 
-static void pvrdma_dev_call_helper(struct pvrdma_datapath *dp)
+static void pvrdma_cmd_thread_kick(struct pvrdma_datapath *dp)
 {
-	pvrdma_thread_kick(&to_pvrdma_dev(dp)->helper);
+	pvrdma_thread_kick(&to_pvrdma_dev(dp)->cmd_thread);
 }
 
-static enum pvrdma_route pvrdma_route_choose(struct pvrdma_dev *dev, bool can_track)
+static enum pvrdma_mode pvrdma_mode_choose(struct pvrdma_dev *dev, bool can_track)
 {
-	enum pvrdma_route route = dev->settings.route;
+	enum pvrdma_mode mode = dev->settings.mode;
 
-	if (can_track || route == PVRDMA_ROUTE_POLL || route == PVRDMA_ROUTE_TRAP)
-		return route;
+	if (can_track || mode == PVRDMA_MODE_POLL || mode == PVRDMA_MODE_TRAP)
+		return mode;
 	pvrdma_log(&dev->dp.obs,
-		   "no KVM write tracking for this VM; doorbells use trap, the slowest route. Tracking needs a VM under KVM, and CONFIG_KVM_EXTERNAL_WRITE_TRACKING, which this kernel %s\n",
+		   "no KVM write tracking for this VM; doorbells use trap, the slowest mode. Tracking needs a VM under KVM, and CONFIG_KVM_EXTERNAL_WRITE_TRACKING, which this kernel %s\n",
 		   IS_ENABLED(CONFIG_KVM_EXTERNAL_WRITE_TRACKING) ? "has" : "lacks");
-	return PVRDMA_ROUTE_TRAP;
+	return PVRDMA_MODE_TRAP;
 }
 
 /* Starts what the guest needs. The workers come before the host, whose events kick them. */
@@ -194,7 +194,7 @@ static int pvrdma_dev_start(struct pvrdma_dev *dev)
 	if (err)
 		goto stop;
 	/* Last, because its rounds take cmd_lock: we could not stop it again here. */
-	err = pvrdma_thread_start(&dev->helper, pvrdma_dev_help, "cmd", dp->obs.id);
+	err = pvrdma_thread_start(&dev->cmd_thread, pvrdma_cmd_thread_run, "cmd", dp->obs.id);
 	if (!err)
 		return 0;
 
@@ -221,7 +221,7 @@ int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
 
 	mutex_lock(&dev->cmd_lock);
 	if (!dev->removed) {
-		dp->route = pvrdma_route_choose(dev, can_track);
+		dp->mode = pvrdma_mode_choose(dev, can_track);
 		dp->can_track = can_track;
 		dp->uar = uar;
 		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_SETUP, NULL);
@@ -245,7 +245,7 @@ int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
  */
 void pvrdma_dev_close(struct pvrdma_dev *dev)
 {
-	pvrdma_thread_stop(&dev->helper);
+	pvrdma_thread_stop(&dev->cmd_thread);
 	mutex_lock(&dev->cmd_lock);
 	pvrdma_dev_rest(dev);
 	WRITE_ONCE(dev->open, false);
@@ -280,7 +280,7 @@ int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name, struct vfio_devi
 	xa_init_flags(&dev->loaded_qpns, XA_FLAGS_ACCOUNT);
 	dp->ops = ops;
 	dp->cmd_lock = &dev->cmd_lock;
-	dp->call_control = pvrdma_dev_call_helper;
+	dp->call_control = pvrdma_cmd_thread_kick;
 	dp->mem.vdev = vdev;
 	dp->host.port = port;
 	pvrdma_datapath_init(dp);

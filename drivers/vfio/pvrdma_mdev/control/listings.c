@@ -9,19 +9,19 @@
 
 #include "control/private.h"
 
-const char * const pvrdma_route_names[PVRDMA_ROUTE_AUTO + 1] = {
-	[PVRDMA_ROUTE_TRAP]	= "trap",
-	[PVRDMA_ROUTE_KVM]	= "kvm",
-	[PVRDMA_ROUTE_POLL]	= "poll",
-	[PVRDMA_ROUTE_AUTO]	= "auto",
+const char * const pvrdma_mode_names[PVRDMA_MODE_AUTO + 1] = {
+	[PVRDMA_MODE_TRAP]	= "trap",
+	[PVRDMA_MODE_KVM]	= "kvm",
+	[PVRDMA_MODE_POLL]	= "poll",
+	[PVRDMA_MODE_AUTO]	= "auto",
 };
 
-static const char *pvrdma_ctx_route(struct pvrdma_dev *dev, const struct pvrdma_ctx *ctx)
+static const char *pvrdma_ctx_mode(struct pvrdma_dev *dev, const struct pvrdma_ctx *ctx)
 {
-	if (ctx->unseen)
-		return pvrdma_route_names[PVRDMA_ROUTE_POLL];
-	return pvrdma_route_names[dev->dp.can_track && dev->dp.route != PVRDMA_ROUTE_TRAP ?
-				  PVRDMA_ROUTE_KVM : PVRDMA_ROUTE_TRAP];
+	if (ctx->untracked)
+		return pvrdma_mode_names[PVRDMA_MODE_POLL];
+	return pvrdma_mode_names[dev->dp.can_track && dev->dp.mode != PVRDMA_MODE_TRAP ?
+				 PVRDMA_MODE_KVM : PVRDMA_MODE_TRAP];
 }
 
 static void pvrdma_wq_show(struct seq_file *m, const struct pvrdma_wq *wq)
@@ -48,7 +48,7 @@ static void pvrdma_qp_show(struct seq_file *m, struct pvrdma_dev *dev, void *obj
 	else
 		seq_puts(m, " -");
 	seq_printf(m, " %u %u %s\n", qp->send_cq->obj.handle, qp->recv_cq->obj.handle,
-		   pvrdma_ctx_route(dev, qp->obj.ctx));
+		   pvrdma_ctx_mode(dev, qp->obj.ctx));
 }
 
 static void pvrdma_cq_show(struct seq_file *m, struct pvrdma_dev *dev, void *object)

@@ -177,7 +177,7 @@ static int pvrdma_load_all(struct pvrdma_dev *dev, const void *stream, u8 *confi
 	lockdep_assert_held(&dev->cmd_lock);
 	dev->evicted = false;
 	pvrdma_refusals_forget(&dev->dp, PVRDMA_REFUSED_LOAD, NULL);
-	if (dev->removed || pvrdma_host_is_wedged(&dev->dp.host))
+	if (dev->removed || pvrdma_host_has_leaked(&dev->dp.host))
 		pvrdma_dev_load_refuse(dev, 0, "host", "the host's device has failed or is gone");
 	else
 		err = pvrdma_load_records(&r, stream, header->length);

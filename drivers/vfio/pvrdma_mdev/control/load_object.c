@@ -57,9 +57,9 @@ int pvrdma_load_cq(struct pvrdma_reader *r)
 	cq->notify.armed = saved->armed;
 	cq->notify.was_armed = saved->flags & PVRDMA_SAVED_CQ_WAS_ARMED;
 	if (saved->flags & PVRDMA_SAVED_CQ_KNOWN)
-		pvrdma_cq_is_known(cq);
-	if (saved->flags & PVRDMA_SAVED_CQ_OWED)
-		pvrdma_cq_owe(cq);
+		pvrdma_cq_set_known(cq);
+	if (saved->flags & PVRDMA_SAVED_CQ_PENDING)
+		pvrdma_cq_set_pending(cq);
 	pvrdma_lane_unlock(pvrdma_obj_lane(&cq->obj));
 	return 0;
 }
@@ -130,7 +130,7 @@ static bool pvrdma_qp_number_fits(u32 type, u32 qpn)
 /* A pause has left every QP but QP1 in ERR or RESET. */
 static bool pvrdma_saved_qp_fits(const struct pvrdma_saved_qp *saved)
 {
-	if ((saved->flags & ~PVRDMA_SAVED_QP_FLAGS) || (saved->owed & ~PVRDMA_PAUSE_EVENTS) ||
+	if ((saved->flags & ~PVRDMA_SAVED_QP_FLAGS) || (saved->pending & ~PVRDMA_PAUSE_EVENTS) ||
 	    !pvrdma_qp_number_fits(saved->type, saved->qpn) || saved->send_pages > U16_MAX ||
 	    !pvrdma_ring_fits(&saved->sq))
 		return false;
@@ -138,7 +138,7 @@ static bool pvrdma_saved_qp_fits(const struct pvrdma_saved_qp *saved)
 						 saved->srq || !pvrdma_ring_fits(&saved->rq))
 		return false;
 	if (saved->state == IB_QPS_RESET)
-		return !saved->sq.index && !saved->rq.index && !saved->owed;
+		return !saved->sq.index && !saved->rq.index && !saved->pending;
 	return saved->state == IB_QPS_ERR ||
 	       (saved->type == PVRDMA_QPT_GSI && saved->state <= IB_QPS_SQD);
 }
@@ -155,7 +155,7 @@ int pvrdma_load_qp(struct pvrdma_reader *r)
 	};
 	struct pvrdma_origin from = pvrdma_origin(r, saved->qpn);
 	struct ib_qp_attr attr = { .qp_state = saved->state };
-	unsigned long event, owed = saved->owed;
+	unsigned long event, pending = saved->pending;
 	struct pvrdma_qp *qp;
 
 	if (!pvrdma_saved_qp_fits(saved))
@@ -175,7 +175,7 @@ int pvrdma_load_qp(struct pvrdma_reader *r)
 	while (qp->state != saved->state)
 		pvrdma_qp_apply(qp, qp->state && saved->state == IB_QPS_ERR ? PVRDMA_CAUSE_TO_ERR :
 				(enum pvrdma_cause)(qp->state + 1));
-	for_each_set_bit(event, &owed, BITS_PER_TYPE(saved->owed))
+	for_each_set_bit(event, &pending, BITS_PER_TYPE(saved->pending))
 		pvrdma_qp_raise_once(qp, event);
 	/* What it is not owed, it has had. The next pause must not repeat that. */
 	if (qp->state == IB_QPS_ERR)

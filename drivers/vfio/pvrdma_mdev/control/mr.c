@@ -126,7 +126,7 @@ void pvrdma_mr_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)
 	xa_erase(&dev->dp.keys, mr->key >> 8);
 	pvrdma_lanes_unlock(&dev->dp);
 
-	if (mr->hmr && mr->kind == PVRDMA_MR_FAST_REG && !pvrdma_fast_reg_disown(mr))
+	if (mr->hmr && mr->kind == PVRDMA_MR_FAST_REG && !pvrdma_fast_reg_destroy(mr))
 		return;
 	if (mr->hmr)
 		pvrdma_hmr_destroy(mr->hmr);

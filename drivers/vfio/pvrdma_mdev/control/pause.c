@@ -60,7 +60,7 @@ void pvrdma_dev_pause(struct pvrdma_dev *dev)
 	pvrdma_dev_set_pause(dev, true, false);
 	pvrdma_qps_cut(dev);
 	pvrdma_dev_set_pause(dev, true, true);
-	pvrdma_chores_flush(&dev->dp.host);
+	pvrdma_deferred_flush(&dev->dp.host);
 	mutex_unlock(&dev->cmd_lock);
 }
 

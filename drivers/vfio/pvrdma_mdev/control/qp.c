@@ -196,7 +196,7 @@ struct pvrdma_qp *pvrdma_qp_create(struct pvrdma_dev *dev, const struct pvrdma_c
 	qp->send_cq = send_cq;
 	qp->recv_cq = recv_cq;
 	qp->srq = srq;
-	qp->hq = &dp->dead;
+	qp->hq = &dp->detached;
 	INIT_LIST_HEAD(&qp->backlogged);
 	qp->signal_all = cmd->sq_sig_all;
 	err = pvrdma_qp_queues_create(dev, qp, pd, cmd, from);
@@ -213,7 +213,7 @@ struct pvrdma_qp *pvrdma_qp_create(struct pvrdma_dev *dev, const struct pvrdma_c
 	/* Linux always sends 0 here, whatever the program asked for. */
 	if (cmd->cap.max_inline_data) {
 		ctx->inlines = true;
-		pvrdma_poll_leave(qp->obj.share);
+		pvrdma_poll_leave(qp->obj.ctx_lane);
 	}
 	pvrdma_lanes_unlock(dp);
 	pvrdma_qp_count_uses(qp, 1);

@@ -141,7 +141,7 @@ static void pvrdma_qp_changed(struct pvrdma_qp *qp, const struct ib_qp_attr *att
 	pvrdma_qp_apply(qp, (enum pvrdma_cause)attr->qp_state);
 	/* Only the first move to RTS sets this PSN. */
 	if (mask & IB_QP_SQ_PSN)
-		pvrdma_poll_probation(qp->obj.share);
+		pvrdma_poll_warm_up(qp->obj.ctx_lane);
 }
 
 /* A NIC's firmware makes this change, so the lane goes on meanwhile, and can fail the QP. */

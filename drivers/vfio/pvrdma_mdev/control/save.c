@@ -124,15 +124,15 @@ static void pvrdma_save_cq(struct pvrdma_writer *w, void *object)
 {
 	const struct pvrdma_cq *cq = object;
 	const struct pvrdma_notify *n = &cq->notify;
-	bool owed = n->undelivered || n->deadline || n->unannounced;
-	bool unseen = (cq->obj.ctx->unseen || !list_empty(&cq->obj.share->polled)) &&
-		      pvrdma_notify_may_guess(n);
+	bool pending = n->undelivered || n->deadline || n->unannounced;
+	bool untracked = (cq->obj.ctx->untracked || !list_empty(&cq->obj.ctx_lane->polled)) &&
+			 pvrdma_notify_may_guess(n);
 	struct pvrdma_saved_cq saved = {
 		.ctx = cq->obj.ctx->obj.handle, .size = cq->ring.size, .index = cq->ring.index,
-		.armed = unseen ? PVRDMA_ARM_ANY : n->armed,
+		.armed = untracked ? PVRDMA_ARM_ANY : n->armed,
 		.withheld = cq->withheld, .withheld_until = cq->withheld_until,
 		.flags = n->was_armed * PVRDMA_SAVED_CQ_WAS_ARMED |
-			 n->known * PVRDMA_SAVED_CQ_KNOWN | owed * PVRDMA_SAVED_CQ_OWED,
+			 n->known * PVRDMA_SAVED_CQ_KNOWN | pending * PVRDMA_SAVED_CQ_PENDING,
 	};
 
 	pvrdma_record_open(w, &saved, sizeof(saved));
@@ -198,7 +198,7 @@ static void pvrdma_save_qp(struct pvrdma_writer *w, void *object)
 		.type = qp->type == IB_QPT_RC ? PVRDMA_QPT_RC :
 			qp->type == IB_QPT_UD ? PVRDMA_QPT_UD : PVRDMA_QPT_GSI,
 		.send_pages = qp->send_pages, .qpn = qp->qpn, .state = qp->state,
-		.qkey = qp->qkey, .cqes = qp->cqes, .owed = pvrdma_saved_events(qp),
+		.qkey = qp->qkey, .cqes = qp->cqes, .pending = pvrdma_saved_events(qp),
 		.flags = qp->signal_all * PVRDMA_SAVED_QP_SIGNAL_ALL |
 			 (qp->srq ? PVRDMA_SAVED_QP_SRQ : 0),
 	};
@@ -312,7 +312,7 @@ void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length)
 	pvrdma_lanes_lock(dp);
 	/* A wedged device is about to fail, and its NIC may still write to guest memory. */
 	if (dp->state == PVRDMA_STATE_FAILED ||
-	    (pvrdma_is_up(dp) && pvrdma_host_is_wedged(&dp->host))) {
+	    (pvrdma_is_up(dp) && pvrdma_host_has_leaked(&dp->host))) {
 		pvrdma_log(&dp->obs,
 			   "cannot save a device that has failed; unload the guest's driver first\n");
 		err = pvrdma_refuse(&dp->obs, mig_refused, -EIO);

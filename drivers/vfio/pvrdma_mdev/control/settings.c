@@ -73,7 +73,7 @@ void pvrdma_settings_init(struct pvrdma_dev *dev)
 {
 	int i;
 
-	dev->settings.route = PVRDMA_ROUTE_AUTO;
+	dev->settings.mode = PVRDMA_MODE_AUTO;
 	for (i = 0; i < PVRDMA_NUM_LIMITS; i++)
 		dev->settings.limits[i] = pvrdma_limit_range(dev->dp.host.port, i).preset;
 	dev->next_settings = dev->settings;
@@ -94,11 +94,11 @@ static void pvrdma_limit_write(struct pvrdma_settings *settings, enum pvrdma_lim
 {
 	/* The pools that each limit draws on. A guest's CQ has no host object, but a queue has. */
 	static const u8 pools[PVRDMA_NUM_LIMITS] = {
-		[PVRDMA_LIMIT_PD]	= BIT(PVRDMA_REMAINS_PD),
-		[PVRDMA_LIMIT_QP]	= BIT(PVRDMA_REMAINS_QP) | BIT(PVRDMA_REMAINS_CQ),
-		[PVRDMA_LIMIT_SRQ]	= BIT(PVRDMA_REMAINS_SRQ) | BIT(PVRDMA_REMAINS_CQ),
-		[PVRDMA_LIMIT_MR]	= BIT(PVRDMA_REMAINS_MR),
-		[PVRDMA_LIMIT_AH]	= BIT(PVRDMA_REMAINS_AH),
+		[PVRDMA_LIMIT_PD]	= BIT(PVRDMA_RES_PD),
+		[PVRDMA_LIMIT_QP]	= BIT(PVRDMA_RES_QP) | BIT(PVRDMA_RES_CQ),
+		[PVRDMA_LIMIT_SRQ]	= BIT(PVRDMA_RES_SRQ) | BIT(PVRDMA_RES_CQ),
+		[PVRDMA_LIMIT_MR]	= BIT(PVRDMA_RES_MR),
+		[PVRDMA_LIMIT_AH]	= BIT(PVRDMA_RES_AH),
 	};
 
 	WRITE_ONCE(settings->limits[limit], value);
@@ -132,24 +132,24 @@ int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 va
 }
 
 /**
- * pvrdma_dev_set_route() - change the doorbell route
+ * pvrdma_dev_set_mode() - change the doorbell route
  * @dev: the device
- * @route: the route
+ * @mode: the route
  * @later: whether an open device keeps its present one until it is closed
  *
  * Context: takes the command lock.
  * Return: 0, or -EBUSY if the device is open.
  */
-int pvrdma_dev_set_route(struct pvrdma_dev *dev, enum pvrdma_route route, bool later)
+int pvrdma_dev_set_mode(struct pvrdma_dev *dev, enum pvrdma_mode mode, bool later)
 {
 	bool now;
 
 	mutex_lock(&dev->cmd_lock);
 	now = !dev->open;
 	if (now || later)
-		WRITE_ONCE(dev->next_settings.route, route);
+		WRITE_ONCE(dev->next_settings.mode, mode);
 	if (now)
-		WRITE_ONCE(dev->settings.route, route);
+		WRITE_ONCE(dev->settings.mode, mode);
 	mutex_unlock(&dev->cmd_lock);
 	return now || later ? 0 : -EBUSY;
 }

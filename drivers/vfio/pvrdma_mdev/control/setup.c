@@ -102,7 +102,7 @@ int pvrdma_dev_share(struct pvrdma_dev *dev, u64 iova)
 	int err;
 
 	pvrdma_dev_teardown(dev);
-	if (dev->removed || pvrdma_host_is_wedged(&dp->host))
+	if (dev->removed || pvrdma_host_has_leaked(&dp->host))
 		return pvrdma_refuse(&dp->obs, bad_state, -ENODEV);
 
 	err = pvrdma_slot_map(dev, &shared, iova, sizeof(dsr));
@@ -137,7 +137,7 @@ int pvrdma_dev_activate(struct pvrdma_dev *dev)
 		return 0;
 	if (dp->state != PVRDMA_STATE_SHARED)
 		return pvrdma_refuse(&dp->obs, bad_state, -ENODEV);
-	ctx = kzalloc(struct_size(ctx, shares, dp->nr_lanes), GFP_KERNEL_ACCOUNT);
+	ctx = kzalloc(struct_size(ctx, lanes, dp->nr_lanes), GFP_KERNEL_ACCOUNT);
 	if (!ctx)
 		return -ENOMEM;
 	pvrdma_ctx_init(dp, ctx);

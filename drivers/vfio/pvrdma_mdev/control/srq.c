@@ -108,7 +108,7 @@ static int pvrdma_srq_retype(struct pvrdma_srq *srq, enum ib_qp_type type)
 	pvrdma_lane_lock(lane);
 	swap(srq->hq, hq);
 	pvrdma_hq_move(hq, NULL);
-	pvrdma_hq_move(srq->hq, &lane->channel);
+	pvrdma_hq_move(srq->hq, &lane->group);
 	pvrdma_lane_unlock(lane);
 	hq->ops->destroy(hq);
 	srq->type = type;
@@ -183,7 +183,7 @@ void pvrdma_srq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)
 {
 	struct pvrdma_srq *srq = container_of(obj, struct pvrdma_srq, obj);
 
-	pvrdma_srq_bury(srq);
+	pvrdma_srq_detach(srq);
 	pvrdma_lanes_lock(&dev->dp);
 	pvrdma_obj_unpublish(dev, PVRDMA_SRQ, obj);
 	pvrdma_srq_leave(srq);

@@ -26,7 +26,7 @@ void pvrdma_dev_set_state(struct pvrdma_dev *dev, enum pvrdma_state state)
 
 static void pvrdma_caches_drop(struct pvrdma_datapath *dp)
 {
-	pvrdma_chores_flush(&dp->host);
+	pvrdma_deferred_flush(&dp->host);
 	pvrdma_pages_trim(&dp->host, 0);
 	pvrdma_ahs_expire(&dp->host, true);
 	/* A handle that a message in flight still holds is the worker's to free. */
@@ -52,7 +52,7 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	kfree(dp->kernel_ctx);
 	dp->kernel_ctx = NULL;
 	for (i = 0; i < dp->nr_lanes; i++)
-		pvrdma_poll_set_ringer(&dp->lanes[i], NULL);
+		pvrdma_poll_set_last_vcpu(&dp->lanes[i], NULL);
 	pvrdma_events_forget(dp, NULL);
 	dp->events.causes = 0;
 	dp->missed_inline = false;
@@ -66,17 +66,17 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 }
 
 /* Frees what an object has of the host device. Nothing can post with it any more. */
-static void pvrdma_obj_bury(struct pvrdma_dev *dev, enum pvrdma_type type, struct pvrdma_obj *obj)
+static void pvrdma_obj_detach(struct pvrdma_dev *dev, enum pvrdma_type type, struct pvrdma_obj *obj)
 {
 	struct pvrdma_mr *mr = container_of(obj, struct pvrdma_mr, obj);
 	struct pvrdma_pd *pd = container_of(obj, struct pvrdma_pd, obj);
 
 	switch (type) {
 	case PVRDMA_QP:
-		pvrdma_qp_bury(container_of(obj, struct pvrdma_qp, obj));
+		pvrdma_qp_detach(container_of(obj, struct pvrdma_qp, obj));
 		break;
 	case PVRDMA_SRQ:
-		pvrdma_srq_bury(container_of(obj, struct pvrdma_srq, obj));
+		pvrdma_srq_detach(container_of(obj, struct pvrdma_srq, obj));
 		break;
 	case PVRDMA_MR:
 		mr->state = PVRDMA_MR_INVALID;
@@ -112,9 +112,9 @@ void pvrdma_dev_fail(struct pvrdma_dev *dev)
 	pvrdma_dev_set_state(dev, PVRDMA_STATE_FAILED);
 
 	for (i = 0; i < ARRAY_SIZE(order); i++) {
-		pvrdma_chores_flush(&dp->host);
+		pvrdma_deferred_flush(&dp->host);
 		xa_for_each(pvrdma_objects(dev, order[i]), handle, obj) {
-			pvrdma_obj_bury(dev, order[i], obj);
+			pvrdma_obj_detach(dev, order[i], obj);
 			cond_resched();
 		}
 	}

@@ -196,7 +196,7 @@ void pvrdma_pass_finish(struct pvrdma_pass *pass)
 	struct pvrdma_work *work;
 
 	lane->gathers = true;
-	while ((work = list_first_entry_or_null(&pass->turn.done, struct pvrdma_work, link))) {
+	while ((work = list_first_entry_or_null(&pass->batch.done, struct pvrdma_work, link))) {
 		list_del(&work->link);
 		pvrdma_req_complete(container_of(work, struct pvrdma_req, work));
 		if (!(++pass->reaped % 256)) {
@@ -210,7 +210,7 @@ void pvrdma_pass_finish(struct pvrdma_pass *pass)
 
 static void pvrdma_hq_take(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
 {
-	hq->ops->reap(hq, &pass->turn);
+	hq->ops->reap(hq, &pass->batch);
 	pvrdma_pass_finish(pass);
 }
 
@@ -255,7 +255,7 @@ static void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
 }
 
 /* Passes on the events of a host QP that has just been reaped. */
-static void pvrdma_qp_settle(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
+static void pvrdma_qp_take_events(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
 {
 	unsigned long events = pvrdma_hq_events(qp->hq);
 	bool last_wqe = qp->srq && (events & BIT(IB_EVENT_QP_LAST_WQE_REACHED));
@@ -299,9 +299,9 @@ void pvrdma_hq_reap(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
 {
 	if (hq->is_srq) {
 		pvrdma_srq_reap(pass, hq->owner);
-	} else if (!pvrdma_hq_is_dead(hq)) {
+	} else if (!pvrdma_hq_is_detached(hq)) {
 		pvrdma_hq_take(pass, hq);
-		pvrdma_qp_settle(pass, hq->owner);
+		pvrdma_qp_take_events(pass, hq->owner);
 	}
 }
 

@@ -186,7 +186,7 @@ void pvrdma_cq_post(struct pvrdma_req *req)
 		pvrdma_cq_defer(cq, req);
 		/* The guest sees room in the ring, and so expects a notification. */
 		if (cq->withheld)
-			pvrdma_cq_nudge(cq);
+			pvrdma_cq_wake_consumer(cq);
 	}
 }
 
@@ -219,7 +219,7 @@ void pvrdma_cqs_check(struct pvrdma_lane *lane)
 
 	list_for_each_entry_safe(cq, next, &lane->watched, watched) {
 		pvrdma_cq_resume(cq);
-		if (pvrdma_cq_pay(cq) && list_empty(&cq->backlog))
+		if (pvrdma_cq_flush_pending(cq) && list_empty(&cq->backlog))
 			list_del_init(&cq->watched);
 	}
 }

@@ -90,12 +90,12 @@ struct pvrdma_events {
 };
 
 struct pvrdma_lane {
-	struct mutex lock;		/* guards all but @flags, @changed and @swept */
+	struct mutex lock;		/* guards all but @flags, @changed and @scanned */
 	struct pvrdma_datapath *dp;
 	u32 index;
 	struct pvrdma_thread worker;
 	struct pvrdma_pace *pace;
-	struct pvrdma_channel channel;
+	struct pvrdma_poll_group group;
 
 	u64 now;			/* pvrdma_clock() when the lock was taken */
 	u64 last_work;
@@ -105,11 +105,11 @@ struct pvrdma_lane {
 	u32 next_cid;
 	u32 sends_run;			/* counts the turns of send queues */
 	u32 nr_cqs;
-	struct task_struct *ringer;	/* the vCPU that last started polling */
+	struct task_struct *last_vcpu;	/* the vCPU that last started polling */
 	struct pvrdma_cq *unpublished;	/* has CQEs beyond its tail; only while @gathers */
 	struct pvrdma_wq *unreturned;	/* has free slots beyond its head; likewise */
 	bool gathers;			/* pvrdma_cq_publish() will follow */
-	bool sweep;			/* look at cold receive rings too */
+	bool full_scan;			/* look at cold receive rings too */
 	bool retry;			/* give what waits another try */
 	struct list_head polled;	/* shares whose doorbells go unseen */
 	struct list_head recvs;		/* receive queues with new entries */
@@ -117,9 +117,9 @@ struct pvrdma_lane {
 	struct list_head waiting;	/* queues that cannot go on yet */
 	struct list_head watched;	/* CQs that owe the guest something */
 
-	unsigned long flags;		/* atomic: enum pvrdma_news, and PVRDMA_LANE_* */
+	unsigned long flags;		/* atomic: enum pvrdma_host_event, and PVRDMA_LANE_* */
 	DECLARE_BITMAP(changed, PVRDMA_MAX_UAR);	/* contexts that have become unseen */
-	int swept;			/* the last sweep that it has finished */
+	int scanned;			/* the last sweep that it has finished */
 } ____cacheline_aligned;
 
 struct pvrdma_datapath {
@@ -130,7 +130,7 @@ struct pvrdma_datapath {
 	void (*call_control)(struct pvrdma_datapath *dp);
 
 	/* Constant while the device is open. There are no lanes while it is not. */
-	enum pvrdma_route route;
+	enum pvrdma_mode mode;
 	bool can_track;
 	u32 *uar;
 	struct pvrdma_lane *lanes;
@@ -157,14 +157,14 @@ struct pvrdma_datapath {
 	struct mutex keys_lock;		/* guards fast-registration MRs, and @page_list */
 	u64 page_list[PVRDMA_FAST_REG_MAX_PAGES];
 	bool missed_inline;		/* since the last teardown; see inline.c */
-	atomic_t sweeps;		/* the last sweep that a lane has asked for */
+	atomic_t full_scans;		/* the last sweep that a lane has asked for */
 	atomic_t nr_sge_regions;
 	u32 has_stuck_qp;
 	struct pvrdma_events events;
 	struct pvrdma_refusals refusals;
 	struct pvrdma_mem mem;
 	struct pvrdma_host host;
-	struct pvrdma_hq dead;
+	struct pvrdma_hq detached;
 };
 
 /* Whether the guest has rings that we serve, though the VM may be stopped. */
@@ -188,7 +188,7 @@ static inline void pvrdma_assert_locked(const struct pvrdma_datapath *dp)
 
 static inline struct pvrdma_lane *pvrdma_obj_lane(const struct pvrdma_obj *obj)
 {
-	return obj->share->lane;
+	return obj->ctx_lane->lane;
 }
 
 /* worker.c */
@@ -199,17 +199,17 @@ void pvrdma_lanes_stop(struct pvrdma_datapath *dp);
 /* stop.c */
 void pvrdma_qp_stop(struct pvrdma_qp *qp);
 void pvrdma_qp_reset(struct pvrdma_qp *qp);
-void pvrdma_qp_bury(struct pvrdma_qp *qp);
+void pvrdma_qp_detach(struct pvrdma_qp *qp);
 void pvrdma_qp1_rewind(struct pvrdma_qp *qp);
-void pvrdma_srq_bury(struct pvrdma_srq *srq);
+void pvrdma_srq_detach(struct pvrdma_srq *srq);
 
 /* doorbell.c, pass.c */
-void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route);
+void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_mode mode);
 void pvrdma_wq_catch_up(struct pvrdma_wq *wq);
 void pvrdma_ctx_catch_up(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);
 void pvrdma_lane_run(struct pvrdma_lane *lane);
 
-/* share.c */
+/* placement.c */
 void pvrdma_ctx_init(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);
 void pvrdma_cq_join(struct pvrdma_datapath *dp, struct pvrdma_cq *cq);
 void pvrdma_srq_join(struct pvrdma_datapath *dp, struct pvrdma_srq *srq);
@@ -221,21 +221,21 @@ void pvrdma_qp_leave(struct pvrdma_qp *qp);
 /* poll.c */
 void pvrdma_poll_attach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);
 void pvrdma_poll_detach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx);
-void pvrdma_poll_leave(struct pvrdma_share *share);
-void pvrdma_poll_probation(struct pvrdma_share *share);
-void pvrdma_poll_set_ringer(struct pvrdma_lane *lane, struct task_struct *task);
+void pvrdma_poll_leave(struct pvrdma_ctx_lane *cl);
+void pvrdma_poll_warm_up(struct pvrdma_ctx_lane *cl);
+void pvrdma_poll_set_last_vcpu(struct pvrdma_lane *lane, struct task_struct *task);
 void pvrdma_tracking_lost(struct pvrdma_datapath *dp);
 
 /* complete.c, qp_state.c, fastreg.c */
 void pvrdma_qp_check_host(struct pvrdma_qp *qp);
 bool pvrdma_qp_apply(struct pvrdma_qp *qp, enum pvrdma_cause cause);
 bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event);
-bool pvrdma_fast_reg_disown(struct pvrdma_mr *mr);
+bool pvrdma_fast_reg_destroy(struct pvrdma_mr *mr);
 
 /* cq.c, notify.c */
 void pvrdma_cq_restore(struct pvrdma_qp *qp, struct pvrdma_req *req);
-void pvrdma_cq_owe(struct pvrdma_cq *cq);
-void pvrdma_cq_is_known(struct pvrdma_cq *cq);
+void pvrdma_cq_set_pending(struct pvrdma_cq *cq);
+void pvrdma_cq_set_known(struct pvrdma_cq *cq);
 
 /* wq_type.c */
 const struct pvrdma_wq_type *pvrdma_wq_type(enum pvrdma_object kind, enum ib_qp_type type);

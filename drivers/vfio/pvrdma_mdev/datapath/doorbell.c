@@ -17,7 +17,7 @@ static struct pvrdma_lane *pvrdma_doorbell_lock(struct pvrdma_datapath *dp, stru
 		xa_lock(table);
 		obj = xa_load(table, handle);
 		if (obj)
-			lane = READ_ONCE(obj->share)->lane;
+			lane = READ_ONCE(obj->ctx_lane)->lane;
 		xa_unlock(table);
 	}
 	pvrdma_lane_lock(lane);
@@ -35,18 +35,18 @@ static struct pvrdma_lane *pvrdma_doorbell_lock(struct pvrdma_datapath *dp, stru
  * @dp: an open device
  * @offset: in the BAR, plus PVRDMA_REG_INVALID for an odd size or alignment
  * @val: what was stored
- * @route: how we learned of it
+ * @mode: how we learned of it
  *
  * Context: a vCPU's thread. It takes one lane's lock, for one pass.
  */
-void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route)
+void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_mode mode)
 {
 	const struct pvrdma_bell *bell = pvrdma_bell_decode(offset, val);
 	struct pvrdma_lane *lane;
 	struct pvrdma_obj *obj;
 	u32 reaped;
 
-	pvrdma_bell_count(dp, offset, val, route);
+	pvrdma_bell_count(dp, offset, val, mode);
 	if (!bell->bit) {
 		pvrdma_inc(&dp->obs, bad_access);
 		return;
@@ -59,15 +59,15 @@ void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdm
 		   !pvrdma_bell_ring(obj, bell, false)) {
 		pvrdma_inc(&dp->obs, bad_handle);
 	} else {
-		pvrdma_poll_note_doorbell(obj->share);
-		reaped = pvrdma_pass_run(lane, PVRDMA_RINGER_BYTES);
+		pvrdma_poll_note_doorbell(obj->ctx_lane);
+		reaped = pvrdma_pass_run(lane, PVRDMA_VCPU_BYTES);
 		if (bell->op == PVRDMA_OP_SEND)
 			pvrdma_inlines_capture(&container_of(obj, struct pvrdma_qp, obj)->sq);
 		if (bell->op == PVRDMA_OP_POLL)
 			pvrdma_inc(&dp->obs, poll_cq_from_guest);
 		if (bell->op == PVRDMA_OP_POLL && !reaped)
 			pvrdma_inc(&dp->obs, poll_cq_from_guest_empty);
-		pvrdma_poll_note_delay(obj->share);
+		pvrdma_poll_note_delay(obj->ctx_lane);
 	}
 	pvrdma_lane_unlock(lane);
 }

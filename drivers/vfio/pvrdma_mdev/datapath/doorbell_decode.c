@@ -40,14 +40,14 @@ struct xarray *pvrdma_bell_table(struct pvrdma_datapath *dp, const struct pvrdma
 }
 
 /* Needs no lock. */
-void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route)
+void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_mode mode)
 {
 	const struct pvrdma_bell *bell;
 
 	pvrdma_inc(&dp->obs, uar_writes);
-	if (route == PVRDMA_ROUTE_POLL)
+	if (mode == PVRDMA_MODE_POLL)
 		pvrdma_inc(&dp->obs, uar_writes_poll);
-	else if (route == PVRDMA_ROUTE_KVM)
+	else if (mode == PVRDMA_MODE_KVM)
 		pvrdma_inc(&dp->obs, uar_writes_kvm);
 	else
 		pvrdma_inc(&dp->obs, uar_writes_trap);
@@ -55,7 +55,7 @@ void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvr
 		return;
 	bell = pvrdma_bell_decode(offset, val);
 	trace_pvrdma_uar_write(dp->obs.id, offset & ~PVRDMA_REG_INVALID, val, bell->class,
-			       bell->op, val & PVRDMA_UAR_HANDLE_MASK, route);
+			       bell->op, val & PVRDMA_UAR_HANDLE_MASK, mode);
 }
 
 /* New sends of a cold queue or QP1 may begin a conversation, whose answer needs a buffer. */
@@ -65,7 +65,7 @@ static bool pvrdma_bell_observe(struct pvrdma_wq *wq)
 
 	if (!pvrdma_wq_observe(wq))
 		return false;
-	pvrdma_wq_lane(wq)->sweep |= opens;
+	pvrdma_wq_lane(wq)->full_scan |= opens;
 	return true;
 }
 
@@ -78,13 +78,13 @@ void pvrdma_bell_infer(struct pvrdma_wq *wq)
 	u32 offset, bit;
 
 	while (wq && pvrdma_bell_observe(wq)) {
-		offset = wq->share->ctx->obj.handle << PAGE_SHIFT;
+		offset = wq->ctx_lane->ctx->obj.handle << PAGE_SHIFT;
 		bit = wq->kind == PVRDMA_OBJECT_SQ ? PVRDMA_UAR_QP_SEND : PVRDMA_UAR_QP_RECV;
 		if (!wq->qp) {
 			bit = PVRDMA_UAR_SRQ_RECV;
 			offset += PVRDMA_UAR_SRQ_OFFSET;
 		}
-		pvrdma_bell_count(wq->dp, offset, bit | wq->handle, PVRDMA_ROUTE_POLL);
+		pvrdma_bell_count(wq->dp, offset, bit | wq->handle, PVRDMA_MODE_POLL);
 		wq = wq->kind == PVRDMA_OBJECT_SQ && !wq->qp->srq ? &wq->qp->rq : NULL;
 	}
 }

@@ -16,13 +16,13 @@
 #include "datapath/private.h"
 
 /* The host's MR is surely invalid. */
-static void pvrdma_fast_reg_end(struct pvrdma_mr *mr)
+static void pvrdma_fast_reg_invalidated(struct pvrdma_mr *mr)
 {
 	lockdep_assert_held(&mr->dp->keys_lock);
 	if (mr->state != PVRDMA_MR_DESTROYED)
 		mr->state = PVRDMA_MR_INVALID;
 	pvrdma_hmr_set_open(mr->hmr, false);
-	pvrdma_hmr_let_go(mr->hmr);
+	pvrdma_hmr_release_pages(mr->hmr);
 }
 
 static bool pvrdma_fast_reg_is_busy(const struct pvrdma_mr *mr)
@@ -40,7 +40,7 @@ static bool pvrdma_fast_reg_is_last(const struct pvrdma_mr *mr)
 static void pvrdma_fast_reg_wake(struct pvrdma_mr *mr)
 {
 	if (mr->awaited)
-		mr->dp->host.tell(&mr->dp->host, PVRDMA_NEWS_RETRY);
+		mr->dp->host.signal(&mr->dp->host, PVRDMA_HOST_RETRY);
 	mr->awaited = false;
 }
 
@@ -51,13 +51,13 @@ static enum pvrdma_verdict pvrdma_fast_reg_await(struct pvrdma_mr *mr, struct pv
 }
 
 /**
- * pvrdma_fast_reg_disown() - give up an MR that has left its tables
+ * pvrdma_fast_reg_destroy() - give up an MR that has left its tables
  * @mr: the MR
  *
  * Context: may sleep.
  * Return: true if the caller must free it; otherwise its last request or chore will.
  */
-bool pvrdma_fast_reg_disown(struct pvrdma_mr *mr)
+bool pvrdma_fast_reg_destroy(struct pvrdma_mr *mr)
 {
 	struct pvrdma_datapath *dp = mr->dp;
 	bool busy;
@@ -71,17 +71,17 @@ bool pvrdma_fast_reg_disown(struct pvrdma_mr *mr)
 	return !busy;
 }
 
-static void pvrdma_fast_reg_settle_chore(struct pvrdma_chore *chore)
+static void pvrdma_fast_reg_revoke_work(struct pvrdma_deferred *deferred)
 {
-	struct pvrdma_mr *mr = container_of(chore, struct pvrdma_mr, chore);
-	int err = pvrdma_registrar_invalidate(mr->hmr->hpd, mr->hmr->key);
+	struct pvrdma_mr *mr = container_of(deferred, struct pvrdma_mr, deferred);
+	int err = pvrdma_reg_qp_invalidate(mr->hmr->hpd, mr->hmr->key);
 	struct pvrdma_datapath *dp = mr->dp;
 	bool last;
 
 	mutex_lock(&dp->keys_lock);
 	mr->invalidating--;
 	if (!err)
-		pvrdma_fast_reg_end(mr);
+		pvrdma_fast_reg_invalidated(mr);
 	else if (mr->state == PVRDMA_MR_REVOKING)
 		mr->state = PVRDMA_MR_UNREVOKED;
 	last = pvrdma_fast_reg_is_last(mr);
@@ -93,13 +93,13 @@ static void pvrdma_fast_reg_settle_chore(struct pvrdma_chore *chore)
 }
 
 /* Makes sure of a peer's invalidation, once no request could undo ours. */
-static void pvrdma_fast_reg_settle(struct pvrdma_mr *mr)
+static void pvrdma_fast_reg_revoke(struct pvrdma_mr *mr)
 {
 	if (mr->state != PVRDMA_MR_DOUBTED || mr->registering)
 		return;
 	mr->state = PVRDMA_MR_REVOKING;
 	mr->invalidating++;
-	pvrdma_chore_add(&mr->dp->host, &mr->chore, pvrdma_fast_reg_settle_chore);
+	pvrdma_defer(&mr->dp->host, &mr->deferred, pvrdma_fast_reg_revoke_work);
 }
 
 static struct pvrdma_mr *pvrdma_fast_reg_find(struct pvrdma_wq *wq, u32 key)
@@ -152,9 +152,10 @@ static enum pvrdma_verdict pvrdma_fast_reg_admit(struct pvrdma_req *req, struct 
 
 	switch (mr->state) {
 	case PVRDMA_MR_INVALID:
-		return pvrdma_hmr_let_go(mr->hmr) ? PVRDMA_POST : pvrdma_wq_wait(wq, PVRDMA_WAIT_MR);
+		return pvrdma_hmr_release_pages(mr->hmr) ? PVRDMA_POST :
+		       pvrdma_wq_wait(wq, PVRDMA_WAIT_MR);
 	case PVRDMA_MR_DOUBTED:
-		pvrdma_fast_reg_settle(mr);
+		pvrdma_fast_reg_revoke(mr);
 		return pvrdma_wq_wait(wq, PVRDMA_WAIT_MR);
 	case PVRDMA_MR_UNREVOKED:
 		mr->state = PVRDMA_MR_DOUBTED;
@@ -185,10 +186,10 @@ static enum pvrdma_verdict pvrdma_fast_reg_map(struct pvrdma_pass *pass, struct 
 		access &= IB_ACCESS_LOCAL_WRITE;
 	pass->budget -= npages / 4;
 	err = pvrdma_fast_reg_pin(mr, reg->pl_pdir_dma, npages) ?:
-	      pvrdma_hmr_remap(mr->hmr, &pass->lane->channel, reg->iova_start, reg->length,
+	      pvrdma_hmr_remap(mr->hmr, &pass->lane->group, reg->iova_start, reg->length,
 			       reg->rkey, access);
 	if (err) {
-		pvrdma_hmr_let_go(mr->hmr);
+		pvrdma_hmr_release_pages(mr->hmr);
 		return pvrdma_pin_may_pass(err) ? pvrdma_wq_wait(req->wq, PVRDMA_WAIT_MEMORY) :
 						  pvrdma_fail(req, PVRDMA_WC_LOC_PROT_ERR);
 	}
@@ -261,9 +262,9 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 	} else {
 		mr->invalidating--;
 		if (succeeded)
-			pvrdma_fast_reg_end(mr);
+			pvrdma_fast_reg_invalidated(mr);
 	}
-	pvrdma_fast_reg_settle(mr);
+	pvrdma_fast_reg_revoke(mr);
 	pvrdma_fast_reg_wake(mr);
 	last = pvrdma_fast_reg_is_last(mr);
 	mutex_unlock(&dp->keys_lock);
@@ -289,10 +290,10 @@ void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
 	if (mr && pvrdma_mr_is_valid(mr) && mr->hmr->key == key) {
 		if (!mr->registering && mr->registering_on == &qp->sq && !qp->srq &&
 		    mr->key != mr->old_key)
-			pvrdma_fast_reg_end(mr);
+			pvrdma_fast_reg_invalidated(mr);
 		else if (mr->state != PVRDMA_MR_REVOKING)
 			mr->state = PVRDMA_MR_DOUBTED;
-		pvrdma_fast_reg_settle(mr);
+		pvrdma_fast_reg_revoke(mr);
 	}
 	mutex_unlock(&qp->sq.dp->keys_lock);
 }

@@ -162,7 +162,7 @@ enum pvrdma_verdict pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_re
 
 	if (verdict || !work->length)
 		return verdict;
-	pvrdma_ctx_expect_inline(wq->share->ctx);
+	pvrdma_ctx_expect_inline(wq->ctx_lane->ctx);
 	if (work->length > PVRDMA_MAX_INLINE)
 		return pvrdma_reject(req, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
 	if (!payload && pvrdma_entry_is_late(wq, wq->ring.index))
@@ -208,7 +208,7 @@ static void pvrdma_inline_capture(struct pvrdma_wq *wq, u32 index, int *budget)
 	length = pvrdma_sges_length(&wqe);
 	if (!length)
 		return;
-	pvrdma_ctx_expect_inline(wq->share->ctx);
+	pvrdma_ctx_expect_inline(wq->ctx_lane->ctx);
 	if (length <= PVRDMA_MAX_INLINE && !pvrdma_entry_is_late(wq, index))
 		payload = pvrdma_inline_create(wq, index, &wqe, length, budget);
 	if (payload)

@@ -6,7 +6,7 @@
 #include "datapath/private.h"
 
 /* Has the worker see a bit of the lane's flags. Any context. */
-void pvrdma_lane_tell(struct pvrdma_lane *lane, int bit)
+void pvrdma_lane_signal(struct pvrdma_lane *lane, int bit)
 {
 	set_bit(bit, &lane->flags);
 	pvrdma_thread_kick(&lane->worker);
@@ -14,7 +14,7 @@ void pvrdma_lane_tell(struct pvrdma_lane *lane, int bit)
 
 static bool pvrdma_lane_has_waiters(const struct pvrdma_lane *lane)
 {
-	return !list_empty(&lane->waiting) || !list_empty(&lane->channel.blocked);
+	return !list_empty(&lane->waiting) || !list_empty(&lane->group.blocked);
 }
 
 bool pvrdma_lane_has_work(const struct pvrdma_lane *lane)
@@ -24,12 +24,12 @@ bool pvrdma_lane_has_work(const struct pvrdma_lane *lane)
 }
 
 /* For how many nanoseconds a lane that has no work and polls nothing needs no pass. */
-u64 pvrdma_lane_patience(const struct pvrdma_lane *lane)
+u64 pvrdma_lane_max_sleep(const struct pvrdma_lane *lane)
 {
 	if (!list_empty(&lane->watched) || !list_empty(&lane->dp->events.pending) ||
 	    pvrdma_lane_has_waiters(lane))
 		return PVRDMA_WATCH_NS;
-	return pvrdma_host_has_cache(&lane->dp->host) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;
+	return pvrdma_host_has_cache(&lane->dp->host) ? PVRDMA_TRIM_NS : PVRDMA_FOREVER;
 }
 
 /**
@@ -56,8 +56,8 @@ void pvrdma_lane_unlock(struct pvrdma_lane *lane)
 	lockdep_assert_held(&lane->lock);
 	if (pvrdma_is_running(lane->dp)) {
 		pvrdma_interrupts_flush(lane->dp);
-		if (!pvrdma_channel_arm(&lane->channel) || pvrdma_lane_has_work(lane) ||
-		    pvrdma_lane_patience(lane) < lane->sleep_ns)
+		if (!pvrdma_group_arm(&lane->group) || pvrdma_lane_has_work(lane) ||
+		    pvrdma_lane_max_sleep(lane) < lane->sleep_ns)
 			pvrdma_thread_kick(&lane->worker);
 	}
 	mutex_unlock(&lane->lock);

@@ -39,12 +39,12 @@ void pvrdma_cq_watch(struct pvrdma_cq *cq)
 }
 
 /**
- * pvrdma_cq_owe() - have a loaded CQ notified once the device runs
+ * pvrdma_cq_set_pending() - have a loaded CQ notified once the device runs
  * @cq: the CQ
  *
  * Context: under its lane's lock.
  */
-void pvrdma_cq_owe(struct pvrdma_cq *cq)
+void pvrdma_cq_set_pending(struct pvrdma_cq *cq)
 {
 	lockdep_assert_held(&pvrdma_obj_lane(&cq->obj)->lock);
 	cq->notify.undelivered = true;
@@ -89,11 +89,11 @@ static void pvrdma_cq_watch_head(struct pvrdma_cq *cq, u32 head)
 /* Called after each CQE is written. Returns whether it has notified the guest. */
 bool pvrdma_cq_announce(struct pvrdma_cq *cq, bool solicited)
 {
-	struct pvrdma_share *share = cq->obj.share;
+	struct pvrdma_ctx_lane *cl = cq->obj.ctx_lane;
 	struct pvrdma_notify *n = &cq->notify;
 	bool notify = pvrdma_notify_is_armed(n, solicited);
 
-	if (!notify && pvrdma_share_is_polled(share) && pvrdma_notify_may_guess(n)) {
+	if (!notify && pvrdma_is_polled(cl) && pvrdma_notify_may_guess(n)) {
 		/* A guest kernel empties a CQ before it arms it. */
 		notify = n->kernel && pvrdma_cq_unconsumed(cq) == 1;
 		n->unannounced = true;
@@ -101,8 +101,8 @@ bool pvrdma_cq_announce(struct pvrdma_cq *cq, bool solicited)
 		if (!notify && !n->watch_since)
 			pvrdma_cq_watch_head(cq, READ_ONCE(cq->ring.state->head));
 	}
-	share->last_active = pvrdma_cq_now(cq);
-	WRITE_ONCE(share->settled, false);
+	cl->last_active = pvrdma_cq_now(cq);
+	WRITE_ONCE(cl->quiesced, false);
 	if (notify)
 		pvrdma_cq_notify(cq);
 	return notify;
@@ -112,7 +112,7 @@ bool pvrdma_cq_announce(struct pvrdma_cq *cq, bool solicited)
  * A completion has been deferred because the ring's free slots are withheld. An armed CQ is
  * notified, or the guest would sleep and never empty the ring.
  */
-void pvrdma_cq_nudge(struct pvrdma_cq *cq)
+void pvrdma_cq_wake_consumer(struct pvrdma_cq *cq)
 {
 	if (cq->notify.armed)
 		pvrdma_cq_notify(cq);
@@ -120,12 +120,12 @@ void pvrdma_cq_nudge(struct pvrdma_cq *cq)
 }
 
 /**
- * pvrdma_cq_is_known() - note that a CQ's owner has shown whether it arms or polls
+ * pvrdma_cq_set_known() - note that a CQ's owner has shown whether it arms or polls
  * @cq: the CQ
  *
  * Context: under its lane's lock.
  */
-void pvrdma_cq_is_known(struct pvrdma_cq *cq)
+void pvrdma_cq_set_known(struct pvrdma_cq *cq)
 {
 	lockdep_assert_held(&pvrdma_obj_lane(&cq->obj)->lock);
 	if (!cq->notify.known)
@@ -138,7 +138,7 @@ void pvrdma_cq_arm(struct pvrdma_cq *cq, enum pvrdma_arm arm, bool late)
 {
 	struct pvrdma_notify *n = &cq->notify;
 
-	pvrdma_cq_is_known(cq);
+	pvrdma_cq_set_known(cq);
 	n->was_armed = true;
 	n->armed = max(n->armed, arm);
 	if (late && n->unannounced && pvrdma_cq_unconsumed(cq))
@@ -149,11 +149,11 @@ void pvrdma_cq_arm(struct pvrdma_cq *cq, enum pvrdma_arm arm, bool late)
 void pvrdma_cq_polled(struct pvrdma_cq *cq)
 {
 	if (!cq->notify.known && pvrdma_notify_is_direct(cq->created, pvrdma_cq_now(cq)))
-		pvrdma_cq_is_known(cq);
+		pvrdma_cq_set_known(cq);
 }
 
 /* The context has gone idle or is no longer polled. Notifies if an arm may have been missed. */
-void pvrdma_cq_settle(struct pvrdma_cq *cq)
+void pvrdma_cq_quiesce(struct pvrdma_cq *cq)
 {
 	struct pvrdma_notify *n = &cq->notify;
 
@@ -162,7 +162,7 @@ void pvrdma_cq_settle(struct pvrdma_cq *cq)
 	if (n->unannounced && pvrdma_notify_when_idle(n, pvrdma_cq_unconsumed(cq)))
 		pvrdma_cq_notify(cq);
 	n->unannounced = false;
-	if (!pvrdma_share_is_polled(cq->obj.share))
+	if (!pvrdma_is_polled(cq->obj.ctx_lane))
 		n->armed = PVRDMA_ARM_ANY;
 }
 
@@ -183,7 +183,7 @@ static void pvrdma_cq_check_head(struct pvrdma_cq *cq)
 }
 
 /* Sends the notifications that have come due. Returns true if none is pending afterwards. */
-bool pvrdma_cq_pay(struct pvrdma_cq *cq)
+bool pvrdma_cq_flush_pending(struct pvrdma_cq *cq)
 {
 	struct pvrdma_notify *n = &cq->notify;
 

@@ -43,7 +43,7 @@ struct pvrdma_obj {
 	u32 handle;
 	u32 users;			/* objects built on it; under the command lock */
 	struct pvrdma_ctx *ctx;
-	struct pvrdma_share *share;	/* of a QP, CQ or SRQ */
+	struct pvrdma_ctx_lane *ctx_lane;	/* of a QP, CQ or SRQ */
 	struct rdma_cgroup *cgroup;
 	struct pvrdma_pending pending;	/* under the events' lock */
 };
@@ -56,7 +56,7 @@ struct pvrdma_scan {
 };
 
 /* The part of a context that one lane serves. */
-struct pvrdma_share {
+struct pvrdma_ctx_lane {
 	struct pvrdma_lane *lane;
 	struct pvrdma_ctx *ctx;
 	struct pvrdma_scan sqs, rqs;
@@ -64,21 +64,21 @@ struct pvrdma_share {
 	struct list_head polled;	/* in its lane's list, or empty */
 	u64 last_active;
 	u64 last_cold;			/* when cold queues last had a turn */
-	u32 cold_turns;			/* how many have one in this pass */
+	u32 cold_quota;			/* how many have one in this pass */
 	struct pvrdma_rate rate;
-	bool settled;			/* idle, and owes no notification */
+	bool quiesced;			/* idle, and owes no notification */
 } ____cacheline_aligned;
 
 /* A user context, or the guest's kernel. Its handle is its UAR page. Every lane may use it. */
 struct pvrdma_ctx {
 	struct pvrdma_obj obj;
-	bool unseen;			/* stores to its page cause no exit; under track_lock */
+	bool untracked;			/* stores to its page cause no exit; under track_lock */
 	bool inlines;			/* it uses the inline flag; see inline.c */
 	bool must_leave;		/* polling ends in the next pass */
-	u32 probation;			/* requests to see before it may be polled */
+	u32 warm_up;			/* requests to see before it may be polled */
 	atomic_t exposed_qps;		/* QPs that would fail over a receive seen late */
 	atomic_t unknown_cqs;		/* CQs that are not yet @known */
-	struct pvrdma_share shares[];	/* one for each lane */
+	struct pvrdma_ctx_lane lanes[];	/* one for each lane */
 };
 
 struct pvrdma_pd {
@@ -133,7 +133,7 @@ struct pvrdma_mr {
 	u32 invalidating;		/* invalidations likewise, the module's own among them */
 	bool awaited;			/* a request waits in its ring for one of those */
 	struct pvrdma_wq *registering_on;
-	struct pvrdma_chore chore;
+	struct pvrdma_deferred deferred;
 };
 
 struct pvrdma_cq {
@@ -161,8 +161,8 @@ struct pvrdma_req {
 	struct_group(state,		/* zeroed for each WQE */
 		struct pvrdma_mr *mr;	/* that it registers or invalidates */
 		struct pvrdma_inline *payload;
-		u32 region_holds;	/* a bit for each SGE that holds a region */
-		u32 pending_holds;	/* and for each that still needs one */
+		u32 region_refs;	/* a bit for each SGE that holds a region */
+		u32 missing_refs;	/* and for each that still needs one */
 		u32 src_qp;
 		u8 opcode;
 		u8 nr_sges;
@@ -203,7 +203,7 @@ enum pvrdma_wq_state {
 enum pvrdma_wait {
 	PVRDMA_WAIT_NONE,
 	PVRDMA_WAIT_REQUEST,	/* a free request; only a send queue notes this */
-	PVRDMA_WAIT_RECEIVES,	/* the full scan of receive rings whose number is @sweep */
+	PVRDMA_WAIT_RECEIVES,	/* the full scan of receive rings whose number is @full_scan */
 	PVRDMA_WAIT_MR,		/* the end of another request that changes its MR */
 	PVRDMA_WAIT_MEMORY,	/* pins, or the regions that deferred work is making */
 };
@@ -215,8 +215,8 @@ struct pvrdma_wq {
 	enum pvrdma_wq_state state;
 	enum pvrdma_wait wait;
 	bool hot;			/* which list of its pvrdma_scan has it */
-	bool rung;			/* a doorbell named it since it last ran; for a tracepoint */
-	int sweep;
+	bool rung;			/* a doorbell has named it; for a tracepoint */
+	int full_scan;
 	struct list_head scan;		/* in a pvrdma_scan of its share */
 	u64 last_used;
 	u64 last_message;		/* when a send last needed a receive */
@@ -236,13 +236,13 @@ struct pvrdma_wq {
 
 	/* A request that lacks regions. Deferred work owns it while @parked_err is -EINPROGRESS. */
 	struct pvrdma_req *parked;
-	struct pvrdma_chore chore;
+	struct pvrdma_deferred deferred;
 	int parked_err;
 	u64 next_try;
 
 	struct pvrdma_datapath *dp;
 	const struct pvrdma_wq_type *type;
-	struct pvrdma_share *share;
+	struct pvrdma_ctx_lane *ctx_lane;
 	struct pvrdma_pd *pd;
 	struct pvrdma_qp *qp;		/* NULL in an SRQ */
 	enum pvrdma_object kind;
@@ -377,7 +377,7 @@ static inline struct pvrdma_wq *pvrdma_qp_receives(struct pvrdma_qp *qp)
 /* The SGEs of an SRQ's request as the guest gave them, for a saved state. */
 static inline struct pvrdma_sge *pvrdma_req_guest_sges(const struct pvrdma_req *req)
 {
-	return (struct pvrdma_sge *)(req->work.holds + req->wq->host_max_sge);
+	return (struct pvrdma_sge *)(req->work.refs + req->wq->host_max_sge);
 }
 
 static inline void *pvrdma_ring_entry_at(const struct pvrdma_ring *ring, u32 index)

@@ -12,15 +12,15 @@
 #define PVRDMA_SEND_BUDGET	256
 
 /* Takes the lane's flags, passes on the port's news, and decides whether waiters get a try. */
-static unsigned long pvrdma_lane_news(struct pvrdma_lane *lane)
+static unsigned long pvrdma_lane_take_events(struct pvrdma_lane *lane)
 {
 	unsigned long flags = READ_ONCE(lane->flags) ? xchg(&lane->flags, 0) : 0;
 
-	if (flags & BIT(PVRDMA_NEWS_PORT_DOWN))
+	if (flags & BIT(PVRDMA_HOST_PORT_DOWN))
 		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_PORT_ERR, NULL);
-	if (flags & BIT(PVRDMA_NEWS_PORT_UP))
+	if (flags & BIT(PVRDMA_HOST_PORT_UP))
 		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_PORT_ACTIVE, NULL);
-	if (flags & BIT(PVRDMA_NEWS_FATAL))
+	if (flags & BIT(PVRDMA_HOST_FATAL))
 		pvrdma_event_raise(lane->dp, PVRDMA_EVENT_DEVICE_FATAL, NULL);
 	lane->retry |= flags || lane->now - lane->last_retry >= PVRDMA_WATCH_NS;
 	return flags;
@@ -66,20 +66,20 @@ static void pvrdma_queue_feed(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
 
 	/* Fully ordered, so the ring is read after the message was seen. */
 	xchg(&hq->starved, false);
-	if (pvrdma_share_is_polled(wq->share))
+	if (pvrdma_is_polled(wq->ctx_lane))
 		pvrdma_bell_infer(wq);
 	if (!list_empty(&wq->pending)) {
 		list_del_init(&wq->pending);
 		pvrdma_wq_run(pass, wq);
 	}
 	if (wq->ring.index == wq->tail && !wq->parked && list_empty(&wq->restored))
-		hq->ops->ring_read(hq, &pass->turn);
+		hq->ops->ring_read(hq, &pass->batch);
 }
 
 /* Reaps every host queue that is not known to be empty. They take turns at being first. */
 static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 {
-	struct list_head *active = &pass->lane->channel.active;
+	struct list_head *active = &pass->lane->group.active;
 	struct pvrdma_hq *hq;
 	LIST_HEAD(round);
 	u32 before;
@@ -95,7 +95,7 @@ static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 		pvrdma_hq_reap(pass, hq);
 		if (READ_ONCE(hq->starved) && pass->budget > 0)
 			pvrdma_queue_feed(pass, hq);
-		pvrdma_channel_polled(hq, pass->reaped != before);
+		pvrdma_group_polled(hq, pass->reaped != before);
 	}
 }
 
@@ -106,27 +106,27 @@ u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes)
 	struct pvrdma_pass pass;
 	bool receives_posted;
 	unsigned long flags;
-	int sweep;
+	int full_scan;
 
 	pvrdma_pass_init(&pass, lane, bytes);
-	flags = pvrdma_lane_news(lane);
-	pvrdma_channel_collect(&lane->dp->host, &lane->channel, lane->retry);
+	flags = pvrdma_lane_take_events(lane);
+	pvrdma_group_collect(&lane->dp->host, &lane->group, lane->retry);
 	if (lane->retry)
 		pvrdma_lane_retry(lane);
-	sweep = pvrdma_poll_scan(lane, flags);
+	full_scan = pvrdma_poll_scan(lane, flags);
 
 	/* A receive still in its ring could lose the answer to a send. */
 	receives_posted = pvrdma_queues_run(&pass, &lane->recvs, PVRDMA_RECV_BUDGET);
-	if (receives_posted && sweep != lane->swept)
-		/* Pairs with pvrdma_sweep_is_done(). */
-		smp_store_release(&lane->swept, sweep);
+	if (receives_posted && full_scan != lane->scanned)
+		/* Pairs with pvrdma_full_scan_is_done(). */
+		smp_store_release(&lane->scanned, full_scan);
 	pvrdma_queues_reap(&pass);
 	if (receives_posted)
 		pvrdma_queues_run(&pass, &lane->sends, PVRDMA_SEND_BUDGET);
 
 	pvrdma_cqs_check(lane);
 	pvrdma_events_retry(lane->dp);
-	if (pass.reaped || flags || lane->next_cid != first_cid || pass.turn.bytes != bytes)
+	if (pass.reaped || flags || lane->next_cid != first_cid || pass.batch.bytes != bytes)
 		lane->last_work = lane->now;
 	return pass.reaped;
 }
@@ -141,7 +141,7 @@ void pvrdma_lane_run(struct pvrdma_lane *lane)
 {
 	lockdep_assert_held(&lane->lock);
 	if (pvrdma_is_running(lane->dp))
-		pvrdma_pass_run(lane, PVRDMA_RINGER_BYTES);
+		pvrdma_pass_run(lane, PVRDMA_VCPU_BYTES);
 }
 
 /*
@@ -193,14 +193,14 @@ void pvrdma_wq_catch_up(struct pvrdma_wq *wq)
  */
 void pvrdma_ctx_catch_up(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 {
-	struct pvrdma_share *share;
+	struct pvrdma_ctx_lane *cl;
 
 	lockdep_assert_held(dp->cmd_lock);
-	for (share = ctx->shares; share < ctx->shares + dp->nr_lanes; share++) {
-		pvrdma_lane_lock(share->lane);
-		if (pvrdma_share_is_polled(share))
-			pvrdma_poll_read_all(share);
-		pvrdma_lane_catch_up(share->lane);
-		pvrdma_lane_unlock(share->lane);
+	for (cl = ctx->lanes; cl < ctx->lanes + dp->nr_lanes; cl++) {
+		pvrdma_lane_lock(cl->lane);
+		if (pvrdma_is_polled(cl))
+			pvrdma_poll_read_all(cl);
+		pvrdma_lane_catch_up(cl->lane);
+		pvrdma_lane_unlock(cl->lane);
 	}
 }

@@ -17,44 +17,45 @@
  */
 void pvrdma_ctx_init(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 {
-	struct pvrdma_share *share = ctx->shares;
+	struct pvrdma_ctx_lane *cl = ctx->lanes;
 	u32 i;
 
-	for (i = 0; i < dp->nr_lanes; i++, share++) {
-		share->lane = &dp->lanes[i];
-		share->ctx = ctx;
-		INIT_LIST_HEAD(&share->sqs.hot);
-		INIT_LIST_HEAD(&share->sqs.cold);
-		INIT_LIST_HEAD(&share->rqs.hot);
-		INIT_LIST_HEAD(&share->rqs.cold);
-		INIT_LIST_HEAD(&share->cqs);
-		INIT_LIST_HEAD(&share->polled);
+	for (i = 0; i < dp->nr_lanes; i++, cl++) {
+		cl->lane = &dp->lanes[i];
+		cl->ctx = ctx;
+		INIT_LIST_HEAD(&cl->sqs.hot);
+		INIT_LIST_HEAD(&cl->sqs.cold);
+		INIT_LIST_HEAD(&cl->rqs.hot);
+		INIT_LIST_HEAD(&cl->rqs.cold);
+		INIT_LIST_HEAD(&cl->cqs);
+		INIT_LIST_HEAD(&cl->polled);
 	}
 }
 
-static struct pvrdma_share *pvrdma_share_choose(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+static struct pvrdma_ctx_lane *pvrdma_ctx_lane_choose(struct pvrdma_datapath *dp,
+						      struct pvrdma_ctx *ctx)
 {
 	u32 i, best = 0;
 
 	for (i = 1; i < dp->nr_lanes; i++)
 		if (dp->lanes[i].nr_cqs < dp->lanes[best].nr_cqs)
 			best = i;
-	return &ctx->shares[best];
+	return &ctx->lanes[best];
 }
 
 /* Polls a share that has got an object, if doorbells for that may have gone unseen. */
-static void pvrdma_share_follow(struct pvrdma_share *to, struct pvrdma_share *from)
+static void pvrdma_ctx_lane_follow(struct pvrdma_ctx_lane *to, struct pvrdma_ctx_lane *from)
 {
 	lockdep_assert_held(&to->lane->lock);
-	if (to->ctx->unseen || (from && pvrdma_share_is_polled(from)))
+	if (to->ctx->untracked || (from && pvrdma_is_polled(from)))
 		pvrdma_poll_enter(to);
 }
 
-static void pvrdma_cq_add(struct pvrdma_cq *cq, struct pvrdma_share *share)
+static void pvrdma_cq_add(struct pvrdma_cq *cq, struct pvrdma_ctx_lane *cl)
 {
-	WRITE_ONCE(cq->obj.share, share);
-	list_add_tail(&cq->link, &share->cqs);
-	share->lane->nr_cqs++;
+	WRITE_ONCE(cq->obj.ctx_lane, cl);
+	list_add_tail(&cq->link, &cl->cqs);
+	cl->lane->nr_cqs++;
 }
 
 static void pvrdma_cq_remove(struct pvrdma_cq *cq)
@@ -64,9 +65,9 @@ static void pvrdma_cq_remove(struct pvrdma_cq *cq)
 	pvrdma_obj_lane(&cq->obj)->nr_cqs--;
 }
 
-static void pvrdma_wq_add(struct pvrdma_wq *wq, struct pvrdma_share *share)
+static void pvrdma_wq_add(struct pvrdma_wq *wq, struct pvrdma_ctx_lane *cl)
 {
-	wq->share = share;
+	wq->ctx_lane = cl;
 	pvrdma_scan_add(wq);
 	if (pvrdma_wq_is_started(wq))
 		pvrdma_wq_touch(wq);
@@ -79,20 +80,20 @@ static void pvrdma_wq_remove(struct pvrdma_wq *wq)
 	list_del_init(&wq->pending);
 }
 
-static void pvrdma_srq_add(struct pvrdma_srq *srq, struct pvrdma_share *share)
+static void pvrdma_srq_add(struct pvrdma_srq *srq, struct pvrdma_ctx_lane *cl)
 {
-	WRITE_ONCE(srq->obj.share, share);
-	pvrdma_wq_add(&srq->wq, share);
-	pvrdma_hq_move(srq->hq, &share->lane->channel);
+	WRITE_ONCE(srq->obj.ctx_lane, cl);
+	pvrdma_wq_add(&srq->wq, cl);
+	pvrdma_hq_move(srq->hq, &cl->lane->group);
 }
 
-static void pvrdma_qp_add(struct pvrdma_qp *qp, struct pvrdma_share *share)
+static void pvrdma_qp_add(struct pvrdma_qp *qp, struct pvrdma_ctx_lane *cl)
 {
-	WRITE_ONCE(qp->obj.share, share);
-	pvrdma_wq_add(&qp->sq, share);
+	WRITE_ONCE(qp->obj.ctx_lane, cl);
+	pvrdma_wq_add(&qp->sq, cl);
 	if (!qp->srq)
-		pvrdma_wq_add(&qp->rq, share);
-	pvrdma_hq_move(qp->hq, &share->lane->channel);
+		pvrdma_wq_add(&qp->rq, cl);
+	pvrdma_hq_move(qp->hq, &cl->lane->group);
 }
 
 /**
@@ -105,14 +106,14 @@ static void pvrdma_qp_add(struct pvrdma_qp *qp, struct pvrdma_share *share)
 void pvrdma_cq_join(struct pvrdma_datapath *dp, struct pvrdma_cq *cq)
 {
 	lockdep_assert_held(&dp->lanes[0].lock);
-	pvrdma_cq_add(cq, pvrdma_share_choose(dp, cq->obj.ctx));
+	pvrdma_cq_add(cq, pvrdma_ctx_lane_choose(dp, cq->obj.ctx));
 	cq->created = pvrdma_obj_lane(&cq->obj)->now;
-	pvrdma_share_follow(cq->obj.share, NULL);
+	pvrdma_ctx_lane_follow(cq->obj.ctx_lane, NULL);
 	if (cq->notify.known)
 		return;
 	/* Its first arm must not go unseen; see notify.c. */
 	atomic_inc(&cq->obj.ctx->unknown_cqs);
-	pvrdma_poll_leave(cq->obj.share);
+	pvrdma_poll_leave(cq->obj.ctx_lane);
 }
 
 /**
@@ -139,8 +140,8 @@ void pvrdma_cq_leave(struct pvrdma_cq *cq)
 void pvrdma_srq_join(struct pvrdma_datapath *dp, struct pvrdma_srq *srq)
 {
 	lockdep_assert_held(&dp->lanes[0].lock);
-	pvrdma_srq_add(srq, pvrdma_share_choose(dp, srq->obj.ctx));
-	pvrdma_share_follow(srq->obj.share, NULL);
+	pvrdma_srq_add(srq, pvrdma_ctx_lane_choose(dp, srq->obj.ctx));
+	pvrdma_ctx_lane_follow(srq->obj.ctx_lane, NULL);
 }
 
 /**
@@ -171,14 +172,14 @@ void pvrdma_qp_leave(struct pvrdma_qp *qp)
 	pvrdma_hq_move(qp->hq, NULL);
 }
 
-static void pvrdma_cq_move(struct pvrdma_cq *cq, struct pvrdma_share *to)
+static void pvrdma_cq_move(struct pvrdma_cq *cq, struct pvrdma_ctx_lane *to)
 {
 	pvrdma_cq_remove(cq);
 	pvrdma_cq_add(cq, to);
 	pvrdma_cq_watch(cq);
 }
 
-static void pvrdma_srq_move(struct pvrdma_srq *srq, struct pvrdma_share *to)
+static void pvrdma_srq_move(struct pvrdma_srq *srq, struct pvrdma_ctx_lane *to)
 {
 	pvrdma_srq_leave(srq);
 	pvrdma_srq_add(srq, to);
@@ -190,7 +191,7 @@ static struct pvrdma_wq *pvrdma_scan_first(struct pvrdma_scan *scan)
 	       list_first_entry_or_null(&scan->cold, struct pvrdma_wq, scan);
 }
 
-static void pvrdma_share_merge(struct pvrdma_share *from, struct pvrdma_share *to)
+static void pvrdma_ctx_lane_merge(struct pvrdma_ctx_lane *from, struct pvrdma_ctx_lane *to)
 {
 	struct pvrdma_wq *wq;
 
@@ -215,24 +216,24 @@ void pvrdma_qp_join(struct pvrdma_qp *qp)
 {
 	struct pvrdma_obj *parts[] = { &qp->send_cq->obj, &qp->recv_cq->obj,
 				       qp->srq ? &qp->srq->obj : &qp->send_cq->obj };
-	struct pvrdma_share *from, *to = parts[0]->share;
+	struct pvrdma_ctx_lane *from, *to = parts[0]->ctx_lane;
 	int i;
 
 	lockdep_assert_held(&to->lane->lock);
 	for (i = ARRAY_SIZE(parts) - 1; i >= 0; i--)
 		if (parts[i]->users)
-			to = parts[i]->share;
+			to = parts[i]->ctx_lane;
 	for (i = 0; i < ARRAY_SIZE(parts); i++) {
-		from = parts[i]->share;
+		from = parts[i]->ctx_lane;
 		if (from == to)
 			continue;
 		if (parts[i]->users)
-			pvrdma_share_merge(from, to);
+			pvrdma_ctx_lane_merge(from, to);
 		else if (qp->srq && parts[i] == &qp->srq->obj)
 			pvrdma_srq_move(qp->srq, to);
 		else
 			pvrdma_cq_move(container_of(parts[i], struct pvrdma_cq, obj), to);
-		pvrdma_share_follow(to, from);
+		pvrdma_ctx_lane_follow(to, from);
 	}
 	pvrdma_qp_add(qp, to);
 }

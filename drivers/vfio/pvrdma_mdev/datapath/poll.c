@@ -36,7 +36,7 @@
 #include "datapath/private.h"
 
 /* How many requests a new connection makes before its context may be polled. */
-#define PVRDMA_PROBATION	16
+#define PVRDMA_WARM_UP	16
 #define PVRDMA_DOORBELL_WORDS	3
 
 static unsigned int poll_threshold = 16;
@@ -73,13 +73,13 @@ static void pvrdma_scan_run(struct pvrdma_lane *lane, struct pvrdma_scan *scan, 
 }
 
 /* Whether every lane that polls has posted the receives that it found in a sweep. */
-static bool pvrdma_sweep_is_done(struct pvrdma_datapath *dp, int sweep)
+static bool pvrdma_full_scan_is_done(struct pvrdma_datapath *dp, int full_scan)
 {
 	struct pvrdma_lane *lane;
 
 	for (lane = dp->lanes; lane < dp->lanes + dp->nr_lanes; lane++)
 		/* Pairs with the release in pvrdma_pass_run(). */
-		if (!list_empty(&lane->polled) && smp_load_acquire(&lane->swept) - sweep < 0)
+		if (!list_empty(&lane->polled) && smp_load_acquire(&lane->scanned) - full_scan < 0)
 			return false;
 	return true;
 }
@@ -98,14 +98,14 @@ enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq)
 	wq->last_message = lane->now;
 	if (wq->wait != PVRDMA_WAIT_RECEIVES) {
 		if (!(wq->type->connects ? dp->nr_lanes > 1 :
-		      first && pvrdma_share_is_polled(wq->share)))
+		      first && pvrdma_is_polled(wq->ctx_lane)))
 			return PVRDMA_POST;
-		wq->sweep = atomic_inc_return(&dp->sweeps);
+		wq->full_scan = atomic_inc_return(&dp->full_scans);
 		for (other = dp->lanes; other < dp->lanes + dp->nr_lanes; other++)
 			if (other != lane && !list_empty(&other->polled))
 				pvrdma_thread_kick(&other->worker);
 	}
-	if (pvrdma_sweep_is_done(dp, wq->sweep))
+	if (pvrdma_full_scan_is_done(dp, wq->full_scan))
 		return PVRDMA_POST;
 	lane->retry = true;
 	return pvrdma_wq_wait(wq, PVRDMA_WAIT_RECEIVES);
@@ -128,11 +128,11 @@ static void pvrdma_hints_clear(struct pvrdma_datapath *dp, const struct pvrdma_c
  * Takes the doorbell words out of a context's page, but for those of other lanes. One
  * can be stale, and its object gone, so nothing about it is an error.
  */
-static void pvrdma_hints_take(struct pvrdma_share *share)
+static void pvrdma_hints_take(struct pvrdma_ctx_lane *cl)
 {
-	struct pvrdma_datapath *dp = share->lane->dp;
-	u32 i, val, *words = pvrdma_ctx_words(dp, share->ctx);
-	u32 offset = share->ctx->obj.handle << PAGE_SHIFT;
+	struct pvrdma_datapath *dp = cl->lane->dp;
+	u32 i, val, *words = pvrdma_ctx_words(dp, cl->ctx);
+	u32 offset = cl->ctx->obj.handle << PAGE_SHIFT;
 	const struct pvrdma_bell *bell;
 	struct pvrdma_obj *obj;
 
@@ -143,34 +143,34 @@ static void pvrdma_hints_take(struct pvrdma_share *share)
 		bell = pvrdma_bell_decode(offset, val);
 		obj = bell->bit ? xa_load(pvrdma_bell_table(dp, bell),
 					  val & PVRDMA_UAR_HANDLE_MASK) : NULL;
-		if (obj && obj->ctx == share->ctx && obj->share != share)
+		if (obj && obj->ctx == cl->ctx && obj->ctx_lane != cl)
 			continue;
 		/* If the guest has stored again, that hint stays for the next look. */
 		cmpxchg(&words[i], val, 0);
-		share->last_active = share->lane->now;
+		cl->last_active = cl->lane->now;
 		if (bell->op == PVRDMA_OP_ARM || bell->op == PVRDMA_OP_ARM_SOL)
-			pvrdma_bell_count(dp, offset, val, PVRDMA_ROUTE_POLL);
-		if (obj && obj->share == share)
+			pvrdma_bell_count(dp, offset, val, PVRDMA_MODE_POLL);
+		if (obj && obj->ctx_lane == cl)
 			pvrdma_bell_ring(obj, bell, true);
 	}
 }
 
-static bool pvrdma_share_is_empty(const struct pvrdma_share *share)
+static bool pvrdma_ctx_lane_is_empty(const struct pvrdma_ctx_lane *cl)
 {
-	return list_empty(&share->cqs) && list_empty(&share->rqs.hot) && !share->rqs.nr_cold;
+	return list_empty(&cl->cqs) && list_empty(&cl->rqs.hot) && !cl->rqs.nr_cold;
 }
 
 /* Begins to poll a share. It leaves again by itself if its context is seen. */
-void pvrdma_poll_enter(struct pvrdma_share *share)
+void pvrdma_poll_enter(struct pvrdma_ctx_lane *cl)
 {
-	struct pvrdma_lane *lane = share->lane;
+	struct pvrdma_lane *lane = cl->lane;
 
-	if (!list_empty(&share->polled) || pvrdma_share_is_empty(share))
+	if (!list_empty(&cl->polled) || pvrdma_ctx_lane_is_empty(cl))
 		return;
-	list_add_tail(&share->polled, &lane->polled);
-	share->last_active = lane->now;
-	share->last_cold = lane->now;
-	WRITE_ONCE(share->settled, false);
+	list_add_tail(&cl->polled, &lane->polled);
+	cl->last_active = lane->now;
+	cl->last_cold = lane->now;
+	WRITE_ONCE(cl->quiesced, false);
 	lane->last_work = lane->now;
 	pvrdma_thread_kick(&lane->worker);
 }
@@ -183,64 +183,64 @@ static bool pvrdma_ctx_needs_exits(const struct pvrdma_ctx *ctx)
 
 static bool pvrdma_ctx_is_always_polled(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 {
-	return dp->route == PVRDMA_ROUTE_POLL && !pvrdma_ctx_is_kernel(ctx) &&
+	return dp->mode == PVRDMA_MODE_POLL && !pvrdma_ctx_is_kernel(ctx) &&
 	       !pvrdma_ctx_needs_exits(ctx);
 }
 
 /* Goes back to seeing each doorbell, if the route and the VFIO layer allow. */
-static void pvrdma_ctx_see(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
+static void pvrdma_ctx_track(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 {
 	mutex_lock(&dp->track_lock);
 	WRITE_ONCE(ctx->must_leave, false);
-	if (ctx->unseen && !pvrdma_ctx_is_always_polled(dp, ctx) &&
+	if (ctx->untracked && !pvrdma_ctx_is_always_polled(dp, ctx) &&
 	    dp->ops->track(dp, ctx->obj.handle, true)) {
-		/* Pairs with pvrdma_share_settle(). */
-		smp_store_release(&ctx->unseen, false);
+		/* Pairs with pvrdma_poll_quiesce(). */
+		smp_store_release(&ctx->untracked, false);
 		pvrdma_inc(&dp->obs, poll_cq_ppoll_to);
 	}
 	mutex_unlock(&dp->track_lock);
 }
 
 /* Looks at every ring of a share, cold ones too. */
-void pvrdma_poll_read_all(struct pvrdma_share *share)
+void pvrdma_poll_read_all(struct pvrdma_ctx_lane *cl)
 {
-	pvrdma_scan_run(share->lane, &share->sqs, U32_MAX);
-	pvrdma_scan_run(share->lane, &share->rqs, U32_MAX);
+	pvrdma_scan_run(cl->lane, &cl->sqs, U32_MAX);
+	pvrdma_scan_run(cl->lane, &cl->rqs, U32_MAX);
 }
 
 /* Stops polling a share whose context is seen, and pays what missed arms are owed. */
-static void pvrdma_share_settle(struct pvrdma_share *share)
+static void pvrdma_poll_quiesce(struct pvrdma_ctx_lane *cl)
 {
 	struct pvrdma_cq *cq;
 
-	if (list_empty(&share->polled))
+	if (list_empty(&cl->polled))
 		return;
 	/* Once this is false, stores are seen. Find those that were not. */
-	if (!smp_load_acquire(&share->ctx->unseen) || pvrdma_share_is_empty(share)) {
-		pvrdma_hints_take(share);
-		pvrdma_poll_read_all(share);
-		list_del_init(&share->polled);
-		share->rate.doorbells = 0;
-		WRITE_ONCE(share->settled, false);
+	if (!smp_load_acquire(&cl->ctx->untracked) || pvrdma_ctx_lane_is_empty(cl)) {
+		pvrdma_hints_take(cl);
+		pvrdma_poll_read_all(cl);
+		list_del_init(&cl->polled);
+		cl->rate.doorbells = 0;
+		WRITE_ONCE(cl->quiesced, false);
 	}
-	if (!share->settled)
-		list_for_each_entry(cq, &share->cqs, link)
-			pvrdma_cq_settle(cq);
-	WRITE_ONCE(share->settled, true);
-	share->last_active = share->lane->now;
+	if (!cl->quiesced)
+		list_for_each_entry(cq, &cl->cqs, link)
+			pvrdma_cq_quiesce(cq);
+	WRITE_ONCE(cl->quiesced, true);
+	cl->last_active = cl->lane->now;
 }
 
 /**
  * pvrdma_poll_leave() - see each doorbell of a share's context from now on, if the route allows
- * @share: the share
+ * @cl: the share
  *
  * Context: under its lane's lock.
  */
-void pvrdma_poll_leave(struct pvrdma_share *share)
+void pvrdma_poll_leave(struct pvrdma_ctx_lane *cl)
 {
-	lockdep_assert_held(&share->lane->lock);
-	pvrdma_ctx_see(share->lane->dp, share->ctx);
-	pvrdma_share_settle(share);
+	lockdep_assert_held(&cl->lane->lock);
+	pvrdma_ctx_track(cl->lane->dp, cl->ctx);
+	pvrdma_poll_quiesce(cl);
 }
 
 /**
@@ -254,8 +254,8 @@ void pvrdma_poll_attach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 {
 	lockdep_assert_held(&dp->lanes[0].lock);
 	pvrdma_hints_clear(dp, ctx);
-	ctx->unseen = pvrdma_ctx_is_always_polled(dp, ctx) ||
-		      !dp->ops->track(dp, ctx->obj.handle, true);
+	ctx->untracked = pvrdma_ctx_is_always_polled(dp, ctx) ||
+			 !dp->ops->track(dp, ctx->obj.handle, true);
 }
 
 /**
@@ -271,101 +271,101 @@ void pvrdma_poll_detach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 
 	lockdep_assert_held(&dp->lanes[0].lock);
 	for (i = 0; i < dp->nr_lanes; i++) {
-		list_del_init(&ctx->shares[i].polled);
+		list_del_init(&ctx->lanes[i].polled);
 		clear_bit(ctx->obj.handle, dp->lanes[i].changed);
 	}
 	dp->ops->track(dp, ctx->obj.handle, false);
 }
 
 /**
- * pvrdma_poll_set_ringer() - note which thread a lane's worker should leave a CPU to
+ * pvrdma_poll_set_last_vcpu() - note which thread a lane's worker should leave a CPU to
  * @lane: the lane
  * @task: a vCPU, or NULL
  *
  * Context: under the lane's lock.
  */
-void pvrdma_poll_set_ringer(struct pvrdma_lane *lane, struct task_struct *task)
+void pvrdma_poll_set_last_vcpu(struct pvrdma_lane *lane, struct task_struct *task)
 {
 	lockdep_assert_held(&lane->lock);
-	if (lane->ringer)
-		put_task_struct(lane->ringer);
-	lane->ringer = task ? get_task_struct(task) : NULL;
+	if (lane->last_vcpu)
+		put_task_struct(lane->last_vcpu);
+	lane->last_vcpu = task ? get_task_struct(task) : NULL;
 }
 
 /**
- * pvrdma_poll_probation() - keep a context from being polled for its next few requests
- * @share: that of a QP which can now send
+ * pvrdma_poll_warm_up() - keep a context from being polled for its next few requests
+ * @cl: that of a QP which can now send
  *
  * A program that uses the inline flag mostly does so in its first messages.
  *
  * Context: under its lane's lock.
  */
-void pvrdma_poll_probation(struct pvrdma_share *share)
+void pvrdma_poll_warm_up(struct pvrdma_ctx_lane *cl)
 {
-	lockdep_assert_held(&share->lane->lock);
-	if (share->lane->dp->route != PVRDMA_ROUTE_AUTO || pvrdma_ctx_is_kernel(share->ctx))
+	lockdep_assert_held(&cl->lane->lock);
+	if (cl->lane->dp->mode != PVRDMA_MODE_AUTO || pvrdma_ctx_is_kernel(cl->ctx))
 		return;
-	WRITE_ONCE(share->ctx->probation, PVRDMA_PROBATION);
-	pvrdma_poll_leave(share);
+	WRITE_ONCE(cl->ctx->warm_up, PVRDMA_WARM_UP);
+	pvrdma_poll_leave(cl);
 }
 
 static bool pvrdma_ctx_may_be_polled(const struct pvrdma_ctx *ctx)
 {
-	return !atomic_read(&ctx->unknown_cqs) && !READ_ONCE(ctx->probation) &&
+	return !atomic_read(&ctx->unknown_cqs) && !READ_ONCE(ctx->warm_up) &&
 	       !pvrdma_ctx_needs_exits(ctx);
 }
 
 /* Lets the doorbells of a share's context land in memory. The other lanes learn of it first. */
-static void pvrdma_ctx_unsee(struct pvrdma_share *share)
+static void pvrdma_ctx_untrack(struct pvrdma_ctx_lane *cl)
 {
-	struct pvrdma_lane *lane, *own = share->lane;
+	struct pvrdma_lane *lane, *own = cl->lane;
 	struct pvrdma_datapath *dp = own->dp;
-	struct pvrdma_ctx *ctx = share->ctx;
+	struct pvrdma_ctx *ctx = cl->ctx;
 
 	lockdep_assert_held(&dp->track_lock);
-	WRITE_ONCE(ctx->unseen, true);
+	WRITE_ONCE(ctx->untracked, true);
 	for (lane = dp->lanes; lane < dp->lanes + dp->nr_lanes; lane++) {
 		if (lane == own)
 			continue;
 		/* Fully ordered, so that the lane finds the context unseen. */
 		test_and_set_bit(ctx->obj.handle, lane->changed);
-		pvrdma_lane_tell(lane, PVRDMA_LANE_CHANGED);
+		pvrdma_lane_signal(lane, PVRDMA_LANE_CHANGED);
 	}
 	/* Tracked stores reach the memory too, and those have been handled. */
 	pvrdma_hints_clear(dp, ctx);
 	if (!dp->ops->track(dp, ctx->obj.handle, false))
-		WRITE_ONCE(ctx->unseen, false);
+		WRITE_ONCE(ctx->untracked, false);
 }
 
 /* Starts polling a context whose doorbells have become frequent. */
-void pvrdma_poll_note_doorbell(struct pvrdma_share *share)
+void pvrdma_poll_note_doorbell(struct pvrdma_ctx_lane *cl)
 {
-	struct pvrdma_lane *lane = share->lane;
+	struct pvrdma_lane *lane = cl->lane;
 	struct pvrdma_datapath *dp = lane->dp;
-	bool unseen;
+	bool untracked;
 
-	if (dp->route < PVRDMA_ROUTE_POLL || !list_empty(&share->polled))
+	if (dp->mode < PVRDMA_MODE_POLL || !list_empty(&cl->polled))
 		return;
-	share->rate = pvrdma_rate_next(share->rate, lane->now);
-	if (share->rate.doorbells < READ_ONCE(poll_threshold))
+	cl->rate = pvrdma_rate_next(cl->rate, lane->now);
+	if (cl->rate.doorbells < READ_ONCE(poll_threshold))
 		return;
 
 	mutex_lock(&dp->track_lock);
-	if (!share->ctx->unseen && pvrdma_ctx_may_be_polled(share->ctx))
-		pvrdma_ctx_unsee(share);
-	unseen = share->ctx->unseen;
+	if (!cl->ctx->untracked && pvrdma_ctx_may_be_polled(cl->ctx))
+		pvrdma_ctx_untrack(cl);
+	untracked = cl->ctx->untracked;
 	mutex_unlock(&dp->track_lock);
-	if (!unseen)
+	if (!untracked)
 		return;
-	pvrdma_poll_enter(share);
-	pvrdma_poll_set_ringer(lane, current);
+	pvrdma_poll_enter(cl);
+	pvrdma_poll_set_last_vcpu(lane, current);
 }
 
 /* Called as a doorbell ends, to count a slow one as several. */
-void pvrdma_poll_note_delay(struct pvrdma_share *share)
+void pvrdma_poll_note_delay(struct pvrdma_ctx_lane *cl)
 {
-	if (share->lane->dp->route == PVRDMA_ROUTE_AUTO)
-		share->rate.doorbells += pvrdma_slow_weight(pvrdma_clock() - share->lane->now);
+	if (cl->lane->dp->mode == PVRDMA_MODE_AUTO)
+		cl->rate.doorbells += pvrdma_slow_weight(pvrdma_clock() - cl->lane->now);
 }
 
 /**
@@ -379,7 +379,7 @@ void pvrdma_tracking_lost(struct pvrdma_datapath *dp)
 	u32 i;
 
 	for (i = 0; i < dp->nr_lanes; i++)
-		pvrdma_lane_tell(&dp->lanes[i], PVRDMA_LANE_TRACKING_LOST);
+		pvrdma_lane_signal(&dp->lanes[i], PVRDMA_LANE_TRACKING_LOST);
 }
 
 /* Polls the shares whose contexts have become unseen, or with @all, those of every context. */
@@ -398,42 +398,42 @@ static void pvrdma_poll_changed(struct pvrdma_lane *lane, bool all)
 		/* This also waits for a lane that is still making the context unseen. */
 		mutex_lock(&dp->track_lock);
 		if (all) {
-			WRITE_ONCE(ctx->unseen, true);
+			WRITE_ONCE(ctx->untracked, true);
 			WRITE_ONCE(ctx->must_leave, true);
 		}
 		clear_bit(page, lane->changed);
 		mutex_unlock(&dp->track_lock);
-		pvrdma_poll_enter(&ctx->shares[lane->index]);
+		pvrdma_poll_enter(&ctx->lanes[lane->index]);
 	}
 }
 
-static bool pvrdma_other_shares_are_idle(const struct pvrdma_share *share)
+static bool pvrdma_other_lanes_are_idle(const struct pvrdma_ctx_lane *cl)
 {
-	const struct pvrdma_share *other = share->ctx->shares;
+	const struct pvrdma_ctx_lane *other = cl->ctx->lanes;
 	u32 i;
 
-	for (i = 0; i < share->lane->dp->nr_lanes; i++, other++)
-		if (other != share && !list_empty(&other->polled) && !READ_ONCE(other->settled))
+	for (i = 0; i < cl->lane->dp->nr_lanes; i++, other++)
+		if (other != cl && !list_empty(&other->polled) && !READ_ONCE(other->quiesced))
 			return false;
 	return true;
 }
 
-static void pvrdma_share_check_idle(struct pvrdma_share *share)
+static void pvrdma_poll_check_idle(struct pvrdma_ctx_lane *cl)
 {
 	u64 idle_ns = (u64)READ_ONCE(poll_idle_us) * NSEC_PER_USEC;
 	struct pvrdma_poll_facts facts = {
-		.must_leave = READ_ONCE(share->ctx->must_leave),
-		.untracked = READ_ONCE(share->ctx->unseen),
-		.idle = share->lane->now > share->last_active + idle_ns,
+		.must_leave = READ_ONCE(cl->ctx->must_leave),
+		.untracked = READ_ONCE(cl->ctx->untracked),
+		.idle = cl->lane->now > cl->last_active + idle_ns,
 	};
 
-	facts.all_idle = facts.idle && pvrdma_other_shares_are_idle(share);
+	facts.all_idle = facts.idle && pvrdma_other_lanes_are_idle(cl);
 	switch (pvrdma_poll_decide(facts)) {
 	case PVRDMA_POLL_TRACK:
-		pvrdma_poll_leave(share);
+		pvrdma_poll_leave(cl);
 		break;
 	case PVRDMA_POLL_QUIESCE:
-		pvrdma_share_settle(share);
+		pvrdma_poll_quiesce(cl);
 		break;
 	case PVRDMA_POLL_GO_ON:
 		break;
@@ -446,27 +446,27 @@ static void pvrdma_share_check_idle(struct pvrdma_share *share)
  */
 int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags)
 {
-	int sweep = atomic_read_acquire(&lane->dp->sweeps);
+	int full_scan = atomic_read_acquire(&lane->dp->full_scans);
 	bool hints = pvrdma_hints_are_due(lane->last_hints, lane->now);
-	struct pvrdma_share *share, *next;
+	struct pvrdma_ctx_lane *cl, *next;
 
 	if (flags & (BIT(PVRDMA_LANE_TRACKING_LOST) | BIT(PVRDMA_LANE_CHANGED)))
 		pvrdma_poll_changed(lane, flags & BIT(PVRDMA_LANE_TRACKING_LOST));
 	if (hints)
 		lane->last_hints = lane->now;
 
-	list_for_each_entry_safe(share, next, &lane->polled, polled) {
-		share->cold_turns = pvrdma_cold_quota(share->last_cold, lane->now);
-		if (share->cold_turns)
-			share->last_cold = lane->now;
+	list_for_each_entry_safe(cl, next, &lane->polled, polled) {
+		cl->cold_quota = pvrdma_cold_quota(cl->last_cold, lane->now);
+		if (cl->cold_quota)
+			cl->last_cold = lane->now;
 		if (hints)
-			pvrdma_hints_take(share);
-		pvrdma_scan_run(lane, &share->sqs, share->cold_turns);
-		pvrdma_share_check_idle(share);
+			pvrdma_hints_take(cl);
+		pvrdma_scan_run(lane, &cl->sqs, cl->cold_quota);
+		pvrdma_poll_check_idle(cl);
 	}
-	list_for_each_entry(share, &lane->polled, polled)
-		pvrdma_scan_run(lane, &share->rqs, lane->sweep || sweep != lane->swept ?
-				U32_MAX : share->cold_turns);
-	lane->sweep = false;
-	return sweep;
+	list_for_each_entry(cl, &lane->polled, polled)
+		pvrdma_scan_run(lane, &cl->rqs, lane->full_scan || full_scan != lane->scanned ?
+				U32_MAX : cl->cold_quota);
+	lane->full_scan = false;
+	return full_scan;
 }

@@ -11,14 +11,14 @@
 /* How often a lane retries requests that wait, and checks CQs with a pending notification. */
 #define PVRDMA_WATCH_NS		(10 * NSEC_PER_MSEC)
 /* How often a worker drops old entries from the caches of pages and address handles. */
-#define PVRDMA_TIDY_NS		NSEC_PER_SEC
+#define PVRDMA_TRIM_NS		NSEC_PER_SEC
 #define PVRDMA_FOREVER		U64_MAX
 /* What a vCPU may copy on the direct path in one pass. It can hold the VMM's global lock. */
-#define PVRDMA_RINGER_BYTES	SZ_64K
+#define PVRDMA_VCPU_BYTES	SZ_64K
 
-/* Bits of pvrdma_lane.flags, after those of enum pvrdma_news. */
+/* Bits of pvrdma_lane.flags, after those of enum pvrdma_host_event. */
 enum {
-	PVRDMA_LANE_TRACKING_LOST = PVRDMA_NEWS_FATAL + 1,
+	PVRDMA_LANE_TRACKING_LOST = PVRDMA_HOST_FATAL + 1,
 	PVRDMA_LANE_CHANGED,
 };
 
@@ -27,13 +27,13 @@ enum {
  * @lane: the lane, which is locked
  * @budget: how many more requests it may take from the list that it is running
  * @reaped: how many have ended in it
- * @turn: what its calls to backends share
+ * @batch: what its calls to backends share
  */
 struct pvrdma_pass {
 	struct pvrdma_lane *lane;
 	int budget;
 	u32 reaped;
-	struct pvrdma_turn turn;
+	struct pvrdma_batch batch;
 };
 
 /* The one copy of a WQE. Both kinds of header begin with the ID and the number of SGEs. */
@@ -120,7 +120,7 @@ static inline void pvrdma_pass_init(struct pvrdma_pass *pass, struct pvrdma_lane
 	lockdep_assert_held(&lane->lock);
 	*pass = (struct pvrdma_pass){
 		.lane = lane,
-		.turn = { &lane->channel, LIST_HEAD_INIT(pass->turn.done), bytes },
+		.batch = { &lane->group, LIST_HEAD_INIT(pass->batch.done), bytes },
 	};
 }
 
@@ -131,27 +131,27 @@ static inline bool pvrdma_is_running(const struct pvrdma_datapath *dp)
 
 static inline struct pvrdma_lane *pvrdma_wq_lane(const struct pvrdma_wq *wq)
 {
-	return wq->share->lane;
+	return wq->ctx_lane->lane;
 }
 
 /*
  * Whether a doorbell of this share may have gone unseen. Another lane can begin that, and
  * so can the VMM.
  */
-static inline bool pvrdma_share_is_polled(const struct pvrdma_share *share)
+static inline bool pvrdma_is_polled(const struct pvrdma_ctx_lane *cl)
 {
-	return !list_empty(&share->polled) ||
-	       test_bit(PVRDMA_LANE_TRACKING_LOST, &share->lane->flags) ||
-	       test_bit(share->ctx->obj.handle, share->lane->changed);
+	return !list_empty(&cl->polled) ||
+	       test_bit(PVRDMA_LANE_TRACKING_LOST, &cl->lane->flags) ||
+	       test_bit(cl->ctx->obj.handle, cl->lane->changed);
 }
 
 /* A send or a message has shown a little more of how a context behaves. A race loses one. */
 static inline void pvrdma_ctx_note_request(struct pvrdma_ctx *ctx)
 {
-	u32 left = READ_ONCE(ctx->probation);
+	u32 left = READ_ONCE(ctx->warm_up);
 
 	if (left)
-		WRITE_ONCE(ctx->probation, left - 1);
+		WRITE_ONCE(ctx->warm_up, left - 1);
 }
 
 static inline struct pvrdma_trace_id pvrdma_req_id(const struct pvrdma_req *req)
@@ -197,17 +197,17 @@ enum pvrdma_verdict pvrdma_qp1_recv_build(struct pvrdma_pass *pass, struct pvrdm
 					  const struct pvrdma_wqe *wqe);
 
 /* poll.c */
-void pvrdma_poll_enter(struct pvrdma_share *share);
-void pvrdma_poll_read_all(struct pvrdma_share *share);
-void pvrdma_poll_note_doorbell(struct pvrdma_share *share);
-void pvrdma_poll_note_delay(struct pvrdma_share *share);
+void pvrdma_poll_enter(struct pvrdma_ctx_lane *cl);
+void pvrdma_poll_read_all(struct pvrdma_ctx_lane *cl);
+void pvrdma_poll_note_doorbell(struct pvrdma_ctx_lane *cl);
+void pvrdma_poll_note_delay(struct pvrdma_ctx_lane *cl);
 enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq);
 int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags);
 
 /* doorbell_decode.c */
 const struct pvrdma_bell *pvrdma_bell_decode(u32 offset, u32 val);
 struct xarray *pvrdma_bell_table(struct pvrdma_datapath *dp, const struct pvrdma_bell *bell);
-void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_route route);
+void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_mode mode);
 bool pvrdma_bell_ring(struct pvrdma_obj *obj, const struct pvrdma_bell *bell, bool hint);
 void pvrdma_bell_infer(struct pvrdma_wq *wq);
 
@@ -265,12 +265,12 @@ void pvrdma_cq_resume(struct pvrdma_cq *cq);
 void pvrdma_cq_forget(struct pvrdma_qp *qp);
 void pvrdma_cqs_check(struct pvrdma_lane *lane);
 void pvrdma_cq_watch(struct pvrdma_cq *cq);
-void pvrdma_cq_nudge(struct pvrdma_cq *cq);
+void pvrdma_cq_wake_consumer(struct pvrdma_cq *cq);
 bool pvrdma_cq_announce(struct pvrdma_cq *cq, bool solicited);
 void pvrdma_cq_arm(struct pvrdma_cq *cq, enum pvrdma_arm arm, bool late);
 void pvrdma_cq_polled(struct pvrdma_cq *cq);
-void pvrdma_cq_settle(struct pvrdma_cq *cq);
-bool pvrdma_cq_pay(struct pvrdma_cq *cq);
+void pvrdma_cq_quiesce(struct pvrdma_cq *cq);
+bool pvrdma_cq_flush_pending(struct pvrdma_cq *cq);
 
 /* queue.c */
 void pvrdma_scan_add(struct pvrdma_wq *wq);
@@ -287,9 +287,9 @@ void pvrdma_req_free(struct pvrdma_req *req);
 
 /* table.c, lane.c, event.c, ring.c */
 struct pvrdma_mr *pvrdma_mr_find(struct pvrdma_wq *wq, u32 key);
-void pvrdma_lane_tell(struct pvrdma_lane *lane, int bit);
+void pvrdma_lane_signal(struct pvrdma_lane *lane, int bit);
 bool pvrdma_lane_has_work(const struct pvrdma_lane *lane);
-u64 pvrdma_lane_patience(const struct pvrdma_lane *lane);
+u64 pvrdma_lane_max_sleep(const struct pvrdma_lane *lane);
 void pvrdma_events_retry(struct pvrdma_datapath *dp);
 bool pvrdma_event_notify(struct pvrdma_datapath *dp, u32 cq_handle);
 void pvrdma_ring_publish(struct pvrdma_ring *ring);

@@ -97,7 +97,7 @@ bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
 void pvrdma_qp_check_exposure(struct pvrdma_qp *qp)
 {
 	struct pvrdma_ctx *ctx = qp->obj.ctx;
-	bool exposed = qp->state == IB_QPS_RTR ? qp->sq.dp->route == PVRDMA_ROUTE_AUTO :
+	bool exposed = qp->state == IB_QPS_RTR ? qp->sq.dp->mode == PVRDMA_MODE_AUTO :
 		       (qp->state == IB_QPS_RTS || qp->state == IB_QPS_SQD) &&
 		       qp->rnr_retry != PVRDMA_RNR_FOREVER;
 

@@ -25,7 +25,7 @@
 int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_page, u32 entries)
 {
 	size_t size = sizeof(struct pvrdma_req) +
-		      wq->host_max_sge * (sizeof(struct ib_sge) + sizeof(union pvrdma_hold)) +
+		      wq->host_max_sge * (sizeof(struct ib_sge) + sizeof(union pvrdma_sge_ref)) +
 		      (wq->qp ? 0 : wq->max_sge * sizeof(struct pvrdma_sge));
 	int err;
 	u32 i;
@@ -53,7 +53,7 @@ int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_p
 
 		req->wq = wq;
 		req->work.sges = (struct ib_sge *)(req + 1);
-		req->work.holds = (union pvrdma_hold *)(req->work.sges + wq->host_max_sge);
+		req->work.refs = (union pvrdma_sge_ref *)(req->work.sges + wq->host_max_sge);
 		list_add_tail(&req->link, &wq->free);
 	}
 	wq->nr_free = wq->depth;
@@ -76,7 +76,7 @@ void pvrdma_wq_destroy(struct pvrdma_wq *wq)
 
 static struct pvrdma_scan *pvrdma_wq_scan(struct pvrdma_wq *wq)
 {
-	return wq->kind == PVRDMA_OBJECT_SQ ? &wq->share->sqs : &wq->share->rqs;
+	return wq->kind == PVRDMA_OBJECT_SQ ? &wq->ctx_lane->sqs : &wq->ctx_lane->rqs;
 }
 
 /* Lists a queue in its share, as a cold one. */
@@ -99,7 +99,7 @@ void pvrdma_scan_remove(struct pvrdma_wq *wq)
 void pvrdma_wq_touch(struct pvrdma_wq *wq)
 {
 	wq->last_used = pvrdma_wq_lane(wq)->now;
-	wq->share->last_active = wq->last_used;
+	wq->ctx_lane->last_active = wq->last_used;
 	if (wq->hot)
 		return;
 	pvrdma_scan_remove(wq);
@@ -177,7 +177,7 @@ bool pvrdma_wq_observe(struct pvrdma_wq *wq)
 	/* The entry is about to be copied, and the guest's CPU has its cache line. */
 	prefetch(pvrdma_ring_entry_at(ring, wq->tail));
 	wq->tail = tail;
-	if (pvrdma_share_is_polled(wq->share))
+	if (pvrdma_is_polled(wq->ctx_lane))
 		wq->nr_late = queued;
 	pvrdma_wq_touch(wq);
 	pvrdma_wq_schedule(wq);

@@ -9,7 +9,7 @@ void pvrdma_req_release(struct pvrdma_req *req)
 {
 	struct pvrdma_work *work = &req->work;
 
-	if (work->page_holds | req->region_holds | req->pending_holds)
+	if (work->page_refs | req->region_refs | req->missing_refs)
 		pvrdma_sges_unmap(req);
 	if (req->payload)
 		pvrdma_inline_free(req->wq->dp, req->payload);

@@ -8,7 +8,7 @@
 #include "datapath/private.h"
 
 /* After this long without pins, a request is taken to be one that will never fit. */
-#define PVRDMA_PIN_PATIENCE_NS	(10ULL * NSEC_PER_SEC)
+#define PVRDMA_PIN_TIMEOUT_NS	(10ULL * NSEC_PER_SEC)
 
 static void pvrdma_post_trace(const struct pvrdma_req *req)
 {
@@ -36,9 +36,9 @@ static void pvrdma_chain_post(struct pvrdma_pass *pass, struct pvrdma_wq *wq,
 		return;
 	chain->first_cid = list_first_entry(&chain->works, struct pvrdma_work, link)->cid;
 	if (wq->kind == PVRDMA_OBJECT_SQ)
-		hq->ops->post_send(hq, &chain->works, &pass->turn);
+		hq->ops->post_send(hq, &chain->works, &pass->batch);
 	else
-		hq->ops->post_recv(hq, &chain->works, &pass->turn);
+		hq->ops->post_recv(hq, &chain->works, &pass->batch);
 	wq->type->count_posted(pass, wq, chain);
 	chain->count = 0;
 	chain->bytes = 0;
@@ -83,14 +83,14 @@ static enum pvrdma_verdict pvrdma_req_lacks_pins(struct pvrdma_req *req)
 		wq->short_since = now;
 		pvrdma_inc(&wq->dp->obs, pin_waits);
 	}
-	if (now > wq->short_since + PVRDMA_PIN_PATIENCE_NS)
+	if (now > wq->short_since + PVRDMA_PIN_TIMEOUT_NS)
 		return pvrdma_fail(req, PVRDMA_WC_LOC_PROT_ERR);
 	return PVRDMA_WAIT;
 }
 
-static void pvrdma_wq_chore(struct pvrdma_chore *chore)
+static void pvrdma_wq_register_work(struct pvrdma_deferred *deferred)
 {
-	struct pvrdma_wq *wq = container_of(chore, struct pvrdma_wq, chore);
+	struct pvrdma_wq *wq = container_of(deferred, struct pvrdma_wq, deferred);
 
 	/* Gives the request back to pvrdma_wq_unpark(). */
 	smp_store_release(&wq->parked_err, pvrdma_sges_register(wq->parked));
@@ -102,14 +102,14 @@ static void pvrdma_wq_park(struct pvrdma_wq *wq, struct pvrdma_req *req)
 	wq->parked_err = -EINPROGRESS;
 	wq->next_try = pvrdma_wq_lane(wq)->now + PVRDMA_WATCH_NS;
 	pvrdma_wq_wait(wq, PVRDMA_WAIT_MEMORY);
-	pvrdma_chore_add(&wq->dp->host, &wq->chore, pvrdma_wq_chore);
+	pvrdma_defer(&wq->dp->host, &wq->deferred, pvrdma_wq_register_work);
 }
 
 /* Goes on with the parked request. Returns false if the queue must still wait for it. */
 static bool pvrdma_wq_unpark(struct pvrdma_pass *pass, struct pvrdma_wq *wq,
 			     struct pvrdma_chain *chain)
 {
-	/* Pairs with the release in pvrdma_wq_chore(). */
+	/* Pairs with the release in pvrdma_wq_register_work(). */
 	int err = smp_load_acquire(&wq->parked_err);
 	enum pvrdma_verdict verdict = PVRDMA_POST;
 	struct pvrdma_req *req = wq->parked;
@@ -150,10 +150,10 @@ static bool pvrdma_wq_step(struct pvrdma_pass *pass, struct pvrdma_req *req,
 	}
 	if (wq->kind == PVRDMA_OBJECT_SQ) {
 		pvrdma_inline_consume(wq, req);
-		pvrdma_ctx_note_request(wq->share->ctx);
+		pvrdma_ctx_note_request(wq->ctx_lane->ctx);
 	}
 	pvrdma_wq_consume(wq, req);
-	if (verdict == PVRDMA_POST && req->pending_holds) {
+	if (verdict == PVRDMA_POST && req->missing_refs) {
 		pvrdma_wq_park(wq, req);
 		return false;
 	}

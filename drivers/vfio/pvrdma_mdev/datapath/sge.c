@@ -134,8 +134,8 @@ static enum pvrdma_verdict pvrdma_sge_split(struct pvrdma_req *req, const struct
 		if (IS_ERR(page))
 			return pvrdma_sge_fault(req, left);
 		length = min_t(u32, left, PAGE_SIZE - offset_in_page(addr));
-		work->page_holds |= BIT(work->nr_sges);
-		work->holds[work->nr_sges].page = page;
+		work->page_refs |= BIT(work->nr_sges);
+		work->refs[work->nr_sges].page = page;
 		work->sges[work->nr_sges++] = (struct ib_sge){
 			page->dma + offset_in_page(addr), length, wq->pd->hpd->pd->local_dma_lkey,
 		};
@@ -154,7 +154,7 @@ static enum pvrdma_verdict pvrdma_sge_defer(struct pvrdma_req *req, const struct
 	if (!atomic_add_unless(&dp->nr_sge_regions, 1, PVRDMA_MAX_SGE_REGIONS))
 		return pvrdma_refuse(&dp->obs, over_limit,
 				     pvrdma_wq_wait(req->wq, PVRDMA_WAIT_MEMORY));
-	req->pending_holds |= BIT(req->work.nr_sges);
+	req->missing_refs |= BIT(req->work.nr_sges);
 	req->work.sges[req->work.nr_sges++] = (struct ib_sge){ sge->addr, sge->length };
 	return PVRDMA_POST;
 }
@@ -251,8 +251,8 @@ int pvrdma_sges_register(struct pvrdma_req *req)
 	struct ib_sge *sge;
 	u32 i;
 
-	while (req->pending_holds) {
-		i = __ffs(req->pending_holds);
+	while (req->missing_refs) {
+		i = __ffs(req->missing_refs);
 		sge = &req->work.sges[i];
 		pvrdma_pages_make_room(&dp->host, pvrdma_span_pages(sge->addr, sge->length), 0);
 		pins = pvrdma_pins_from_range(&dp->mem, sge->addr, sge->length);
@@ -261,8 +261,8 @@ int pvrdma_sges_register(struct pvrdma_req *req)
 					      IB_ACCESS_LOCAL_WRITE, NULL);
 		if (!IS_ERR(region)) {
 			sge->lkey = region->key;
-			req->work.holds[i].region = region;
-			req->region_holds |= BIT(i);
+			req->work.refs[i].region = region;
+			req->region_refs |= BIT(i);
 		} else if (pvrdma_pin_may_pass(PTR_ERR(region))) {
 			return -ENOMEM;
 		} else if (pvrdma_req_is_recv(req)) {
@@ -271,7 +271,7 @@ int pvrdma_sges_register(struct pvrdma_req *req)
 		} else {
 			return -EFAULT;
 		}
-		req->pending_holds &= ~BIT(i);
+		req->missing_refs &= ~BIT(i);
 	}
 	return 0;
 }
@@ -283,14 +283,14 @@ void pvrdma_sges_unmap(struct pvrdma_req *req)
 	u32 i;
 
 	for (i = 0; i < work->nr_sges; i++) {
-		if (work->page_holds & BIT(i))
-			pvrdma_page_put(&dp->host, work->holds[i].page);
-		if (req->region_holds & BIT(i))
-			pvrdma_hmr_destroy_later(work->holds[i].region);
-		if ((req->region_holds | req->pending_holds) & BIT(i))
+		if (work->page_refs & BIT(i))
+			pvrdma_page_put(&dp->host, work->refs[i].page);
+		if (req->region_refs & BIT(i))
+			pvrdma_hmr_destroy_later(work->refs[i].region);
+		if ((req->region_refs | req->missing_refs) & BIT(i))
 			atomic_dec(&dp->nr_sge_regions);
 	}
-	work->page_holds = 0;
-	req->region_holds = 0;
-	req->pending_holds = 0;
+	work->page_refs = 0;
+	req->region_refs = 0;
+	req->missing_refs = 0;
 }

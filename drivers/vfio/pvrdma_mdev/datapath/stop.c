@@ -19,7 +19,8 @@ static bool pvrdma_qp_is_drained(struct pvrdma_qp *qp)
 
 	/* A parked receive never reached the host device. */
 	return qp->hq->ops->is_drained(qp->hq, qp->failed_at) &&
-	       (qp->srq || list_empty(&rq->active) || (rq->parked && list_is_singular(&rq->active)));
+	       (qp->srq || list_empty(&rq->active) ||
+		(rq->parked && list_is_singular(&rq->active)));
 }
 
 /* Returns false if the host device still has requests when the time is up. */
@@ -41,12 +42,12 @@ static bool pvrdma_qp_drain(struct pvrdma_qp *qp)
 }
 
 /* Takes a host queue off its lane, and destroys it. The lane's lock is dropped meanwhile. */
-static void pvrdma_hq_bury(struct pvrdma_lane *lane, struct pvrdma_hq **slot)
+static void pvrdma_hq_detach(struct pvrdma_lane *lane, struct pvrdma_hq **slot)
 {
 	struct pvrdma_hq *hq = *slot;
 
 	pvrdma_hq_move(hq, NULL);
-	*slot = &lane->dp->dead;
+	*slot = &lane->dp->detached;
 	/* A QP that did not stop can still complete a receive of its SRQ. */
 	hq->owner = NULL;
 	pvrdma_lane_unlock(lane);
@@ -55,11 +56,11 @@ static void pvrdma_hq_bury(struct pvrdma_lane *lane, struct pvrdma_hq **slot)
 }
 
 /* Waits for the chore of a queue that starts no other. */
-static void pvrdma_wq_await_chore(struct pvrdma_wq *wq)
+static void pvrdma_wq_await_work(struct pvrdma_wq *wq)
 {
-	/* Pairs with the release in pvrdma_wq_chore(). */
+	/* Pairs with the release in pvrdma_wq_register_work(). */
 	if (smp_load_acquire(&wq->parked_err) == -EINPROGRESS)
-		pvrdma_chores_flush(&wq->dp->host);
+		pvrdma_deferred_flush(&wq->dp->host);
 }
 
 /**
@@ -87,8 +88,8 @@ void pvrdma_qp_stop(struct pvrdma_qp *qp)
 	if (clean)
 		return;
 
-	pvrdma_wq_await_chore(&qp->sq);
-	pvrdma_wq_await_chore(&qp->rq);
+	pvrdma_wq_await_work(&qp->sq);
+	pvrdma_wq_await_work(&qp->rq);
 	clean = !qp->hq->drains || pvrdma_qp_drain(qp);
 	clean = clean && !qp->hq->ops->halt(qp->hq);
 
@@ -97,7 +98,7 @@ void pvrdma_qp_stop(struct pvrdma_qp *qp)
 	if (!clean) {
 		pvrdma_log(&lane->dp->obs, "QP %u did not stop, and cannot be used again\n",
 			   qp->obj.handle);
-		pvrdma_hq_bury(lane, &qp->hq);
+		pvrdma_hq_detach(lane, &qp->hq);
 	}
 	pvrdma_qp_flush(qp);
 	pvrdma_lane_unlock(lane);
@@ -137,28 +138,28 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 }
 
 /**
- * pvrdma_qp_bury() - destroy a QP's host side, and leave it dead
+ * pvrdma_qp_detach() - destroy a QP's host side, and leave it dead
  * @qp: stopped, or in RESET
  *
  * Context: under the command lock alone.
  */
-void pvrdma_qp_bury(struct pvrdma_qp *qp)
+void pvrdma_qp_detach(struct pvrdma_qp *qp)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
 
 	lockdep_assert_held(lane->dp->cmd_lock);
 	pvrdma_lane_lock(lane);
-	pvrdma_hq_bury(lane, &qp->hq);
+	pvrdma_hq_detach(lane, &qp->hq);
 	pvrdma_lane_unlock(lane);
 }
 
 /**
- * pvrdma_srq_bury() - destroy an SRQ's host side, and drop its receives
+ * pvrdma_srq_detach() - destroy an SRQ's host side, and drop its receives
  * @srq: with no live QP on it, so that the host touches none of its buffers
  *
  * Context: under the command lock alone.
  */
-void pvrdma_srq_bury(struct pvrdma_srq *srq)
+void pvrdma_srq_detach(struct pvrdma_srq *srq)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
 
@@ -167,10 +168,10 @@ void pvrdma_srq_bury(struct pvrdma_srq *srq)
 	srq->wq.state = PVRDMA_WQ_STOPPED;
 	list_del_init(&srq->wq.pending);
 	pvrdma_lane_unlock(lane);
-	pvrdma_wq_await_chore(&srq->wq);
+	pvrdma_wq_await_work(&srq->wq);
 
 	pvrdma_lane_lock(lane);
-	pvrdma_hq_bury(lane, &srq->hq);
+	pvrdma_hq_detach(lane, &srq->hq);
 	pvrdma_wq_retire_all(&srq->wq);
 	pvrdma_lane_unlock(lane);
 }

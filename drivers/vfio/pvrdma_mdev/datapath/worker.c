@@ -34,7 +34,7 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
  * struct pvrdma_pace - the worker's own state
  * @wake_cost: by how many nanoseconds its shortest recent naps overran
  * @last_reap: when it last wrote CQEs that no post has followed, or 0
- * @last_tidy: when it last trimmed the caches
+ * @last_trim: when it last trimmed the caches
  * @begun: whether it has asked for its time slice
  * @avoid: the CPU to keep off, or -1
  * @avoiding: the one that it does keep off
@@ -44,18 +44,18 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
 struct pvrdma_pace {
 	u64 wake_cost;
 	u64 last_reap;
-	u64 last_tidy;
+	u64 last_trim;
 	bool begun;
 	int avoid, avoiding;
 	cpumask_t allowed, narrowed;
 };
 
 /* Gives back what the caches hold for work that has ended. */
-static void pvrdma_tidy(struct pvrdma_lane *lane)
+static void pvrdma_caches_trim(struct pvrdma_lane *lane)
 {
-	if (lane->now < lane->pace->last_tidy + PVRDMA_TIDY_NS)
+	if (lane->now < lane->pace->last_trim + PVRDMA_TRIM_NS)
 		return;
-	lane->pace->last_tidy = lane->now;
+	lane->pace->last_trim = lane->now;
 	pvrdma_pages_trim(&lane->dp->host, PVRDMA_PAGE_LIFETIME);
 	pvrdma_ahs_expire(&lane->dp->host, false);
 }
@@ -67,7 +67,7 @@ static void pvrdma_tidy(struct pvrdma_lane *lane)
 static u64 pvrdma_worker_idle(struct pvrdma_host *host)
 {
 	pvrdma_ahs_expire(host, true);
-	return READ_ONCE(host->nr_ahs) ? PVRDMA_TIDY_NS : PVRDMA_FOREVER;
+	return READ_ONCE(host->nr_ahs) ? PVRDMA_TRIM_NS : PVRDMA_FOREVER;
 }
 
 static bool pvrdma_worker_spins(struct pvrdma_lane *lane, u64 idle)
@@ -77,7 +77,7 @@ static bool pvrdma_worker_spins(struct pvrdma_lane *lane, u64 idle)
 	if (idle < spin && single_task_running())
 		return true;
 	return lane->now < lane->pace->last_reap + min(lane->pace->wake_cost, spin) &&
-	       (!lane->ringer || task_cpu(lane->ringer) != raw_smp_processor_id());
+	       (!lane->last_vcpu || task_cpu(lane->last_vcpu) != raw_smp_processor_id());
 }
 
 /* Runs a pass, and returns for how many nanoseconds there need be no other. */
@@ -92,7 +92,7 @@ static u64 pvrdma_worker_round(struct pvrdma_lane *lane)
 	pace->avoid = -1;
 	if (!pvrdma_is_running(dp))
 		return pvrdma_worker_idle(&dp->host);
-	pvrdma_tidy(lane);
+	pvrdma_caches_trim(lane);
 	if (pvrdma_pass_run(lane, PVRDMA_WORKER_BYTES)) {
 		pvrdma_inc(&dp->obs, poll_cq_from_bk);
 		pace->last_reap = pvrdma_clock();
@@ -102,18 +102,18 @@ static u64 pvrdma_worker_round(struct pvrdma_lane *lane)
 	pvrdma_interrupts_flush(dp);
 
 	polling = !list_empty(&lane->polled);
-	if (polling && lane->ringer)
-		pace->avoid = task_cpu(lane->ringer);
+	if (polling && lane->last_vcpu)
+		pace->avoid = task_cpu(lane->last_vcpu);
 	if (lane->now > lane->last_work)
 		idle = lane->now - lane->last_work;
 	if (pvrdma_lane_has_work(lane) || (polling && pvrdma_worker_spins(lane, idle)) ||
-	    !pvrdma_channel_arm(&lane->channel))
+	    !pvrdma_group_arm(&lane->group))
 		return 0;
 
 	if (!single_task_running())
 		nap = max(nap, PVRDMA_WAKES_PER_NAP * pace->wake_cost);
 	return polling ? min_t(u64, max(nap, idle / 8), PVRDMA_NAP_MAX_NS) :
-			 pvrdma_lane_patience(lane);
+			 pvrdma_lane_max_sleep(lane);
 }
 
 /* An affinity that somebody else has set meanwhile becomes the one to narrow. */
@@ -174,22 +174,22 @@ static void pvrdma_worker_run(struct pvrdma_thread *thread)
 		pvrdma_worker_sleep(lane, ns);
 }
 
-static void pvrdma_worker_wake(struct pvrdma_channel *channel)
+static void pvrdma_worker_wake(struct pvrdma_poll_group *group)
 {
-	pvrdma_thread_kick(&container_of(channel, struct pvrdma_lane, channel)->worker);
+	pvrdma_thread_kick(&container_of(group, struct pvrdma_lane, group)->worker);
 }
 
 /* Every lane may be waiting for a retry. The first passes on what the port says. */
-static void pvrdma_workers_tell(struct pvrdma_host *host, enum pvrdma_news news)
+static void pvrdma_lanes_signal(struct pvrdma_host *host, enum pvrdma_host_event event)
 {
 	struct pvrdma_datapath *dp = container_of(host, struct pvrdma_datapath, host);
 	u32 i;
 
 	/* With both pending, the guest is told "down, then up". */
-	if (news == PVRDMA_NEWS_PORT_DOWN)
-		clear_bit(PVRDMA_NEWS_PORT_UP, &dp->lanes[0].flags);
-	for (i = 0; i < (news == PVRDMA_NEWS_RETRY ? dp->nr_lanes : 1); i++)
-		pvrdma_lane_tell(&dp->lanes[i], news);
+	if (event == PVRDMA_HOST_PORT_DOWN)
+		clear_bit(PVRDMA_HOST_PORT_UP, &dp->lanes[0].flags);
+	for (i = 0; i < (event == PVRDMA_HOST_RETRY ? dp->nr_lanes : 1); i++)
+		pvrdma_lane_signal(&dp->lanes[i], event);
 }
 
 static void pvrdma_mem_wake(struct pvrdma_mem *mem)
@@ -223,9 +223,9 @@ void pvrdma_datapath_init(struct pvrdma_datapath *dp)
 	dp->mem.wake = pvrdma_mem_wake;
 	dp->host.obs = &dp->obs;
 	dp->host.mem = &dp->mem;
-	dp->host.tell = pvrdma_workers_tell;
+	dp->host.signal = pvrdma_lanes_signal;
 	pvrdma_host_init(&dp->host);
-	pvrdma_hq_init_dead(&dp->dead, &dp->host);
+	pvrdma_hq_init_detached(&dp->detached, &dp->host);
 }
 
 static int pvrdma_lane_start(struct pvrdma_datapath *dp, struct pvrdma_lane *lane)
@@ -246,12 +246,12 @@ static int pvrdma_lane_start(struct pvrdma_datapath *dp, struct pvrdma_lane *lan
 		snprintf(role, sizeof(role), "io%u", (u8)lane->index);
 
 	lane->pace = kzalloc(sizeof(*lane->pace), GFP_KERNEL_ACCOUNT);
-	if (lane->pace && !pvrdma_channel_create(&lane->channel, &lane->lock, pvrdma_worker_wake)) {
+	if (lane->pace && !pvrdma_group_create(&lane->group, &lane->lock, pvrdma_worker_wake)) {
 		lane->pace->avoiding = -1;
 		err = pvrdma_thread_start(&lane->worker, pvrdma_worker_run, role, dp->obs.id);
 	}
 	if (err) {
-		pvrdma_channel_destroy(&lane->channel);
+		pvrdma_group_destroy(&lane->group);
 		kfree(lane->pace);
 	}
 	return err;
@@ -271,7 +271,7 @@ void pvrdma_lanes_stop(struct pvrdma_datapath *dp)
 	while (dp->nr_lanes) {
 		lane = &dp->lanes[--dp->nr_lanes];
 		pvrdma_thread_stop(&lane->worker);
-		pvrdma_channel_destroy(&lane->channel);
+		pvrdma_group_destroy(&lane->group);
 		kfree(lane->pace);
 	}
 	kfree(dp->lanes);

@@ -15,7 +15,7 @@ static u32 pvrdma_chain_discount(struct pvrdma_pass *pass, struct pvrdma_wq *wq,
 	struct pvrdma_req *req;
 	u32 refused = 0;
 
-	list_for_each_entry(req, &pass->turn.done, work.link) {
+	list_for_each_entry(req, &pass->batch.done, work.link) {
 		if (req->work.ending != PVRDMA_END_REFUSED || req->wq != wq ||
 		    (s32)(req->work.cid - chain->first_cid) < 0)
 			continue;

@@ -31,11 +31,11 @@ enum pvrdma_op {
 	PVRDMA_OP_INVALID,
 };
 
-enum pvrdma_route {
-	PVRDMA_ROUTE_TRAP,
-	PVRDMA_ROUTE_KVM,
-	PVRDMA_ROUTE_POLL,
-	PVRDMA_ROUTE_AUTO,	/* a setting; no doorbell arrives by it */
+enum pvrdma_mode {
+	PVRDMA_MODE_TRAP,
+	PVRDMA_MODE_KVM,
+	PVRDMA_MODE_POLL,
+	PVRDMA_MODE_AUTO,	/* a setting; no doorbell arrives by it */
 };
 
 enum pvrdma_use {

@@ -38,7 +38,7 @@ KUNIT_ARRAY_PARAM(cell, cells, cell_name);
 struct bench {
 	struct pvrdma_datapath dp;
 	struct pvrdma_lane lane;
-	struct pvrdma_share share;
+	struct pvrdma_ctx_lane ctx_lane;
 	struct pvrdma_ring_state indexes;
 	struct pvrdma_hq hq;
 	struct pvrdma_qp qp;
@@ -72,13 +72,13 @@ static struct bench *bench_in(struct kunit *test, enum ib_qp_state state)
 	b->dp.lanes = &b->lane;
 	b->dp.nr_lanes = 1;
 	b->lane.dp = &b->dp;
-	b->share.lane = &b->lane;
+	b->ctx_lane.lane = &b->lane;
 	b->hq.ops = &ops;
-	b->qp.obj.share = &b->share;
+	b->qp.obj.ctx_lane = &b->ctx_lane;
 	b->qp.hq = &b->hq;
 	b->qp.state = state;
 	b->qp.sq = (struct pvrdma_wq){
-		.ring.state = &b->indexes, .dp = &b->dp, .share = &b->share, .qp = &b->qp,
+		.ring.state = &b->indexes, .dp = &b->dp, .ctx_lane = &b->ctx_lane, .qp = &b->qp,
 		.state = send_state(state),
 	};
 	b->qp.rq = b->qp.sq;

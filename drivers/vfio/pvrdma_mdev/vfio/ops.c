@@ -103,7 +103,7 @@ static ssize_t pvrdma_vfio_write(struct vfio_device *vdev, const char __user *bu
 	if (index == PVRDMA_BAR_REGS)
 		pvrdma_regs_write(pci, offset, le32_to_cpu(val));
 	else if (index == PVRDMA_BAR_UAR)
-		pvrdma_doorbell(&pci->dev.dp, offset, le32_to_cpu(val), PVRDMA_ROUTE_TRAP);
+		pvrdma_doorbell(&pci->dev.dp, offset, le32_to_cpu(val), PVRDMA_MODE_TRAP);
 	return count;
 }
 

@@ -17,7 +17,7 @@
 
 static bool pvrdma_regs_are_mappable(const struct pvrdma_pci *pci)
 {
-	return pci->dev.dp.can_track && pci->dev.dp.route != PVRDMA_ROUTE_TRAP;
+	return pci->dev.dp.can_track && pci->dev.dp.mode != PVRDMA_MODE_TRAP;
 }
 
 static void __pvrdma_regs_show(struct pvrdma_pci *pci)

@@ -193,27 +193,27 @@ static const struct pvrdma_settings *pvrdma_settings_of(struct device *device,
 	return to_setting_attr(attr)->later ? &dev->next_settings : &dev->settings;
 }
 
-static ssize_t pvrdma_route_store(struct device *device, struct device_attribute *attr,
-				  const char *buf, size_t count)
+static ssize_t pvrdma_mode_store(struct device *device, struct device_attribute *attr,
+				 const char *buf, size_t count)
 {
-	int route = pvrdma_word_parse(buf, pvrdma_route_names, ARRAY_SIZE(pvrdma_route_names));
+	int mode = pvrdma_word_parse(buf, pvrdma_mode_names, ARRAY_SIZE(pvrdma_mode_names));
 	int err;
 
-	if (route < 0)
+	if (mode < 0)
 		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
 					"is not one of auto, trap, kvm and poll");
 	/* The guest's library posts a receive with no barrier, which only x86 forgives. */
-	if (route == PVRDMA_ROUTE_POLL && !IS_ENABLED(CONFIG_X86) && !IS_ENABLED(CONFIG_UML_X86))
+	if (mode == PVRDMA_MODE_POLL && !IS_ENABLED(CONFIG_X86) && !IS_ENABLED(CONFIG_UML_X86))
 		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
 					"is safe only on x86");
-	err = pvrdma_dev_set_route(pvrdma_dev_of(device), route, to_setting_attr(attr)->later);
+	err = pvrdma_dev_set_mode(pvrdma_dev_of(device), mode, to_setting_attr(attr)->later);
 	return pvrdma_stored(device, attr, err, count);
 }
 
-static ssize_t pvrdma_route_show(struct device *device, struct device_attribute *attr, char *buf)
+static ssize_t pvrdma_mode_show(struct device *device, struct device_attribute *attr, char *buf)
 {
 	return sysfs_emit(buf, "%s\n",
-			  pvrdma_route_names[READ_ONCE(pvrdma_settings_of(device, attr)->route)]);
+			  pvrdma_mode_names[READ_ONCE(pvrdma_settings_of(device, attr)->mode)]);
 }
 
 static ssize_t doorbell_active_show(struct device *device, struct device_attribute *attr,
@@ -222,7 +222,7 @@ static ssize_t doorbell_active_show(struct device *device, struct device_attribu
 	struct pvrdma_dev *dev = pvrdma_dev_of(device);
 
 	return sysfs_emit(buf, "%s\n", READ_ONCE(dev->open) ?
-			  pvrdma_route_names[READ_ONCE(dev->dp.route)] : "none");
+			  pvrdma_mode_names[READ_ONCE(dev->dp.mode)] : "none");
 }
 static DEVICE_ATTR_RO(doorbell_active);
 
@@ -369,7 +369,7 @@ static struct attribute *pvrdma_mdev_attrs[] = {
 #define PVRDMA_LIMIT_ATTR(name, ...)	PVRDMA_SETTING_ATTR(name, limit, __VA_ARGS__)
 
 #define PVRDMA_SETTING_ATTRS(...) {							\
-	PVRDMA_SETTING_ATTR(doorbell, route, __VA_ARGS__),				\
+	PVRDMA_SETTING_ATTR(doorbell, mode, __VA_ARGS__),				\
 	PVRDMA_LIMIT_ATTR(workers, __VA_ARGS__, PVRDMA_LIMIT_WORKERS),			\
 	PVRDMA_LIMIT_ATTR(max_pd, __VA_ARGS__, PVRDMA_LIMIT_PD),			\
 	PVRDMA_LIMIT_ATTR(max_cq, __VA_ARGS__, PVRDMA_LIMIT_CQ),			\

@@ -26,7 +26,7 @@ static void pvrdma_uar_tracked_write(struct kvm_page_track_notifier_node *node, 
 	pvrdma_guest_is_heard(pci);
 	/* KVM reports every write that it emulates, anywhere. */
 	if (uar_gfn && offset < PVRDMA_UAR_SIZE) {
-		pvrdma_doorbell(&pci->dev.dp, offset | invalid, val, PVRDMA_ROUTE_KVM);
+		pvrdma_doorbell(&pci->dev.dp, offset | invalid, val, PVRDMA_MODE_KVM);
 	} else if (regs_gfn && gpa >> PAGE_SHIFT == regs_gfn) {
 		pvrdma_regs_write(pci, offset_in_page(gpa) | invalid, val);
 		pvrdma_response_await(pci);
@@ -84,7 +84,7 @@ bool pvrdma_uar_track(struct pvrdma_datapath *dp, u32 page, bool on)
 	struct pvrdma_uar *uar = &container_of(dp, struct pvrdma_pci, dev.dp)->uar;
 	bool seen;
 
-	if (dp->route == PVRDMA_ROUTE_TRAP)
+	if (dp->mode == PVRDMA_MODE_TRAP)
 		return on;
 
 	mutex_lock(&uar->lock);
@@ -103,7 +103,7 @@ int pvrdma_uar_describe(struct pvrdma_pci *pci, struct vfio_region_info *info,
 	size_t size = struct_size(sparse, areas, 1);
 	int err;
 
-	if (pci->dev.dp.route == PVRDMA_ROUTE_TRAP)
+	if (pci->dev.dp.mode == PVRDMA_MODE_TRAP)
 		return 0;
 	info->flags |= VFIO_REGION_INFO_FLAG_MMAP;
 	if (pci->dev.dp.can_track)
@@ -128,7 +128,7 @@ int pvrdma_uar_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offs
 	struct pvrdma_uar *uar = &pci->uar;
 	int err = 0;
 
-	if (pci->dev.dp.route == PVRDMA_ROUTE_TRAP || !(vma->vm_flags & VM_SHARED) ||
+	if (pci->dev.dp.mode == PVRDMA_MODE_TRAP || !(vma->vm_flags & VM_SHARED) ||
 	    offset > PVRDMA_UAR_SIZE || size > PVRDMA_UAR_SIZE - offset)
 		return -EINVAL;
 

@@ -24,8 +24,8 @@ static void pvrdma_cursor_leave(struct pvrdma_cursor *at)
 {
 	if (!at->hmr)
 		return;
-	__acquire(&at->hmr->gate);
-	read_unlock(&at->hmr->gate);
+	__acquire(&at->hmr->access_lock);
+	read_unlock(&at->hmr->access_lock);
 	at->hmr = NULL;
 }
 
@@ -39,10 +39,10 @@ static bool pvrdma_cursor_enter(struct pvrdma_cursor *at, u32 left)
 	u32 length = min_t(u64, sge->length, (u64)at->offset + left);
 	struct pvrdma_hmr *hmr = xa_load(&at->hpd->host->port->mrs, sge->lkey >> 8);
 
-	if (!hmr || hmr->hpd != at->hpd || !read_trylock(&hmr->gate))
+	if (!hmr || hmr->hpd != at->hpd || !read_trylock(&hmr->access_lock))
 		return false;
 	/* The cursor owns the gate now, which sparse cannot follow. */
-	__release(&hmr->gate);
+	__release(&hmr->access_lock);
 	at->hmr = hmr;
 	return hmr->open && hmr->key == sge->lkey && (hmr->access & at->access) == at->access &&
 	       sge->addr >= hmr->start && length <= hmr->length &&
@@ -72,8 +72,8 @@ static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count, u32 left)
 	*count = min(*count, at->sge->length - at->offset);
 	if (work && work->copy)
 		return work->copy->data + at->offset;
-	if (work && (work->page_holds & BIT(at->sge - work->sges)))
-		return page_address(work->holds[at->sge - work->sges].page->page) +
+	if (work && (work->page_refs & BIT(at->sge - work->sges)))
+		return page_address(work->refs[at->sge - work->sges].page->page) +
 		       offset_in_page(addr);
 	if (!at->hmr && !pvrdma_cursor_enter(at, left))
 		return NULL;

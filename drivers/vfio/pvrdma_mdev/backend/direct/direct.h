@@ -18,7 +18,7 @@
  * on. It lends the host one for each message that its peer sends that way, and all of
  * them once it is clear that there will be no link.
  */
-struct pvrdma_end {
+struct pvrdma_endpoint {
 	struct pvrdma_hq *hq;
 	struct rcu_head rcu;
 	bool has_srq;
@@ -37,7 +37,7 @@ struct pvrdma_end {
 	 * alive for as long as @peer names that thread's. @peer changes under both locks.
 	 */
 	spinlock_t lock;
-	struct pvrdma_end __rcu *peer;
+	struct pvrdma_endpoint __rcu *peer;
 	bool open;			/* its host QP has reached RTR */
 	bool keeps;
 	bool serves_reads;
@@ -49,7 +49,7 @@ struct pvrdma_end {
 		PVRDMA_RING_READ,	/* and the guest's ring had no receive for it */
 	} ring;
 	int access;
-	u32 owed;			/* receives to lend as soon as there are some */
+	u32 to_lend;			/* receives to lend as soon as there are some */
 	struct list_head kept;
 	struct list_head filled;
 
@@ -64,11 +64,11 @@ struct pvrdma_end {
 };
 
 /* link.c */
-void pvrdma_end_lend(struct pvrdma_end *end);
-void pvrdma_end_unlink(struct pvrdma_end *end, enum pvrdma_reason reason);
-bool pvrdma_end_send_early(struct pvrdma_end *end);
-int pvrdma_end_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
-		      const struct pvrdma_dest *dest);
-void pvrdma_end_reset(struct pvrdma_end *end);
+void pvrdma_ep_lend(struct pvrdma_endpoint *ep);
+void pvrdma_ep_unlink(struct pvrdma_endpoint *ep, enum pvrdma_reason reason);
+bool pvrdma_ep_send_early(struct pvrdma_endpoint *ep);
+int pvrdma_ep_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+		     const struct pvrdma_dest *dest);
+void pvrdma_ep_reset(struct pvrdma_endpoint *ep);
 
 #endif /* PVRDMA_DIRECT_H */

@@ -9,63 +9,63 @@
 
 #include "backend/direct/direct.h"
 
-static struct pvrdma_port *pvrdma_end_port(const struct pvrdma_end *end)
+static struct pvrdma_port *pvrdma_ep_port(const struct pvrdma_endpoint *ep)
 {
-	return end->hq->host->port;
+	return ep->hq->host->port;
 }
 
-static struct pvrdma_end *pvrdma_end_peer(const struct pvrdma_end *end)
+static struct pvrdma_endpoint *pvrdma_ep_peer(const struct pvrdma_endpoint *ep)
 {
-	return rcu_dereference_protected(end->peer,
-					 lockdep_is_held(&pvrdma_end_port(end)->link_lock));
+	return rcu_dereference_protected(ep->peer,
+					 lockdep_is_held(&pvrdma_ep_port(ep)->link_lock));
 }
 
-static bool pvrdma_end_must_lend(const struct pvrdma_end *end)
+static bool pvrdma_ep_must_lend(const struct pvrdma_endpoint *ep)
 {
-	return !list_empty(&end->kept) && (end->owed || !end->keeps);
+	return !list_empty(&ep->kept) && (ep->to_lend || !ep->keeps);
 }
 
 /* Gives the host QP a chain of the receives that it must have, oldest first. */
-void pvrdma_end_lend(struct pvrdma_end *end)
+void pvrdma_ep_lend(struct pvrdma_endpoint *ep)
 {
 	struct pvrdma_work *work;
 	int i;
 
-	lockdep_assert_held(&end->lock);
-	for (i = 0; i < PVRDMA_CHAIN && pvrdma_end_must_lend(end); i++) {
-		work = list_first_entry(&end->kept, struct pvrdma_work, link);
+	lockdep_assert_held(&ep->lock);
+	for (i = 0; i < PVRDMA_CHAIN && pvrdma_ep_must_lend(ep); i++) {
+		work = list_first_entry(&ep->kept, struct pvrdma_work, link);
 		/* First, since the completion can be reaped before the post returns. */
 		list_del_init(&work->link);
-		end->owed -= !!end->owed;
-		if (!pvrdma_verbs_lend(end->hq, work))
+		ep->to_lend -= !!ep->to_lend;
+		if (!pvrdma_verbs_lend(ep->hq, work))
 			continue;
 		work->ending = PVRDMA_END_REFUSED;
 		work->status = IB_WC_LOC_QP_OP_ERR;
-		list_add_tail(&work->link, &end->filled);
-		pvrdma_hq_ready(end->hq);
+		list_add_tail(&work->link, &ep->filled);
+		pvrdma_hq_ready(ep->hq);
 	}
 }
 
 /* The caller holds the end's lock, and has changed what it must lend. */
-static void pvrdma_end_lend_and_unlock(struct pvrdma_end *end) __releases(&end->lock)
+static void pvrdma_ep_lend_and_unlock(struct pvrdma_endpoint *ep) __releases(&ep->lock)
 {
-	for (pvrdma_end_lend(end); pvrdma_end_must_lend(end); pvrdma_end_lend(end)) {
-		spin_unlock(&end->lock);
+	for (pvrdma_ep_lend(ep); pvrdma_ep_must_lend(ep); pvrdma_ep_lend(ep)) {
+		spin_unlock(&ep->lock);
 		cond_resched();
-		spin_lock(&end->lock);
+		spin_lock(&ep->lock);
 	}
-	spin_unlock(&end->lock);
+	spin_unlock(&ep->lock);
 }
 
-static void pvrdma_end_set_peer(struct pvrdma_end *end, struct pvrdma_end *peer,
-				enum pvrdma_reason reason)
+static void pvrdma_ep_set_peer(struct pvrdma_endpoint *ep, struct pvrdma_endpoint *peer,
+			       enum pvrdma_reason reason)
 {
-	struct pvrdma_hq *hq = end->hq, *other = (peer ?: pvrdma_end_peer(end))->hq;
+	struct pvrdma_hq *hq = ep->hq, *other = (peer ?: pvrdma_ep_peer(ep))->hq;
 
-	spin_lock(&end->lock);
-	rcu_assign_pointer(end->peer, peer);
-	end->owed = peer && end->keeps ? peer->early : 0;
-	pvrdma_end_lend_and_unlock(end);
+	spin_lock(&ep->lock);
+	rcu_assign_pointer(ep->peer, peer);
+	ep->to_lend = peer && ep->keeps ? peer->early : 0;
+	pvrdma_ep_lend_and_unlock(ep);
 	pvrdma_add(hq->host->obs, direct_links, peer ? 1 : -1);
 	trace_pvrdma_direct_link(hq->host->obs->id, hq->handle, other->host->obs->id,
 				 other->handle, !!peer, reason);
@@ -75,51 +75,51 @@ static void pvrdma_end_set_peer(struct pvrdma_end *end, struct pvrdma_end *peer,
 }
 
 /* On return the host QP has every receive, and no copy reaches this end. */
-static void pvrdma_end_give_up(struct pvrdma_end *end)
+static void pvrdma_ep_give_up(struct pvrdma_endpoint *ep)
 {
-	WRITE_ONCE(end->unlinkable, true);
-	spin_lock(&end->lock);
-	end->open = false;
-	WRITE_ONCE(end->keeps, false);
-	pvrdma_end_lend_and_unlock(end);
-	set_bit(PVRDMA_HQ_UNLINKED, &end->hq->events);
-	pvrdma_hq_ready(end->hq);
+	WRITE_ONCE(ep->unlinkable, true);
+	spin_lock(&ep->lock);
+	ep->open = false;
+	WRITE_ONCE(ep->keeps, false);
+	pvrdma_ep_lend_and_unlock(ep);
+	set_bit(PVRDMA_HQ_UNLINKED, &ep->hq->events);
+	pvrdma_hq_ready(ep->hq);
 }
 
 /* The ends part last, since each must make the other lend until all is lent. */
-static void __pvrdma_end_unlink(struct pvrdma_end *end, enum pvrdma_reason reason)
+static void __pvrdma_ep_unlink(struct pvrdma_endpoint *ep, enum pvrdma_reason reason)
 {
-	struct pvrdma_end *peer = pvrdma_end_peer(end);
+	struct pvrdma_endpoint *peer = pvrdma_ep_peer(ep);
 
-	pvrdma_end_give_up(end);
+	pvrdma_ep_give_up(ep);
 	if (!peer)
 		return;
-	if (peer != end) {
-		pvrdma_end_give_up(peer);
-		pvrdma_end_set_peer(peer, NULL, reason);
+	if (peer != ep) {
+		pvrdma_ep_give_up(peer);
+		pvrdma_ep_set_peer(peer, NULL, reason);
 	}
-	pvrdma_end_set_peer(end, NULL, reason);
+	pvrdma_ep_set_peer(ep, NULL, reason);
 }
 
-void pvrdma_end_unlink(struct pvrdma_end *end, enum pvrdma_reason reason)
+void pvrdma_ep_unlink(struct pvrdma_endpoint *ep, enum pvrdma_reason reason)
 {
-	mutex_lock(&pvrdma_end_port(end)->link_lock);
-	__pvrdma_end_unlink(end, reason);
-	mutex_unlock(&pvrdma_end_port(end)->link_lock);
+	mutex_lock(&pvrdma_ep_port(ep)->link_lock);
+	__pvrdma_ep_unlink(ep, reason);
+	mutex_unlock(&pvrdma_ep_port(ep)->link_lock);
 }
 
 /*
  * Counts a message that an end without a peer gives the host, for a later peer to lend
  * a receive. Returns false if the end has a peer after all.
  */
-bool pvrdma_end_send_early(struct pvrdma_end *end)
+bool pvrdma_ep_send_early(struct pvrdma_endpoint *ep)
 {
 	bool alone;
 
-	mutex_lock(&pvrdma_end_port(end)->link_lock);
-	alone = !pvrdma_end_peer(end);
-	end->early += alone;
-	mutex_unlock(&pvrdma_end_port(end)->link_lock);
+	mutex_lock(&pvrdma_ep_port(ep)->link_lock);
+	alone = !pvrdma_ep_peer(ep);
+	ep->early += alone;
+	mutex_unlock(&pvrdma_ep_port(ep)->link_lock);
 	return alone;
 }
 
@@ -130,127 +130,127 @@ static bool pvrdma_hosts_consent(const struct pvrdma_host *a, const struct pvrdm
 }
 
 /* Whether both addresses are on one interface, and so in one namespace and VLAN. */
-static bool pvrdma_end_has_wire(const struct pvrdma_end *end)
+static bool pvrdma_ep_has_wire(const struct pvrdma_endpoint *ep)
 {
-	struct pvrdma_port *port = pvrdma_end_port(end);
-	const void *netdev = pvrdma_source_netdev(port, &end->dest.sgid);
+	struct pvrdma_port *port = pvrdma_ep_port(ep);
+	const void *netdev = pvrdma_source_netdev(port, &ep->dest.sgid);
 
-	return netdev && netdev == pvrdma_source_netdev(port, &end->dest.dgid) &&
+	return netdev && netdev == pvrdma_source_netdev(port, &ep->dest.dgid) &&
 	       pvrdma_port_is_active(port);
 }
 
-static bool pvrdma_end_names(const struct pvrdma_end *end, const struct pvrdma_end *peer)
+static bool pvrdma_ep_names(const struct pvrdma_endpoint *ep, const struct pvrdma_endpoint *peer)
 {
-	return end->has_path && end->dest_qpn == peer->hq->qpn &&
-	       !memcmp(&end->dest.dgid, &peer->dest.sgid, sizeof(end->dest.dgid));
+	return ep->has_path && ep->dest_qpn == peer->hq->qpn &&
+	       !memcmp(&ep->dest.dgid, &peer->dest.sgid, sizeof(ep->dest.dgid));
 }
 
-/* Whether the host QP of @peer would accept the packets of @end. */
-static bool pvrdma_end_reaches(const struct pvrdma_end *end, const struct pvrdma_end *peer)
+/* Whether the host QP of @peer would accept the packets of @ep. */
+static bool pvrdma_ep_reaches(const struct pvrdma_endpoint *ep, const struct pvrdma_endpoint *peer)
 {
-	return pvrdma_end_names(end, peer) && end->mtu == peer->mtu &&
-	       (!end->has_sq_psn || end->sq_psn == peer->rq_psn) &&
-	       pvrdma_claim_owner(pvrdma_end_port(end), &end->dest.sgid) == end->hq->host;
+	return pvrdma_ep_names(ep, peer) && ep->mtu == peer->mtu &&
+	       (!ep->has_sq_psn || ep->sq_psn == peer->rq_psn) &&
+	       pvrdma_claim_owner(pvrdma_ep_port(ep), &ep->dest.sgid) == ep->hq->host;
 }
 
 /* An end has learned its path. It links, gives up, or waits for its peer to get that far. */
-static void pvrdma_end_pair(struct pvrdma_end *end)
+static void pvrdma_ep_pair(struct pvrdma_endpoint *ep)
 {
-	struct pvrdma_port *port = pvrdma_end_port(end);
-	struct pvrdma_end *peer = xa_load(&port->ends, end->dest_qpn);
-	bool hopeful = peer && !end->unlinkable && !peer->unlinkable &&
-		       pvrdma_hosts_consent(end->hq->host, peer->hq->host) &&
-		       pvrdma_claim_owner(port, &end->dest.dgid) == peer->hq->host &&
-		       pvrdma_end_has_wire(end);
+	struct pvrdma_port *port = pvrdma_ep_port(ep);
+	struct pvrdma_endpoint *peer = xa_load(&port->endpoints, ep->dest_qpn);
+	bool hopeful = peer && !ep->unlinkable && !peer->unlinkable &&
+		       pvrdma_hosts_consent(ep->hq->host, peer->hq->host) &&
+		       pvrdma_claim_owner(port, &ep->dest.dgid) == peer->hq->host &&
+		       pvrdma_ep_has_wire(ep);
 
 	if (hopeful && !peer->has_path)
 		return;
-	if (hopeful && pvrdma_end_reaches(end, peer) && pvrdma_end_reaches(peer, end)) {
-		pvrdma_end_set_peer(end, peer, PVRDMA_REASON_CONNECTED);
-		if (peer != end)
-			pvrdma_end_set_peer(peer, end, PVRDMA_REASON_CONNECTED);
+	if (hopeful && pvrdma_ep_reaches(ep, peer) && pvrdma_ep_reaches(peer, ep)) {
+		pvrdma_ep_set_peer(ep, peer, PVRDMA_REASON_CONNECTED);
+		if (peer != ep)
+			pvrdma_ep_set_peer(peer, ep, PVRDMA_REASON_CONNECTED);
 		return;
 	}
-	pvrdma_end_give_up(end);
+	pvrdma_ep_give_up(ep);
 	/* A peer that would take our packets must have its receives on the host. */
-	if (peer && peer->has_path && !pvrdma_end_peer(peer) &&
-	    !memcmp(&peer->dest.dgid, &end->dest.sgid, sizeof(end->dest.sgid)))
-		pvrdma_end_give_up(peer);
+	if (peer && peer->has_path && !pvrdma_ep_peer(peer) &&
+	    !memcmp(&peer->dest.dgid, &ep->dest.sgid, sizeof(ep->dest.sgid)))
+		pvrdma_ep_give_up(peer);
 }
 
 /* What must be settled before the host QP changes, and packets can arrive. */
-static void pvrdma_end_prepare(struct pvrdma_end *end, const struct ib_qp_attr *attr, int mask,
-			       const struct pvrdma_dest *dest)
+static void pvrdma_ep_prepare(struct pvrdma_endpoint *ep, const struct ib_qp_attr *attr, int mask,
+			      const struct pvrdma_dest *dest)
 {
-	struct pvrdma_end *peer = pvrdma_end_peer(end);
+	struct pvrdma_endpoint *peer = pvrdma_ep_peer(ep);
 
-	if (attr->qp_state == IB_QPS_SQD || READ_ONCE(end->hq->host->direct) == PVRDMA_DIRECT_OFF)
-		__pvrdma_end_unlink(end, PVRDMA_REASON_STATE);
+	if (attr->qp_state == IB_QPS_SQD || READ_ONCE(ep->hq->host->direct) == PVRDMA_DIRECT_OFF)
+		__pvrdma_ep_unlink(ep, PVRDMA_REASON_STATE);
 	if (attr->qp_state == IB_QPS_RTR) {
-		end->has_path = true;
-		end->dest = *dest;
-		end->dest_qpn = attr->dest_qp_num;
-		end->rq_psn = attr->rq_psn;
-		end->mtu = attr->path_mtu;
-		pvrdma_end_pair(end);
+		ep->has_path = true;
+		ep->dest = *dest;
+		ep->dest_qpn = attr->dest_qp_num;
+		ep->rq_psn = attr->rq_psn;
+		ep->mtu = attr->path_mtu;
+		pvrdma_ep_pair(ep);
 	}
 	/* Only the first move to RTS sets this PSN, and nothing is sent before it. */
 	if (mask & IB_QP_SQ_PSN) {
-		end->has_sq_psn = true;
-		end->sq_psn = attr->sq_psn;
-		end->reads = attr->max_rd_atomic;
-		end->waits = attr->rnr_retry == PVRDMA_RNR_FOREVER;
-		if (peer && end->sq_psn != peer->rq_psn)
-			__pvrdma_end_unlink(end, PVRDMA_REASON_MISMATCH);
+		ep->has_sq_psn = true;
+		ep->sq_psn = attr->sq_psn;
+		ep->reads = attr->max_rd_atomic;
+		ep->waits = attr->rnr_retry == PVRDMA_RNR_FOREVER;
+		if (peer && ep->sq_psn != peer->rq_psn)
+			__pvrdma_ep_unlink(ep, PVRDMA_REASON_MISMATCH);
 	}
 }
 
-int pvrdma_end_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
-		      const struct pvrdma_dest *dest)
+int pvrdma_ep_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
+		     const struct pvrdma_dest *dest)
 {
 	struct pvrdma_port *port = hq->host->port;
-	struct pvrdma_end *end = to_verbs(hq)->end;
+	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
 	int err;
 
 	mutex_lock(&port->link_lock);
-	pvrdma_end_prepare(end, attr, mask, dest);
+	pvrdma_ep_prepare(ep, attr, mask, dest);
 	mutex_unlock(&port->link_lock);
 	err = pvrdma_verbs_modify(hq, attr, mask, dest);
 	if (err) {
-		pvrdma_end_unlink(end, PVRDMA_REASON_STATE);
+		pvrdma_ep_unlink(ep, PVRDMA_REASON_STATE);
 		return err;
 	}
 
-	spin_lock(&end->lock);
+	spin_lock(&ep->lock);
 	if (mask & IB_QP_ACCESS_FLAGS)
-		end->access = attr->qp_access_flags;
+		ep->access = attr->qp_access_flags;
 	if (attr->qp_state == IB_QPS_RTR) {
-		end->serves_reads = attr->max_dest_rd_atomic;
-		end->open = !READ_ONCE(end->unlinkable);
+		ep->serves_reads = attr->max_dest_rd_atomic;
+		ep->open = !READ_ONCE(ep->unlinkable);
 	}
-	spin_unlock(&end->lock);
+	spin_unlock(&ep->lock);
 	return 0;
 }
 
 /* Makes an end that has no peer as new. It forgets its works. */
-void pvrdma_end_reset(struct pvrdma_end *end)
+void pvrdma_ep_reset(struct pvrdma_endpoint *ep)
 {
-	mutex_lock(&pvrdma_end_port(end)->link_lock);
-	WRITE_ONCE(end->unlinkable, false);
-	end->has_path = false;
-	end->has_sq_psn = false;
-	end->early = 0;
-	spin_lock(&end->lock);
-	end->keeps = !end->has_srq;
-	end->ring = PVRDMA_RING_UNREAD;
-	end->owed = 0;
-	INIT_LIST_HEAD(&end->kept);
-	INIT_LIST_HEAD(&end->filled);
-	spin_unlock(&end->lock);
-	mutex_unlock(&pvrdma_end_port(end)->link_lock);
-	INIT_LIST_HEAD(&end->queue);
-	end->copied = 0;
-	end->yielded = false;
+	mutex_lock(&pvrdma_ep_port(ep)->link_lock);
+	WRITE_ONCE(ep->unlinkable, false);
+	ep->has_path = false;
+	ep->has_sq_psn = false;
+	ep->early = 0;
+	spin_lock(&ep->lock);
+	ep->keeps = !ep->has_srq;
+	ep->ring = PVRDMA_RING_UNREAD;
+	ep->to_lend = 0;
+	INIT_LIST_HEAD(&ep->kept);
+	INIT_LIST_HEAD(&ep->filled);
+	spin_unlock(&ep->lock);
+	mutex_unlock(&pvrdma_ep_port(ep)->link_lock);
+	INIT_LIST_HEAD(&ep->queue);
+	ep->copied = 0;
+	ep->yielded = false;
 }
 
 /**
@@ -265,18 +265,18 @@ void pvrdma_end_reset(struct pvrdma_end *end)
  */
 void pvrdma_direct_review(struct pvrdma_host *host, bool port_failed)
 {
-	struct pvrdma_end *end, *peer;
+	struct pvrdma_endpoint *ep, *peer;
 
 	mutex_lock(&host->port->link_lock);
-	list_for_each_entry(end, &host->ends, link) {
-		peer = pvrdma_end_peer(end);
-		if (!end->has_path && !port_failed)
+	list_for_each_entry(ep, &host->endpoints, link) {
+		peer = pvrdma_ep_peer(ep);
+		if (!ep->has_path && !port_failed)
 			continue;
 		if (!pvrdma_hosts_consent(host, peer ? peer->hq->host : host))
-			__pvrdma_end_unlink(end, PVRDMA_REASON_SETTING);
-		else if (port_failed ? end->has_path || !list_empty(&end->kept) :
-			 !end->unlinkable && !pvrdma_end_has_wire(end))
-			__pvrdma_end_unlink(end, PVRDMA_REASON_PORT);
+			__pvrdma_ep_unlink(ep, PVRDMA_REASON_SETTING);
+		else if (port_failed ? ep->has_path || !list_empty(&ep->kept) :
+			 !ep->unlinkable && !pvrdma_ep_has_wire(ep))
+			__pvrdma_ep_unlink(ep, PVRDMA_REASON_PORT);
 		cond_resched();
 	}
 	mutex_unlock(&host->port->link_lock);

@@ -12,11 +12,11 @@
 #include "backend/direct/direct.h"
 
 /* The most that is copied with the peer's lock held. */
-#define PVRDMA_PIECE		SZ_64K
+#define PVRDMA_COPY_MAX		SZ_64K
 /* A request this short is copied even when the turn has no bytes left. */
-#define PVRDMA_CRUMB		256
+#define PVRDMA_SMALL_COPY		256
 /* Behind a key operation, a request this short is done sooner if it follows to the host. */
-#define PVRDMA_FOLLOWER		SZ_8K
+#define PVRDMA_FOLLOW_MAX		SZ_8K
 /* How long a message waits for the peer's worker, which may be frozen, to read its ring. */
 #define PVRDMA_RING_TIMEOUT	HZ
 
@@ -30,16 +30,16 @@ enum pvrdma_outcome {
 	PVRDMA_POISONED,	/* its memory has an uncorrected error */
 };
 
-static void pvrdma_direct_fill(struct pvrdma_end *peer, struct pvrdma_work *recv,
-			       const struct pvrdma_work *work, struct pvrdma_turn *turn)
+static void pvrdma_direct_fill(struct pvrdma_endpoint *peer, struct pvrdma_work *recv,
+			       const struct pvrdma_work *work, struct pvrdma_batch *batch)
 {
 	recv->length = work->length;
 	recv->imm = work->imm;
 	recv->wc_flags = work->opcode == IB_WR_SEND ? 0 : IB_WC_WITH_IMM;
 	recv->recv.written = work->opcode == IB_WR_RDMA_WRITE_WITH_IMM;
 	pvrdma_inc(peer->hq->host->obs, direct_rx);
-	if (READ_ONCE(peer->hq->channel) == turn->channel) {
-		pvrdma_work_end(recv, turn, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
+	if (READ_ONCE(peer->hq->group) == batch->group) {
+		pvrdma_work_end(recv, batch, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
 		return;
 	}
 	list_move_tail(&recv->link, &peer->filled);
@@ -49,14 +49,14 @@ static void pvrdma_direct_fill(struct pvrdma_end *peer, struct pvrdma_work *recv
 }
 
 /* Returns 0 if the peer's QP would let the request in, or else the reason for the host. */
-static int pvrdma_direct_admit(const struct pvrdma_end *end, const struct pvrdma_end *peer,
+static int pvrdma_direct_admit(const struct pvrdma_endpoint *ep, const struct pvrdma_endpoint *peer,
 			       const struct pvrdma_work *work)
 {
 	if (!peer->open)
 		return PVRDMA_REASON_STATE;
 	switch (work->opcode) {
 	case IB_WR_RDMA_READ:
-		return (peer->access & IB_ACCESS_REMOTE_READ) && peer->serves_reads && end->reads ?
+		return (peer->access & IB_ACCESS_REMOTE_READ) && peer->serves_reads && ep->reads ?
 		       0 : PVRDMA_REASON_ACCESS;
 	case IB_WR_RDMA_WRITE:
 		return peer->access & IB_ACCESS_REMOTE_WRITE ? 0 : PVRDMA_REASON_ACCESS;
@@ -77,85 +77,88 @@ static int pvrdma_direct_admit(const struct pvrdma_end *end, const struct pvrdma
  * Whether a message must wait because the peer's ring may hold a receive that we have not
  * seen. The host device would spend the message's retries meanwhile.
  */
-static bool pvrdma_direct_awaits_ring(struct pvrdma_end *end, struct pvrdma_end *peer,
-				      struct pvrdma_turn *turn)
+static bool pvrdma_direct_awaits_ring(struct pvrdma_endpoint *ep, struct pvrdma_endpoint *peer,
+				      struct pvrdma_batch *batch)
 {
-	if (end->waits || !peer->open || !peer->keeps || !list_empty(&peer->kept))
+	if (ep->waits || !peer->open || !peer->keeps || !list_empty(&peer->kept))
 		return false;
 	if (peer->ring == PVRDMA_RING_UNREAD) {
 		peer->ring = PVRDMA_RING_ASKED;
-		end->asked = jiffies;
-		pvrdma_hq_starve(peer->hq, turn);
+		ep->asked = jiffies;
+		pvrdma_hq_starve(peer->hq, batch);
 	}
-	if (peer->ring == PVRDMA_RING_READ || time_after(jiffies, end->asked + PVRDMA_RING_TIMEOUT))
+	if (peer->ring == PVRDMA_RING_READ || time_after(jiffies, ep->asked + PVRDMA_RING_TIMEOUT))
 		return false;
 	peer->peer_waits = true;
-	pvrdma_hq_block(end->hq);
+	pvrdma_hq_block(ep->hq);
 	return true;
 }
 
 /* Prepares the peer for a request that will reach it through the host. */
-static enum pvrdma_outcome pvrdma_direct_fall_back(struct pvrdma_end *end, struct pvrdma_end *peer,
+static enum pvrdma_outcome pvrdma_direct_fall_back(struct pvrdma_endpoint *ep,
+						   struct pvrdma_endpoint *peer,
 						   const struct pvrdma_work *work,
 						   enum pvrdma_reason reason)
 {
-	struct pvrdma_hq *hq = end->hq;
+	struct pvrdma_hq *hq = ep->hq;
 
 	pvrdma_inc(hq->host->obs, direct_fallbacks);
 	trace_pvrdma_direct_fallback(hq->host->obs->id, hq->handle, work->cid, reason);
-	end->behind_keys |= pvrdma_work_changes_key(work);
+	ep->behind_keys |= pvrdma_work_changes_key(work);
 	/* Our next copy can come before the peer's thread has learned of the invalidation. */
 	if (work->opcode == IB_WR_SEND_WITH_INV)
 		pvrdma_key_close(to_verbs(peer->hq)->hpd, work->imm, false);
 	if (pvrdma_work_is_message(work) && !peer->has_srq) {
-		peer->owed++;
-		pvrdma_end_lend(peer);
+		peer->to_lend++;
+		pvrdma_ep_lend(peer);
 	}
 	return PVRDMA_FALLS_BACK;
 }
 
 /* Copies a piece of the oldest request, if it can. @behind: the host is about to get others. */
-static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_end *end, struct pvrdma_end *peer,
+static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_endpoint *ep,
+					     struct pvrdma_endpoint *peer,
 					     struct pvrdma_work *work, bool behind,
-					     struct pvrdma_turn *turn)
+					     struct pvrdma_batch *batch)
 {
 	bool is_send = work->opcode == IB_WR_SEND || work->opcode == IB_WR_SEND_WITH_IMM;
-	u32 count = min_t(u32, work->length - end->copied, PVRDMA_PIECE);
-	int err, reason = pvrdma_direct_admit(end, peer, work);
+	u32 count = min_t(u32, work->length - ep->copied, PVRDMA_COPY_MAX);
+	int err, reason = pvrdma_direct_admit(ep, peer, work);
 	struct pvrdma_work *recv = NULL;
-	struct pvrdma_hq *hq = end->hq;
+	struct pvrdma_hq *hq = ep->hq;
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 
 	lockdep_assert_held(&peer->lock);
-	if (pvrdma_work_is_message(work) && pvrdma_direct_awaits_ring(end, peer, turn))
+	if (pvrdma_work_is_message(work) && pvrdma_direct_awaits_ring(ep, peer, batch))
 		return PVRDMA_WAITS;
 	if (reason)
-		return pvrdma_direct_fall_back(end, peer, work, reason);
+		return pvrdma_direct_fall_back(ep, peer, work, reason);
 	if (behind || !list_empty(&vq->posted) || !list_empty(&vq->parked))
-		return end->behind_keys && work->length <= PVRDMA_FOLLOWER ?
-		       pvrdma_direct_fall_back(end, peer, work, PVRDMA_REASON_ORDER) : PVRDMA_WAITS;
+		return ep->behind_keys && work->length <= PVRDMA_FOLLOW_MAX ?
+		       pvrdma_direct_fall_back(ep, peer, work, PVRDMA_REASON_ORDER) : PVRDMA_WAITS;
 	if (pvrdma_work_is_message(work)) {
 		recv = list_first_entry_or_null(&peer->kept, struct pvrdma_work, link);
 		/* If the retries have an end, the host device must time them. */
-		peer->peer_waits = !recv && end->waits;
+		peer->peer_waits = !recv && ep->waits;
 		if (peer->peer_waits)
 			return PVRDMA_WAITS;
 		if (!recv || (is_send && recv->length < work->length))
-			return pvrdma_direct_fall_back(end, peer, work, PVRDMA_REASON_RECEIVE);
+			return pvrdma_direct_fall_back(ep, peer, work, PVRDMA_REASON_RECEIVE);
 	}
-	end->yielded = turn->bytes <= 0 && work->length > PVRDMA_CRUMB;
-	if (end->yielded)
+	ep->yielded = batch->bytes <= 0 && work->length > PVRDMA_SMALL_COPY;
+	if (ep->yielded)
 		return PVRDMA_WAITS;
-	count = min_t(u32, count, max(turn->bytes, PVRDMA_CRUMB));
-	err = pvrdma_direct_copy(vq->hpd, work, to_verbs(peer->hq)->hpd, is_send ? recv : NULL, end->copied,
+	count = min_t(u32, count, max(batch->bytes, PVRDMA_SMALL_COPY));
+	err = pvrdma_direct_copy(vq->hpd, work, to_verbs(peer->hq)->hpd, is_send ? recv : NULL,
+				 ep->copied,
 				 count);
 	if (err == -EHWPOISON)
 		return PVRDMA_POISONED;
 	if (err)
-		return pvrdma_direct_fall_back(end, peer, work, PVRDMA_REASON_KEY);
-	turn->bytes -= count;
-	end->copied += count;
-	if (end->copied < work->length)
+		return pvrdma_direct_fall_back(ep, peer, work, PVRDMA_REASON_KEY);
+	batch->bytes -= count;
+	ep->copied += count;
+	if (ep->copied < work->length)
 		return PVRDMA_PARTLY_COPIED;
 
 	pvrdma_inc(hq->host->obs, direct_tx);
@@ -163,7 +166,7 @@ static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_end *end, struct pvrd
 	trace_pvrdma_direct_copy(hq->host->obs->id, hq->handle, work->cid, peer->hq->host->obs->id,
 				 recv ? recv->cid : 0, work->length);
 	if (recv)
-		pvrdma_direct_fill(peer, recv, work, turn);
+		pvrdma_direct_fill(peer, recv, work, batch);
 	return PVRDMA_COPIED;
 }
 
@@ -174,18 +177,18 @@ static bool pvrdma_work_may_land_late(const struct pvrdma_hq *hq, const struct p
 	       work->opcode != IB_WR_RDMA_READ;
 }
 
-static enum pvrdma_outcome pvrdma_direct_step(struct pvrdma_end *end, struct pvrdma_work *work,
-					      bool behind, struct pvrdma_turn *turn)
+static enum pvrdma_outcome pvrdma_direct_step(struct pvrdma_endpoint *ep, struct pvrdma_work *work,
+					      bool behind, struct pvrdma_batch *batch)
 {
 	enum pvrdma_outcome result = PVRDMA_UNLINKED;
-	struct pvrdma_end *peer;
+	struct pvrdma_endpoint *peer;
 
 	rcu_read_lock();
-	peer = rcu_dereference(end->peer);
+	peer = rcu_dereference(ep->peer);
 	if (peer) {
 		spin_lock(&peer->lock);
-		if (rcu_access_pointer(peer->peer) == end)
-			result = pvrdma_direct_try(end, peer, work, behind, turn);
+		if (rcu_access_pointer(peer->peer) == ep)
+			result = pvrdma_direct_try(ep, peer, work, behind, batch);
 		if (result == PVRDMA_FALLS_BACK || result == PVRDMA_COPIED)
 			peer->ring = PVRDMA_RING_UNREAD;
 		spin_unlock(&peer->lock);
@@ -193,150 +196,151 @@ static enum pvrdma_outcome pvrdma_direct_step(struct pvrdma_end *end, struct pvr
 	rcu_read_unlock();
 
 	if ((result == PVRDMA_FALLS_BACK || result == PVRDMA_UNLINKED) &&
-	    !READ_ONCE(end->unlinkable) && pvrdma_work_may_land_late(end->hq, work))
-		pvrdma_end_unlink(end, PVRDMA_REASON_ORDER);
+	    !READ_ONCE(ep->unlinkable) && pvrdma_work_may_land_late(ep->hq, work))
+		pvrdma_ep_unlink(ep, PVRDMA_REASON_ORDER);
 	/* A link may be half made. Once the port's lock is ours, it is whole or absent. */
 	if (result == PVRDMA_UNLINKED && pvrdma_work_is_message(work) &&
-	    !READ_ONCE(end->unlinkable) && !pvrdma_end_send_early(end))
+	    !READ_ONCE(ep->unlinkable) && !pvrdma_ep_send_early(ep))
 		return PVRDMA_PARTLY_COPIED;
 	return result;
 }
 
 /* Soft-RoCE would read the same page and panic, so this is the one error that we make here. */
 static void pvrdma_direct_poisoned(struct pvrdma_hq *hq, struct pvrdma_work *work,
-				   struct pvrdma_turn *turn)
+				   struct pvrdma_batch *batch)
 {
 	pvrdma_log(hq->host->obs, "a memory error in a direct copy has failed QP %u\n", hq->handle);
 	to_verbs(hq)->has_failed = true;
-	pvrdma_work_end(work, turn, PVRDMA_END_REFUSED, IB_WC_GENERAL_ERR);
+	pvrdma_work_end(work, batch, PVRDMA_END_REFUSED, IB_WC_GENERAL_ERR);
 }
 
-static void pvrdma_direct_run(struct pvrdma_end *end, struct pvrdma_turn *turn)
+static void pvrdma_direct_run(struct pvrdma_endpoint *ep, struct pvrdma_batch *batch)
 {
-	struct pvrdma_hq *hq = end->hq;
+	struct pvrdma_hq *hq = ep->hq;
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_work *work;
 	enum pvrdma_outcome result;
 	LIST_HEAD(for_host);
 
-	end->yielded = false;
-	end->behind_keys = vq->key_ops;
+	ep->yielded = false;
+	ep->behind_keys = vq->key_ops;
 	if (vq->has_failed)
-		pvrdma_works_flush(&end->queue, turn);
-	while ((work = list_first_entry_or_null(&end->queue, struct pvrdma_work, link))) {
-		result = pvrdma_direct_step(end, work, !list_empty(&for_host), turn);
+		pvrdma_works_flush(&ep->queue, batch);
+	while ((work = list_first_entry_or_null(&ep->queue, struct pvrdma_work, link))) {
+		result = pvrdma_direct_step(ep, work, !list_empty(&for_host), batch);
 		if (result == PVRDMA_WAITS)
 			break;
 		if (result == PVRDMA_PARTLY_COPIED)
 			continue;
 		/* If a key or the link has gone half way, the host gets the whole request. */
-		end->copied = 0;
+		ep->copied = 0;
 		if (result == PVRDMA_POISONED) {
-			pvrdma_direct_poisoned(hq, work, turn);
+			pvrdma_direct_poisoned(hq, work, batch);
 			break;
 		}
 		if (result == PVRDMA_COPIED)
-			pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
+			pvrdma_work_end(work, batch, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
 		else
 			list_move_tail(&work->link, &for_host);
 		cond_resched();
 	}
 	if (!list_empty(&for_host))
-		pvrdma_verbs_post_send(hq, &for_host, turn);
+		pvrdma_verbs_post_send(hq, &for_host, batch);
 	if (vq->has_failed)
-		pvrdma_works_flush(&end->queue, turn);
-	if (end->yielded)
-		pvrdma_hq_attend(hq, turn);
+		pvrdma_works_flush(&ep->queue, batch);
+	if (ep->yielded)
+		pvrdma_hq_schedule(hq, batch);
 }
 
 static void pvrdma_direct_post_send(struct pvrdma_hq *hq, struct list_head *works,
-				    struct pvrdma_turn *turn)
+				    struct pvrdma_batch *batch)
 {
-	struct pvrdma_end *end = to_verbs(hq)->end;
+	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
 
-	if (READ_ONCE(end->unlinkable) && !rcu_access_pointer(end->peer) &&
-	    list_empty(&end->queue)) {
-		pvrdma_verbs_post_send(hq, works, turn);
+	if (READ_ONCE(ep->unlinkable) && !rcu_access_pointer(ep->peer) &&
+	    list_empty(&ep->queue)) {
+		pvrdma_verbs_post_send(hq, works, batch);
 		return;
 	}
-	list_splice_tail_init(works, &end->queue);
-	pvrdma_direct_run(end, turn);
+	list_splice_tail_init(works, &ep->queue);
+	pvrdma_direct_run(ep, batch);
 }
 
-static void pvrdma_end_wake_peer(struct pvrdma_end *end, struct pvrdma_turn *turn)
+static void pvrdma_ep_wake_peer(struct pvrdma_endpoint *ep, struct pvrdma_batch *batch)
 {
-	struct pvrdma_end *peer = rcu_dereference_protected(end->peer, lockdep_is_held(&end->lock));
+	struct pvrdma_endpoint *peer = rcu_dereference_protected(ep->peer,
+								 lockdep_is_held(&ep->lock));
 
 	/* A starved queue is fed among the reaps of a pass, and the peer's may be over. */
-	if (peer && end->peer_waits && end->ring != PVRDMA_RING_UNREAD)
+	if (peer && ep->peer_waits && ep->ring != PVRDMA_RING_UNREAD)
 		pvrdma_hq_ready(peer->hq);
-	else if (peer && end->peer_waits)
-		pvrdma_hq_attend(peer->hq, turn);
-	end->peer_waits = false;
+	else if (peer && ep->peer_waits)
+		pvrdma_hq_schedule(peer->hq, batch);
+	ep->peer_waits = false;
 }
 
-static void pvrdma_direct_ring_read(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_direct_ring_read(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
-	struct pvrdma_end *end = to_verbs(hq)->end;
+	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
 
-	spin_lock(&end->lock);
+	spin_lock(&ep->lock);
 	/* If the queue is starved again, a later message has asked since the ring was read. */
-	if (end->ring == PVRDMA_RING_ASKED && !READ_ONCE(hq->starved)) {
-		end->ring = PVRDMA_RING_READ;
-		pvrdma_end_wake_peer(end, turn);
+	if (ep->ring == PVRDMA_RING_ASKED && !READ_ONCE(hq->starved)) {
+		ep->ring = PVRDMA_RING_READ;
+		pvrdma_ep_wake_peer(ep, batch);
 	}
-	spin_unlock(&end->lock);
+	spin_unlock(&ep->lock);
 }
 
 static void pvrdma_direct_post_recv(struct pvrdma_hq *hq, struct list_head *works,
-				    struct pvrdma_turn *turn)
+				    struct pvrdma_batch *batch)
 {
-	struct pvrdma_end *end = to_verbs(hq)->end;
+	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
 
-	spin_lock(&end->lock);
-	if (end->keeps || !list_empty(&end->kept)) {
-		list_splice_tail_init(works, &end->kept);
-		pvrdma_end_lend(end);
-		pvrdma_end_wake_peer(end, turn);
+	spin_lock(&ep->lock);
+	if (ep->keeps || !list_empty(&ep->kept)) {
+		list_splice_tail_init(works, &ep->kept);
+		pvrdma_ep_lend(ep);
+		pvrdma_ep_wake_peer(ep, batch);
 	}
-	spin_unlock(&end->lock);
+	spin_unlock(&ep->lock);
 	if (!list_empty(works))
-		pvrdma_verbs_post_recv(hq, works, turn);
+		pvrdma_verbs_post_recv(hq, works, batch);
 }
 
-static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
-	struct pvrdma_end *end = vq->end;
+	struct pvrdma_endpoint *ep = vq->ep;
 	u32 key_ops = vq->key_ops;
 
-	if (!list_empty(&end->filled)) {
-		spin_lock(&end->lock);
-		list_splice_tail_init(&end->filled, &turn->done);
-		spin_unlock(&end->lock);
+	if (!list_empty(&ep->filled)) {
+		spin_lock(&ep->lock);
+		list_splice_tail_init(&ep->filled, &batch->done);
+		spin_unlock(&ep->lock);
 	}
-	pvrdma_verbs_reap(hq, turn);
-	if (list_empty(&end->queue))
+	pvrdma_verbs_reap(hq, batch);
+	if (list_empty(&ep->queue))
 		return;
 	/* An MR opens only once the caller has seen its registration end. */
-	end->yielded = vq->key_ops < key_ops;
-	if (end->yielded)
-		pvrdma_hq_attend(hq, turn);
+	ep->yielded = vq->key_ops < key_ops;
+	if (ep->yielded)
+		pvrdma_hq_schedule(hq, batch);
 	else
-		pvrdma_direct_run(end, turn);
+		pvrdma_direct_run(ep, batch);
 }
 
 static bool pvrdma_direct_arm(struct pvrdma_hq *hq)
 {
-	struct pvrdma_end *end = to_verbs(hq)->end;
+	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
 	bool quiet;
 
-	if (end->yielded && !list_empty(&end->queue))
+	if (ep->yielded && !list_empty(&ep->queue))
 		return false;
-	spin_lock(&end->lock);
-	quiet = list_empty(&end->filled);
-	end->armed = quiet;
-	spin_unlock(&end->lock);
+	spin_lock(&ep->lock);
+	quiet = list_empty(&ep->filled);
+	ep->armed = quiet;
+	spin_unlock(&ep->lock);
 	return quiet && pvrdma_verbs_arm(hq);
 }
 
@@ -344,33 +348,33 @@ static void pvrdma_direct_fail(struct pvrdma_hq *hq, bool by_itself)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 
-	pvrdma_end_unlink(vq->end, PVRDMA_REASON_STATE);
+	pvrdma_ep_unlink(vq->ep, PVRDMA_REASON_STATE);
 	pvrdma_verbs_fail(hq, by_itself);
-	if (!list_empty(&vq->end->queue))
+	if (!list_empty(&vq->ep->queue))
 		pvrdma_hq_ready(hq);
 }
 
 static void pvrdma_direct_forget(struct pvrdma_hq *hq)
 {
-	pvrdma_end_reset(to_verbs(hq)->end);
+	pvrdma_ep_reset(to_verbs(hq)->ep);
 	pvrdma_verbs_forget(hq);
 }
 
 static bool pvrdma_direct_keeps(struct pvrdma_hq *hq)
 {
-	return READ_ONCE(to_verbs(hq)->end->keeps);
+	return READ_ONCE(to_verbs(hq)->ep->keeps);
 }
 
 static void pvrdma_direct_destroy(struct pvrdma_hq *hq)
 {
 	struct pvrdma_port *port = hq->host->port;
-	struct pvrdma_end *end = to_verbs(hq)->end;
+	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
 
 	mutex_lock(&port->link_lock);
-	xa_erase(&port->ends, hq->qpn);
-	list_del(&end->link);
+	xa_erase(&port->endpoints, hq->qpn);
+	list_del(&ep->link);
 	mutex_unlock(&port->link_lock);
-	kfree_rcu(end, rcu);
+	kfree_rcu(ep, rcu);
 	pvrdma_verbs_destroy(hq);
 }
 
@@ -385,7 +389,7 @@ static const struct pvrdma_backend pvrdma_direct_backend = {
 	.forget		= pvrdma_direct_forget,
 	.is_drained	= pvrdma_verbs_is_drained,
 	.keeps_receives	= pvrdma_direct_keeps,
-	.modify		= pvrdma_end_modify,
+	.modify		= pvrdma_ep_modify,
 	.query		= pvrdma_verbs_query,
 	.halt		= pvrdma_verbs_halt,
 	.destroy	= pvrdma_direct_destroy,
@@ -394,26 +398,26 @@ static const struct pvrdma_backend pvrdma_direct_backend = {
 /* Puts the direct backend on top of a new RC QP's. */
 int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq)
 {
-	struct pvrdma_end *end = kzalloc(sizeof(*end), GFP_KERNEL_ACCOUNT);
+	struct pvrdma_endpoint *ep = kzalloc(sizeof(*ep), GFP_KERNEL_ACCOUNT);
 	struct pvrdma_port *port = hq->host->port;
 	int err;
 
-	if (!end)
+	if (!ep)
 		return -ENOMEM;
-	end->hq = hq;
-	end->has_srq = has_srq;
-	spin_lock_init(&end->lock);
-	pvrdma_end_reset(end);
+	ep->hq = hq;
+	ep->has_srq = has_srq;
+	spin_lock_init(&ep->lock);
+	pvrdma_ep_reset(ep);
 
 	mutex_lock(&port->link_lock);
-	err = xa_insert(&port->ends, hq->qpn, end, GFP_KERNEL);
+	err = xa_insert(&port->endpoints, hq->qpn, ep, GFP_KERNEL);
 	if (!err) {
-		list_add_tail(&end->link, &hq->host->ends);
-		to_verbs(hq)->end = end;
+		list_add_tail(&ep->link, &hq->host->endpoints);
+		to_verbs(hq)->ep = ep;
 		hq->ops = &pvrdma_direct_backend;
 	}
 	mutex_unlock(&port->link_lock);
 	if (err)
-		kfree(end);
+		kfree(ep);
 	return err;
 }

@@ -23,7 +23,7 @@ struct pvrdma_qp1 {
 	struct ib_mad mad;		/* the one copy of a message that is being sent */
 };
 
-struct pvrdma_letter {
+struct pvrdma_outbox_msg {
 	struct list_head link;
 	struct pvrdma_dest dest;
 	struct ib_mad mad;
@@ -64,14 +64,14 @@ static int pvrdma_qp1_copy(struct pvrdma_host *host, const struct ib_sge *sge, c
 	return 0;
 }
 
-/* Whether the outbox has a message to @dest ahead of @letter, or with NULL anywhere. */
+/* Whether the outbox has a message to @dest ahead of @msg, or with NULL anywhere. */
 static bool pvrdma_outbox_has(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *dest,
-			      const struct pvrdma_letter *letter)
+			      const struct pvrdma_outbox_msg *msg)
 {
-	const struct pvrdma_letter *other;
+	const struct pvrdma_outbox_msg *other;
 
 	list_for_each_entry(other, &qp1->outbox, link) {
-		if (other == letter)
+		if (other == msg)
 			break;
 		if (!memcmp(&other->dest, dest, sizeof(*dest)))
 			return true;
@@ -81,9 +81,9 @@ static bool pvrdma_outbox_has(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *
 
 /* Sends a message unless an earlier one to its peer waits, and counts how that ended. */
 static int pvrdma_qp1_relay(struct pvrdma_hq *hq, const struct pvrdma_dest *dest,
-			    const struct ib_mad *mad, const struct pvrdma_letter *letter)
+			    const struct ib_mad *mad, const struct pvrdma_outbox_msg *msg)
 {
-	int err = pvrdma_outbox_has(to_qp1(hq), dest, letter) ? -EAGAIN :
+	int err = pvrdma_outbox_has(to_qp1(hq), dest, msg) ? -EAGAIN :
 		  pvrdma_relay_send(hq->host, dest, mad);
 
 	if (!err)
@@ -95,25 +95,25 @@ static int pvrdma_qp1_relay(struct pvrdma_hq *hq, const struct pvrdma_dest *dest
 	return err;
 }
 
-static void pvrdma_letter_free(struct pvrdma_qp1 *qp1, struct pvrdma_letter *letter)
+static void pvrdma_outbox_free(struct pvrdma_qp1 *qp1, struct pvrdma_outbox_msg *msg)
 {
-	list_del(&letter->link);
+	list_del(&msg->link);
 	qp1->outbox_len--;
-	kfree(letter);
+	kfree(msg);
 }
 
 /* Returns false if the outbox is full. */
 static bool pvrdma_outbox_add(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *dest)
 {
-	struct pvrdma_letter *letter = NULL;
+	struct pvrdma_outbox_msg *msg = NULL;
 
 	if (qp1->outbox_len < PVRDMA_MAX_OUTBOX)
-		letter = kmalloc(sizeof(*letter), GFP_KERNEL_ACCOUNT);
-	if (!letter)
+		msg = kmalloc(sizeof(*msg), GFP_KERNEL_ACCOUNT);
+	if (!msg)
 		return false;
-	letter->dest = *dest;
-	letter->mad = qp1->mad;
-	list_add_tail(&letter->link, &qp1->outbox);
+	msg->dest = *dest;
+	msg->mad = qp1->mad;
+	list_add_tail(&msg->link, &qp1->outbox);
 	qp1->outbox_len++;
 	return true;
 }
@@ -149,7 +149,7 @@ static bool pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
 	return true;
 }
 
-static void pvrdma_qp1_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_qp1_resume(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	struct pvrdma_work *work, *next;
@@ -157,7 +157,7 @@ static void pvrdma_qp1_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 	list_for_each_entry_safe(work, next, &qp1->sends, link) {
 		if (!pvrdma_qp1_send(hq, work))
 			break;
-		pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, work->status);
+		pvrdma_work_end(work, batch, PVRDMA_END_COMPLETED, work->status);
 		cond_resched();
 	}
 	if (!list_empty(&qp1->sends) || qp1->outbox_len)
@@ -165,21 +165,21 @@ static void pvrdma_qp1_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 }
 
 static void pvrdma_qp1_post_send(struct pvrdma_hq *hq, struct list_head *works,
-				 struct pvrdma_turn *turn)
+				 struct pvrdma_batch *batch)
 {
 	list_splice_tail_init(works, &to_qp1(hq)->sends);
-	pvrdma_qp1_resume(hq, turn);
+	pvrdma_qp1_resume(hq, batch);
 }
 
 static void pvrdma_qp1_post_recv(struct pvrdma_hq *hq, struct list_head *works,
-				 struct pvrdma_turn *turn)
+				 struct pvrdma_batch *batch)
 {
 	list_splice_tail_init(works, &to_qp1(hq)->receives);
 }
 
 /* Returns whether the guest got the message. */
 static bool pvrdma_qp1_receive(struct pvrdma_hq *hq, struct pvrdma_cm_msg *msg,
-			       struct pvrdma_turn *turn)
+			       struct pvrdma_batch *batch)
 {
 	struct pvrdma_qp1 *qp1 = to_qp1(hq);
 	enum ib_wc_status status = IB_WC_LOC_LEN_ERR;
@@ -205,19 +205,19 @@ static bool pvrdma_qp1_receive(struct pvrdma_hq *hq, struct pvrdma_cm_msg *msg,
 	work->recv.src_qp = 1;
 	work->recv.network = msg->network;
 	work->recv.written = false;
-	pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, status);
+	pvrdma_work_end(work, batch, PVRDMA_END_COMPLETED, status);
 	return !status;
 }
 
-/* A message that finds no buffer is dropped, and with no @turn all are. */
-static void pvrdma_inbox_empty(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+/* A message that finds no buffer is dropped, and with no @batch all are. */
+static void pvrdma_inbox_empty(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_cm_msg *msg, *next;
 	LIST_HEAD(inbox);
 
 	pvrdma_relay_receive(hq->host, &inbox);
 	list_for_each_entry_safe(msg, next, &inbox, link) {
-		if (turn && pvrdma_qp1_receive(hq, msg, turn))
+		if (batch && pvrdma_qp1_receive(hq, msg, batch))
 			pvrdma_inc(hq->host->obs, mad_rx);
 		else
 			pvrdma_inc(hq->host->obs, mad_rx_err);
@@ -225,26 +225,26 @@ static void pvrdma_inbox_empty(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 	}
 }
 
-static void pvrdma_qp1_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_qp1_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_qp1 *qp1 = to_qp1(hq);
-	struct pvrdma_letter *letter, *next;
+	struct pvrdma_outbox_msg *msg, *next;
 	int err;
 
 	if (qp1->stopped) {
-		pvrdma_works_flush(&qp1->receives, turn);
-		pvrdma_works_flush(&qp1->sends, turn);
+		pvrdma_works_flush(&qp1->receives, batch);
+		pvrdma_works_flush(&qp1->sends, batch);
 	}
 	if (!list_empty(&hq->host->relay.inbox))
-		pvrdma_inbox_empty(hq, turn);
+		pvrdma_inbox_empty(hq, batch);
 	if (!list_empty(&hq->blocked))
 		return;
-	list_for_each_entry_safe(letter, next, &qp1->outbox, link) {
-		err = pvrdma_qp1_relay(hq, &letter->dest, &letter->mad, letter);
+	list_for_each_entry_safe(msg, next, &qp1->outbox, link) {
+		err = pvrdma_qp1_relay(hq, &msg->dest, &msg->mad, msg);
 		if (err != -EAGAIN && err != -EBUSY)
-			pvrdma_letter_free(qp1, letter);
+			pvrdma_outbox_free(qp1, msg);
 	}
-	pvrdma_qp1_resume(hq, turn);
+	pvrdma_qp1_resume(hq, batch);
 }
 
 /* Every message makes the queue ready, so there is nothing to arm. */
@@ -262,11 +262,11 @@ static void pvrdma_qp1_fail(struct pvrdma_hq *hq, bool by_itself)
 static void pvrdma_qp1_forget(struct pvrdma_hq *hq)
 {
 	struct pvrdma_qp1 *qp1 = to_qp1(hq);
-	struct pvrdma_letter *letter, *next;
+	struct pvrdma_outbox_msg *msg, *next;
 
-	list_for_each_entry_safe(letter, next, &qp1->outbox, link) {
+	list_for_each_entry_safe(msg, next, &qp1->outbox, link) {
 		pvrdma_inc(hq->host->obs, mad_tx_err);
-		pvrdma_letter_free(qp1, letter);
+		pvrdma_outbox_free(qp1, msg);
 	}
 	INIT_LIST_HEAD(&qp1->receives);
 	INIT_LIST_HEAD(&qp1->sends);

@@ -43,7 +43,7 @@ static void pvrdma_relay_end(struct pvrdma_host *host, struct pvrdma_ah *ah)
 {
 	pvrdma_ah_put(ah);
 	atomic_dec(&host->relay.sending);
-	host->tell(host, PVRDMA_NEWS_RETRY);
+	host->signal(host, PVRDMA_HOST_RETRY);
 }
 
 static void pvrdma_relay_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc *wc)

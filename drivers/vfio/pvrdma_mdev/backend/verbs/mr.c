@@ -62,18 +62,18 @@ static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct
 
 	xa_init_flags(&rejects, XA_FLAGS_ALLOC);
 	for (;;) {
-		mr = pvrdma_pool_create(hpd->host, PVRDMA_REMAINS_MR,
+		mr = pvrdma_pool_create(hpd->host, PVRDMA_RES_MR,
 					ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, size));
 		if (IS_ERR(mr) || (size == entries && !pvrdma_key_is_taken(taken, mr)))
 			break;
 		if (size != 1 || !pvrdma_key_is_taken(taken, mr)) {
 			size = size == 1 ? entries : 1;
-			pvrdma_discard(hpd->host, PVRDMA_REMAINS_MR, mr);
-			err = pvrdma_host_is_wedged(hpd->host) ? -EIO : 0;
+			pvrdma_res_destroy(hpd->host, PVRDMA_RES_MR, mr);
+			err = pvrdma_host_has_leaked(hpd->host) ? -EIO : 0;
 		} else {
 			err = xa_alloc(&rejects, &id, mr, xa_limit_31b, GFP_KERNEL_ACCOUNT);
 			if (err)
-				pvrdma_discard(hpd->host, PVRDMA_REMAINS_MR, mr);
+				pvrdma_res_destroy(hpd->host, PVRDMA_RES_MR, mr);
 		}
 		if (err || !--tries || fatal_signal_pending(current)) {
 			mr = ERR_PTR(err ?: -ENOSPC);
@@ -82,15 +82,15 @@ static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct
 		cond_resched();
 	}
 	xa_for_each(&rejects, index, reject) {
-		pvrdma_discard(hpd->host, PVRDMA_REMAINS_MR, reject);
+		pvrdma_res_destroy(hpd->host, PVRDMA_RES_MR, reject);
 		cond_resched();
 	}
 	xa_destroy(&rejects);
 	return mr;
 }
 
-/* An MR whose key gives access to nothing yet, with room to hold @held pages. */
-struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 held,
+/* An MR whose key gives access to nothing yet, with room to hold @pages pages. */
+struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pages,
 				    struct xarray *taken)
 {
 	struct pvrdma_host *host = hpd->host;
@@ -102,24 +102,24 @@ struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 hel
 		return ERR_PTR(err);
 
 	err = -ENOMEM;
-	hmr = kzalloc(struct_size(hmr, held, held), GFP_KERNEL_ACCOUNT);
+	hmr = kzalloc(struct_size(hmr, pages, pages), GFP_KERNEL_ACCOUNT);
 	if (!hmr || !pvrdma_hmr_fits(host->port, entries))
 		goto free;
 	hmr->hpd = hpd;
 	hmr->entries = entries;
-	rwlock_init(&hmr->gate);
+	rwlock_init(&hmr->access_lock);
 	hmr->mr = pvrdma_mr_alloc(hpd, entries, taken);
 	err = PTR_ERR_OR_ZERO(hmr->mr);
 	if (err)
 		goto free;
 	hmr->key = hmr->mr->rkey;
-	if (held && host->port->quirks.copies_late)
+	if (pages && host->port->quirks.copies_late)
 		err = pvrdma_rxe_mr_check(host, hmr->mr);
 	err = err ?: xa_insert(&host->port->mrs, hmr->key >> 8, hmr, GFP_KERNEL);
 	if (!err)
 		return hmr;
 
-	pvrdma_discard(host, PVRDMA_REMAINS_MR, hmr->mr);
+	pvrdma_res_destroy(host, PVRDMA_RES_MR, hmr->mr);
 free:
 	kfree(hmr);
 	pvrdma_driver_unreserve(host, pvrdma_hmr_bytes(host->port, entries));
@@ -165,14 +165,14 @@ int pvrdma_hmr_add_page(struct pvrdma_hmr *hmr, u64 iova)
 
 	if (IS_ERR(page))
 		return PTR_ERR(page);
-	hmr->held[hmr->nr_held++] = page;
+	hmr->pages[hmr->nr_pages++] = page;
 	return 0;
 }
 
 /**
  * pvrdma_hmr_remap() - prepare an MR for IB_WR_REG_MR; this acts at once, not in queue order
  * @hmr: closed and idle, and holding exactly the pages that the range touches
- * @channel: the caller's
+ * @group: the caller's
  * @start: the address that requests will use
  * @length: not 0
  * @key: the low byte of its new key
@@ -181,16 +181,16 @@ int pvrdma_hmr_add_page(struct pvrdma_hmr *hmr, u64 iova)
  * Context: under the channel's lock.
  * Return: 0 or a negative errno.
  */
-int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64 start,
+int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_poll_group *group, u64 start,
 		     u32 length, u8 key, int access)
 {
-	struct scatterlist *sg = channel->scratch->sg;
+	struct scatterlist *sg = group->scratch->sg;
 	u32 i, offset = offset_in_page(start), left = length;
 
-	lockdep_assert_held(channel->lock);
-	sg_init_table(sg, hmr->nr_held);
-	for (i = 0; i < hmr->nr_held; i++, offset = 0) {
-		sg_dma_address(&sg[i]) = hmr->held[i]->dma + offset;
+	lockdep_assert_held(group->lock);
+	sg_init_table(sg, hmr->nr_pages);
+	for (i = 0; i < hmr->nr_pages; i++, offset = 0) {
+		sg_dma_address(&sg[i]) = hmr->pages[i]->dma + offset;
 		sg_dma_len(&sg[i]) = min_t(u32, left, PAGE_SIZE - offset);
 		left -= sg_dma_len(&sg[i]);
 	}
@@ -199,7 +199,7 @@ int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64
 	hmr->start = start;
 	hmr->length = length;
 	hmr->access = access;
-	return pvrdma_hmr_map(hmr, sg, hmr->nr_held, PAGE_SIZE);
+	return pvrdma_hmr_map(hmr, sg, hmr->nr_pages, PAGE_SIZE);
 }
 
 /**
@@ -211,9 +211,9 @@ int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_channel *channel, u64
  */
 void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open)
 {
-	write_lock(&hmr->gate);
+	write_lock(&hmr->access_lock);
 	hmr->open = open;
-	write_unlock(&hmr->gate);
+	write_unlock(&hmr->access_lock);
 }
 
 /**
@@ -237,20 +237,20 @@ void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done)
 
 static void pvrdma_hmr_put_pages(struct pvrdma_hmr *hmr)
 {
-	while (hmr->nr_held)
-		pvrdma_page_put(hmr->hpd->host, hmr->held[--hmr->nr_held]);
+	while (hmr->nr_pages)
+		pvrdma_page_put(hmr->hpd->host, hmr->pages[--hmr->nr_pages]);
 }
 
 /**
- * pvrdma_hmr_let_go() - release the pages of an MR, unless a copy may still use them
+ * pvrdma_hmr_release_pages() - release the pages of an MR, unless a copy may still use them
  * @hmr: closed, and invalid on the host
  *
  * Context: as pvrdma_page_put().
  * Return: true if it is now idle, and may be remapped.
  */
-bool pvrdma_hmr_let_go(struct pvrdma_hmr *hmr)
+bool pvrdma_hmr_release_pages(struct pvrdma_hmr *hmr)
 {
-	if (hmr->nr_held && hmr->hpd->host->port->quirks.copies_late &&
+	if (hmr->nr_pages && hmr->hpd->host->port->quirks.copies_late &&
 	    !pvrdma_rxe_mr_is_idle(hmr->mr))
 		return false;
 	pvrdma_hmr_put_pages(hmr);
@@ -280,8 +280,8 @@ void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr)
 
 	pvrdma_hmr_set_open(hmr, false);
 	xa_erase(&host->port->mrs, hmr->key >> 8);
-	pvrdma_discard(host, PVRDMA_REMAINS_MR, hmr->mr);
-	if (hmr->sgt.sgl && !pvrdma_host_is_wedged(host))
+	pvrdma_res_destroy(host, PVRDMA_RES_MR, hmr->mr);
+	if (hmr->sgt.sgl && !pvrdma_host_has_leaked(host))
 		ib_dma_unmap_sgtable_attrs(host->port->ibdev, &hmr->sgt, DMA_BIDIRECTIONAL, 0);
 	sg_free_table(&hmr->sgt);
 	if (hmr->pins)
@@ -292,9 +292,9 @@ void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr)
 	kfree_rcu(hmr, rcu);
 }
 
-static void pvrdma_hmr_destroy_chore(struct pvrdma_chore *chore)
+static void pvrdma_hmr_destroy_work(struct pvrdma_deferred *deferred)
 {
-	pvrdma_hmr_destroy(container_of(chore, struct pvrdma_hmr, chore));
+	pvrdma_hmr_destroy(container_of(deferred, struct pvrdma_hmr, deferred));
 }
 
 /**
@@ -305,5 +305,5 @@ static void pvrdma_hmr_destroy_chore(struct pvrdma_chore *chore)
  */
 void pvrdma_hmr_destroy_later(struct pvrdma_hmr *hmr)
 {
-	pvrdma_chore_add(hmr->hpd->host, &hmr->chore, pvrdma_hmr_destroy_chore);
+	pvrdma_defer(hmr->hpd->host, &hmr->deferred, pvrdma_hmr_destroy_work);
 }

@@ -57,14 +57,14 @@ static void pvrdma_send_translate(struct pvrdma_work *work, union pvrdma_send_wr
 }
 
 /* The host device has refused the first of @works, so none of the others may run. */
-static void pvrdma_works_refuse(struct list_head *works, struct pvrdma_turn *turn)
+static void pvrdma_works_refuse(struct list_head *works, struct pvrdma_batch *batch)
 {
 	enum ib_wc_status status = IB_WC_LOC_QP_OP_ERR;
 	struct pvrdma_work *work, *next;
 
 	list_for_each_entry_safe(work, next, works, link) {
 		work->on_host = false;
-		pvrdma_work_end(work, turn, PVRDMA_END_REFUSED, status);
+		pvrdma_work_end(work, batch, PVRDMA_END_REFUSED, status);
 		status = IB_WC_WR_FLUSH_ERR;
 	}
 }
@@ -73,7 +73,7 @@ static void pvrdma_works_refuse(struct list_head *works, struct pvrdma_turn *tur
 static bool pvrdma_sends_chain(struct pvrdma_hq *hq, struct list_head *works)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
-	union pvrdma_send_wr *chain = hq->channel->scratch->sends;
+	union pvrdma_send_wr *chain = hq->group->scratch->sends;
 	const struct ib_send_wr *bad = NULL;
 	struct pvrdma_work *work;
 	u32 i, count = 0;
@@ -105,12 +105,12 @@ static bool pvrdma_sends_chain(struct pvrdma_hq *hq, struct list_head *works)
 }
 
 static bool pvrdma_sends_post(struct pvrdma_hq *hq, struct list_head *works,
-			      struct pvrdma_turn *turn)
+			      struct pvrdma_batch *batch)
 {
 	while (!list_empty(works)) {
 		if (!pvrdma_sends_chain(hq, works)) {
 			to_verbs(hq)->has_failed = true;
-			pvrdma_works_refuse(works, turn);
+			pvrdma_works_refuse(works, batch);
 			return false;
 		}
 	}
@@ -146,7 +146,7 @@ static int pvrdma_datagram_address(struct pvrdma_hq *hq, struct pvrdma_work *wor
  * Finding a MAC address can take a second, and a UD QP talks to many peers. So a
  * datagram that waits for one lets those to other peers pass.
  */
-static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_work *work, *next;
@@ -161,22 +161,22 @@ static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_turn *tu
 		if (err && err != -EAGAIN) {
 			/* As on a wire, a datagram that finds no way is lost without an error. */
 			pvrdma_inc(hq->host->obs, unresolved);
-			pvrdma_work_end(work, turn, PVRDMA_END_SILENT, IB_WC_SUCCESS);
+			pvrdma_work_end(work, batch, PVRDMA_END_SILENT, IB_WC_SUCCESS);
 			continue;
 		}
 		list_move_tail(&work->link, err ? &passed : &going);
 		if (err && ++nr_passed == PVRDMA_MAX_PASSED)
 			break;
 	}
-	if (!pvrdma_sends_post(hq, &going, turn))
-		pvrdma_works_flush(&vq->parked, turn);
+	if (!pvrdma_sends_post(hq, &going, batch))
+		pvrdma_works_flush(&vq->parked, batch);
 	list_splice(&passed, &vq->parked);
 	if (!list_empty(&vq->parked))
 		pvrdma_hq_block(hq);
 }
 
 /* An RC QP's first sends must not spend their retries while the host asks for the peer. */
-static void pvrdma_connection_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_connection_resume(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_ah *ah = pvrdma_ah_get(hq->host, vq->hpd->pd, &vq->sought);
@@ -189,30 +189,30 @@ static void pvrdma_connection_resume(struct pvrdma_hq *hq, struct pvrdma_turn *t
 	if (!IS_ERR(ah))
 		pvrdma_ah_put(ah);
 	if (ah != ERR_PTR(-EHOSTUNREACH)) {
-		pvrdma_sends_post(hq, &vq->parked, turn);
+		pvrdma_sends_post(hq, &vq->parked, batch);
 		return;
 	}
 	pvrdma_inc(hq->host->obs, unresolved);
 	vq->has_failed = true;
-	pvrdma_work_end(list_first_entry(&vq->parked, struct pvrdma_work, link), turn,
+	pvrdma_work_end(list_first_entry(&vq->parked, struct pvrdma_work, link), batch,
 			PVRDMA_END_COMPLETED, IB_WC_RETRY_EXC_ERR);
-	pvrdma_works_flush(&vq->parked, turn);
+	pvrdma_works_flush(&vq->parked, batch);
 }
 
-static void pvrdma_parked_resume(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_parked_resume(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 
 	if (vq->stopped)
-		pvrdma_works_flush(&vq->parked, turn);
+		pvrdma_works_flush(&vq->parked, batch);
 	else if (vq->qp->qp_type == IB_QPT_UD)
-		pvrdma_datagrams_resume(hq, turn);
+		pvrdma_datagrams_resume(hq, batch);
 	else
-		pvrdma_connection_resume(hq, turn);
+		pvrdma_connection_resume(hq, batch);
 }
 
 void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
-			    struct pvrdma_turn *turn)
+			    struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	bool parks = vq->seeks || !list_empty(&vq->parked);
@@ -222,7 +222,7 @@ void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
 		list_for_each_entry(work, works, link)
 			parks |= !work->ah;
 	if (!parks) {
-		pvrdma_sends_post(hq, works, turn);
+		pvrdma_sends_post(hq, works, batch);
 		return;
 	}
 	/* Parked works hold no handle, or they could have all that an earlier one waits for. */
@@ -232,7 +232,7 @@ void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
 		work->ah = NULL;
 	}
 	list_splice_tail_init(works, &vq->parked);
-	pvrdma_parked_resume(hq, turn);
+	pvrdma_parked_resume(hq, batch);
 }
 
 static void pvrdma_recv_translate(struct pvrdma_work *work, struct ib_recv_wr *wr)
@@ -247,10 +247,10 @@ static void pvrdma_recv_translate(struct pvrdma_work *work, struct ib_recv_wr *w
 
 /* The caller passes at most PVRDMA_CHAIN. A receive that the host has is on no list. */
 void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
-			    struct pvrdma_turn *turn)
+			    struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
-	struct ib_recv_wr *wr, *chain = hq->channel->scratch->recvs;
+	struct ib_recv_wr *wr, *chain = hq->group->scratch->recvs;
 	const struct ib_recv_wr *bad = NULL;
 	struct pvrdma_work *work;
 	int err;
@@ -265,7 +265,7 @@ void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
 	err = vq->srq ? ib_post_srq_recv(vq->srq, chain, &bad) : ib_post_recv(vq->qp, chain, &bad);
 	for (wr = chain; wr && !(err && (!bad || bad == wr)); wr = wr->next)
 		list_del_init(works->next);
-	pvrdma_works_refuse(works, turn);
+	pvrdma_works_refuse(works, batch);
 }
 
 /* Posts one receive for a backend on top, from any thread and in atomic context. */
@@ -303,7 +303,7 @@ static void pvrdma_send_return(struct pvrdma_hq *hq, struct pvrdma_work *work)
 }
 
 static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
-				  struct pvrdma_turn *turn)
+				  struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 	struct pvrdma_work *older, *work = (struct pvrdma_work *)(uintptr_t)wc->wr_id;
@@ -313,7 +313,7 @@ static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
 	if (work->opcode != PVRDMA_WORK_RECV) {
 		while ((older = list_first_entry(&vq->posted, typeof(*older), link)) != work) {
 			pvrdma_send_return(hq, older);
-			pvrdma_work_end(older, turn, PVRDMA_END_SILENT, IB_WC_SUCCESS);
+			pvrdma_work_end(older, batch, PVRDMA_END_SILENT, IB_WC_SUCCESS);
 		}
 		pvrdma_send_return(hq, work);
 	} else {
@@ -328,31 +328,32 @@ static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
 		work->vendor_err = wc->vendor_err;
 		vq->has_failed = true;
 	}
-	pvrdma_work_end(work, turn, PVRDMA_END_COMPLETED, min(wc->status, IB_WC_GENERAL_ERR));
+	pvrdma_work_end(work, batch, PVRDMA_END_COMPLETED, min(wc->status, IB_WC_GENERAL_ERR));
 }
 
 /* This ends, because nothing is posted to the queue before the caller sees the results. */
-void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
-	struct ib_wc *wcs = turn->channel->scratch->wcs;
+	struct ib_wc *wcs = batch->group->scratch->wcs;
 	int i, n;
 
 	for (;;) {
 		n = ib_poll_cq(vq->cq, PVRDMA_CHAIN, wcs);
 		for (i = 0; i < n; i++)
-			pvrdma_verbs_complete(hq, &wcs[i], turn);
+			pvrdma_verbs_complete(hq, &wcs[i], batch);
 		if (n < PVRDMA_CHAIN)
 			break;
 		cond_resched();
 	}
 	if (!list_empty(&vq->parked) && (vq->stopped || list_empty(&hq->blocked)))
-		pvrdma_parked_resume(hq, turn);
+		pvrdma_parked_resume(hq, batch);
 }
 
 bool pvrdma_verbs_arm(struct pvrdma_hq *hq)
 {
-	return ib_req_notify_cq(to_verbs(hq)->cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) <= 0;
+	return ib_req_notify_cq(to_verbs(hq)->cq,
+				IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) <= 0;
 }
 
 void pvrdma_verbs_forget(struct pvrdma_hq *hq)

@@ -78,15 +78,15 @@ void pvrdma_private_qp_init(struct pvrdma_private_qp *own, struct pvrdma_host *h
 void pvrdma_private_qp_stop(struct pvrdma_private_qp *own)
 {
 	if (!IS_ERR_OR_NULL(own->qp))
-		pvrdma_discard(own->host, PVRDMA_REMAINS_QP, own->qp);
+		pvrdma_res_destroy(own->host, PVRDMA_RES_QP, own->qp);
 	if (!IS_ERR_OR_NULL(own->cq))
-		pvrdma_discard(own->host, PVRDMA_REMAINS_CQ, own->cq);
+		pvrdma_res_destroy(own->host, PVRDMA_RES_CQ, own->cq);
 	own->qp = NULL;
 	own->cq = NULL;
 }
 
 /* Only the first QP must be within the guest's share. A later one takes its place. */
-static void *pvrdma_private_qp_take(struct pvrdma_private_qp *own, enum pvrdma_remains kind)
+static void *pvrdma_private_qp_take(struct pvrdma_private_qp *own, enum pvrdma_resource kind)
 {
 	if (!own->admitted)
 		return pvrdma_pool_take(own->host, kind);
@@ -107,16 +107,16 @@ static int pvrdma_private_qp_start(struct pvrdma_private_qp *own)
 		.port_num = port->num,
 	};
 
-	own->cq = pvrdma_private_qp_take(own, PVRDMA_REMAINS_CQ) ?:
-		  pvrdma_pool_fill(own->host, PVRDMA_REMAINS_CQ,
+	own->cq = pvrdma_private_qp_take(own, PVRDMA_RES_CQ) ?:
+		  pvrdma_pool_fill(own->host, PVRDMA_RES_CQ,
 				   ib_create_cq(port->ibdev, pvrdma_private_qp_notified, NULL, own,
 						&cq_attr));
 	if (IS_ERR(own->cq))
 		return PTR_ERR(own->cq);
 	init.send_cq = own->cq;
 	init.recv_cq = own->cq;
-	own->qp = pvrdma_private_qp_take(own, PVRDMA_REMAINS_QP) ?:
-		  pvrdma_pool_fill(own->host, PVRDMA_REMAINS_QP, ib_create_qp(own->pd, &init));
+	own->qp = pvrdma_private_qp_take(own, PVRDMA_RES_QP) ?:
+		  pvrdma_pool_fill(own->host, PVRDMA_RES_QP, ib_create_qp(own->pd, &init));
 	if (IS_ERR(own->qp))
 		return PTR_ERR(own->qp);
 	own->admitted = true;

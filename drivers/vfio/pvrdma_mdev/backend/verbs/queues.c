@@ -77,8 +77,9 @@ static int pvrdma_verbs_begin(struct pvrdma_hq *hq, u64 bytes, u32 depth)
 	if (err)
 		return err;
 	vq->bytes = bytes;
-	cq = pvrdma_pool_create(hq->host, PVRDMA_REMAINS_CQ,
-				ib_create_cq(ibdev, pvrdma_hq_notified, pvrdma_hq_event, hq, &attr));
+	cq = pvrdma_pool_create(hq->host, PVRDMA_RES_CQ,
+				ib_create_cq(ibdev, pvrdma_hq_notified, pvrdma_hq_event, hq,
+					     &attr));
 	if (IS_ERR(cq))
 		return PTR_ERR(cq);
 	vq->cq = cq;
@@ -102,7 +103,7 @@ int pvrdma_verbs_create_srq(struct pvrdma_hq *hq, u32 depth, u32 max_sge)
 				 pvrdma_queue_bytes(depth, PVRDMA_CQE_BYTES, 0), depth);
 	if (err)
 		return err;
-	srq = pvrdma_pool_create(hq->host, PVRDMA_REMAINS_SRQ, ib_create_srq(vq->hpd->pd, &init));
+	srq = pvrdma_pool_create(hq->host, PVRDMA_RES_SRQ, ib_create_srq(vq->hpd->pd, &init));
 	if (!IS_ERR(srq))
 		vq->srq = srq;
 	return PTR_ERR_OR_ZERO(srq);
@@ -124,7 +125,7 @@ static struct ib_qp *pvrdma_verbs_qp(struct pvrdma_hq *hq, const struct pvrdma_h
 	};
 
 	attr.cap.max_send_wr = hq->send_depth;
-	return pvrdma_pool_create(hq->host, PVRDMA_REMAINS_QP, ib_create_qp(vq->hpd->pd, &attr));
+	return pvrdma_pool_create(hq->host, PVRDMA_RES_QP, ib_create_qp(vq->hpd->pd, &attr));
 }
 
 static int pvrdma_verbs_lacks(struct pvrdma_hq *hq, const char *what)
@@ -167,18 +168,18 @@ void pvrdma_verbs_destroy(struct pvrdma_hq *hq)
 
 	if (vq->qp) {
 		xa_erase(&host->port->qp_owner, hq->qpn);
-		pvrdma_discard(host, PVRDMA_REMAINS_QP, vq->qp);
+		pvrdma_res_destroy(host, PVRDMA_RES_QP, vq->qp);
 	}
 	if (vq->srq)
-		pvrdma_discard(host, PVRDMA_REMAINS_SRQ, vq->srq);
+		pvrdma_res_destroy(host, PVRDMA_RES_SRQ, vq->srq);
 	if (vq->cq)
-		pvrdma_discard(host, PVRDMA_REMAINS_CQ, vq->cq);
+		pvrdma_res_destroy(host, PVRDMA_RES_CQ, vq->cq);
 	pvrdma_driver_unreserve(host, vq->bytes);
-	if (pvrdma_host_is_wedged(host)) {
+	if (pvrdma_host_has_leaked(host)) {
 		WRITE_ONCE(vq->orphaned, true);
 		synchronize_rcu_expedited();
 	}
-	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, to_verbs(hq));
+	pvrdma_res_destroy(host, PVRDMA_RES_MEMORY, to_verbs(hq));
 }
 
 int pvrdma_verbs_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,

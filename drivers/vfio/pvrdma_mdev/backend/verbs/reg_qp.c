@@ -7,23 +7,23 @@
  */
 #include "backend/private.h"
 
-static int pvrdma_registrar_run(struct pvrdma_hpd *hpd, const struct ib_send_wr *wr)
+static int pvrdma_reg_qp_run(struct pvrdma_hpd *hpd, const struct ib_send_wr *wr)
 {
 	u64 bytes = pvrdma_verbs_qp_bytes(hpd->host->port, &PVRDMA_PRIVATE_QP_CAP);
 	int err;
 
-	mutex_lock(&hpd->registrar.lock);
+	mutex_lock(&hpd->reg_qp.lock);
 	err = hpd->bytes ? 0 : pvrdma_driver_reserve(hpd->host, bytes);
 	if (!err) {
 		hpd->bytes = bytes;
-		err = pvrdma_private_qp_run(&hpd->registrar, wr);
+		err = pvrdma_private_qp_run(&hpd->reg_qp, wr);
 	}
-	mutex_unlock(&hpd->registrar.lock);
+	mutex_unlock(&hpd->reg_qp.lock);
 	return err;
 }
 
 /* Makes a mapped MR valid. */
-int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
+int pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
 {
 	struct ib_reg_wr wr = {
 		.wr = { .opcode = IB_WR_REG_MR, .send_flags = IB_SEND_SIGNALED },
@@ -32,18 +32,18 @@ int pvrdma_registrar_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int acce
 		.access = access,
 	};
 
-	return pvrdma_registrar_run(hpd, &wr.wr);
+	return pvrdma_reg_qp_run(hpd, &wr.wr);
 }
 
 /**
- * pvrdma_registrar_invalidate() - invalidate an MR, whatever the guest's queues do
+ * pvrdma_reg_qp_invalidate() - invalidate an MR, whatever the guest's queues do
  * @hpd: its PD
  * @key: the host's
  *
  * Context: waits for the host device, for up to four seconds.
  * Return: 0 once it is surely invalid, or a negative errno.
  */
-int pvrdma_registrar_invalidate(struct pvrdma_hpd *hpd, u32 key)
+int pvrdma_reg_qp_invalidate(struct pvrdma_hpd *hpd, u32 key)
 {
 	struct ib_send_wr wr = {
 		.opcode = IB_WR_LOCAL_INV,
@@ -51,7 +51,7 @@ int pvrdma_registrar_invalidate(struct pvrdma_hpd *hpd, u32 key)
 		.ex.invalidate_rkey = key,
 	};
 
-	return pvrdma_registrar_run(hpd, &wr);
+	return pvrdma_reg_qp_run(hpd, &wr);
 }
 
 /**
@@ -70,23 +70,23 @@ struct pvrdma_hpd *pvrdma_hpd_create(struct pvrdma_host *host)
 		return ERR_PTR(-ENOMEM);
 	hpd->host = host;
 	/* On most devices ib_core makes an MR for each PD's DMA key. */
-	err = PTR_ERR_OR_ZERO(pvrdma_pool_take(host, PVRDMA_REMAINS_MR));
+	err = PTR_ERR_OR_ZERO(pvrdma_pool_take(host, PVRDMA_RES_MR));
 	if (err)
 		goto free;
-	hpd->pd = pvrdma_pool_create(host, PVRDMA_REMAINS_PD, ib_alloc_pd(host->port->ibdev, 0));
+	hpd->pd = pvrdma_pool_create(host, PVRDMA_RES_PD, ib_alloc_pd(host->port->ibdev, 0));
 	err = PTR_ERR_OR_ZERO(hpd->pd);
 	if (err)
 		goto put;
-	pvrdma_private_qp_init(&hpd->registrar, host, hpd->pd, IB_QPT_RC);
-	hpd->never_valid = pvrdma_pool_create(host, PVRDMA_REMAINS_MR,
+	pvrdma_private_qp_init(&hpd->reg_qp, host, hpd->pd, IB_QPT_RC);
+	hpd->never_valid = pvrdma_pool_create(host, PVRDMA_RES_MR,
 					      ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, 1));
 	err = PTR_ERR_OR_ZERO(hpd->never_valid);
 	if (!err)
 		return hpd;
 
-	pvrdma_discard(host, PVRDMA_REMAINS_PD, hpd->pd);
+	pvrdma_res_destroy(host, PVRDMA_RES_PD, hpd->pd);
 put:
-	pvrdma_pool_put(host, PVRDMA_REMAINS_MR);
+	pvrdma_pool_put(host, PVRDMA_RES_MR);
 free:
 	kfree(hpd);
 	return ERR_PTR(err);
@@ -102,13 +102,13 @@ void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd)
 {
 	struct pvrdma_host *host = hpd->host;
 
-	pvrdma_chores_flush(host);
+	pvrdma_deferred_flush(host);
 	pvrdma_ahs_destroy(host, hpd->pd);
-	host->tell(host, PVRDMA_NEWS_RETRY);
-	pvrdma_private_qp_stop(&hpd->registrar);
+	host->signal(host, PVRDMA_HOST_RETRY);
+	pvrdma_private_qp_stop(&hpd->reg_qp);
 	pvrdma_driver_unreserve(host, hpd->bytes);
-	pvrdma_discard(host, PVRDMA_REMAINS_MR, hpd->never_valid);
-	pvrdma_discard(host, PVRDMA_REMAINS_PD, hpd->pd);
-	pvrdma_pool_put(host, PVRDMA_REMAINS_MR);
-	pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, hpd);
+	pvrdma_res_destroy(host, PVRDMA_RES_MR, hpd->never_valid);
+	pvrdma_res_destroy(host, PVRDMA_RES_PD, hpd->pd);
+	pvrdma_pool_put(host, PVRDMA_RES_MR);
+	pvrdma_res_destroy(host, PVRDMA_RES_MEMORY, hpd);
 }

@@ -142,7 +142,7 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pi
 	err = pvrdma_region_map(hmr, pins, size);
 	if (!err && port->quirks.invalidates_any)
 		hmr->permanent = pvrdma_rxe_mr_protect(hmr->mr);
-	err = err ?: pvrdma_registrar_register(hpd, hmr->mr, access);
+	err = err ?: pvrdma_reg_qp_register(hpd, hmr->mr, access);
 	if (!err) {
 		/* The list serves only to unmap, and a software device has mapped nothing. */
 		if (ib_uses_virt_dma(port->ibdev)) {

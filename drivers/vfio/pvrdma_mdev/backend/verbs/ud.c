@@ -173,7 +173,8 @@ static enum ib_wc_status pvrdma_datagram_copy(struct pvrdma_ud *ud,
 	int err;
 
 	rcu_read_lock();
-	err = pvrdma_direct_copy(to_verbs(ud->hq)->hpd, &send, to_verbs(ud->hq)->hpd, recv, 0, work->length);
+	err = pvrdma_direct_copy(to_verbs(ud->hq)->hpd, &send, to_verbs(ud->hq)->hpd, recv, 0,
+				 work->length);
 	rcu_read_unlock();
 	if (!err)
 		return IB_WC_SUCCESS;
@@ -183,7 +184,7 @@ static enum ib_wc_status pvrdma_datagram_copy(struct pvrdma_ud *ud,
 
 /* Ends the oldest receive with a datagram. A QP's own receive outlives one that is too long. */
 static void pvrdma_ud_deliver(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram,
-			      struct pvrdma_turn *turn)
+			      struct pvrdma_batch *batch)
 {
 	struct pvrdma_work *recv = list_first_entry(&ud->receives, struct pvrdma_work, link);
 	struct pvrdma_work *work = &datagram->work;
@@ -202,7 +203,7 @@ static void pvrdma_ud_deliver(struct pvrdma_ud *ud, struct pvrdma_datagram *data
 	recv->wc_flags = work->wc_flags;
 	recv->vendor_err = work->vendor_err;
 	recv->recv = work->recv;
-	pvrdma_work_end(recv, turn, PVRDMA_END_COMPLETED, status);
+	pvrdma_work_end(recv, batch, PVRDMA_END_COMPLETED, status);
 
 	if (--ud->nr_receives < READ_ONCE(ud->limit) && xchg(&ud->limit, 0)) {
 		set_bit(IB_EVENT_SRQ_LIMIT_REACHED, &hq->events);
@@ -216,40 +217,40 @@ static bool pvrdma_ud_can_match(const struct pvrdma_ud *ud)
 }
 
 /* Each buffer is back on the host before the guest can see its CQE, and post again. */
-static void pvrdma_ud_match(struct pvrdma_ud *ud, struct pvrdma_turn *turn)
+static void pvrdma_ud_match(struct pvrdma_ud *ud, struct pvrdma_batch *batch)
 {
 	struct pvrdma_work *work;
 
-	while (pvrdma_ud_can_match(ud) && turn->bytes > 0) {
+	while (pvrdma_ud_can_match(ud) && batch->bytes > 0) {
 		work = list_first_entry(&ud->arrived, struct pvrdma_work, link);
-		turn->bytes -= min_t(u32, work->length, SZ_4K);
-		pvrdma_ud_deliver(ud, to_pvrdma_datagram(work), turn);
+		batch->bytes -= min_t(u32, work->length, SZ_4K);
+		pvrdma_ud_deliver(ud, to_pvrdma_datagram(work), batch);
 		pvrdma_datagram_recycle(ud, to_pvrdma_datagram(work));
 		cond_resched();
 	}
 	for (; ud->nr_receives && (ud->flushed || to_verbs(ud->hq)->stopped); ud->nr_receives--)
-		pvrdma_work_end(list_first_entry(&ud->receives, struct pvrdma_work, link), turn,
+		pvrdma_work_end(list_first_entry(&ud->receives, struct pvrdma_work, link), batch,
 				PVRDMA_END_COMPLETED, IB_WC_WR_FLUSH_ERR);
 	if (pvrdma_ud_can_match(ud))
-		pvrdma_hq_attend(ud->hq, turn);
+		pvrdma_hq_schedule(ud->hq, batch);
 	else if (!list_empty(&ud->arrived))
-		pvrdma_hq_starve(ud->hq, turn);
+		pvrdma_hq_starve(ud->hq, batch);
 }
 
 static void pvrdma_ud_post_recv(struct pvrdma_hq *hq, struct list_head *works,
-				struct pvrdma_turn *turn)
+				struct pvrdma_batch *batch)
 {
 	struct pvrdma_ud *ud = to_verbs(hq)->ud;
 
 	for (; !list_empty(works); ud->nr_receives++)
 		list_move_tail(works->next, &ud->receives);
-	pvrdma_ud_match(ud, turn);
+	pvrdma_ud_match(ud, batch);
 }
 
-static void pvrdma_ud_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_ud_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
-	struct pvrdma_turn lower = { turn->channel, LIST_HEAD_INIT(lower.done) };
+	struct pvrdma_batch lower = { batch->group, LIST_HEAD_INIT(lower.done) };
 	struct pvrdma_work *work, *next;
 
 	pvrdma_verbs_reap(hq, &lower);
@@ -258,12 +259,12 @@ static void pvrdma_ud_reap(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
 			pvrdma_ud_arrive(vq->ud, to_pvrdma_datagram(work));
 		cond_resched();
 	}
-	list_splice_tail(&lower.done, &turn->done);
+	list_splice_tail(&lower.done, &batch->done);
 	if (vq->ud->hq == hq)
-		pvrdma_ud_match(vq->ud, turn);
+		pvrdma_ud_match(vq->ud, batch);
 }
 
-static void pvrdma_ud_ring_read(struct pvrdma_hq *hq, struct pvrdma_turn *turn)
+static void pvrdma_ud_ring_read(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
 
@@ -339,10 +340,10 @@ static void pvrdma_ud_free(struct pvrdma_host *host, struct pvrdma_ud *ud)
 	struct pvrdma_datagram *datagram, *next;
 
 	list_for_each_entry_safe(datagram, next, &ud->buffers, sibling) {
-		if (!pvrdma_host_is_wedged(host))
+		if (!pvrdma_host_has_leaked(host))
 			ib_dma_unmap_single(host->port->ibdev, datagram->sge.addr,
 					    datagram->sge.length, DMA_BIDIRECTIONAL);
-		pvrdma_discard(host, PVRDMA_REMAINS_MEMORY, datagram);
+		pvrdma_res_destroy(host, PVRDMA_RES_MEMORY, datagram);
 		cond_resched();
 	}
 	pvrdma_host_unreserve(host, (u64)ud->depth * PVRDMA_DATAGRAM_BYTES);
