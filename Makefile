@@ -34,7 +34,7 @@ install: modules install-tool
 
 install-tool:
 	install -D tools/pvrdmactl "$(ROOT)/bin/pvrdmactl"
-	install -D -m 644 -t "$(ROOT)/share/pvrdma-mdev/pvrdma_mdev" tools/pvrdma_mdev/*.py
+	cd tools && find pvrdma_mdev -name '*.py' -exec install -D -m 644 {} "$(ROOT)/share/pvrdma-mdev/{}" \;
 	install -D -m 644 -t "$(SELFTESTS)/driver" $(DRIVER_FILES)
 	install -D -m 644 -t "$(SELFTESTS)/harness" selftests/harness/ktap.py
 	install -m 644 /dev/null "$(SELFTESTS)/harness/__init__.py"

@@ -12,7 +12,7 @@ from harness import SELFTESTS, TOP, interface, ktap
 from harness.host import DEVICE, host
 from harness.ktap import Skip, equal
 from harness.tool import CLEAN, UUID, V4, ctl, need_mdevctl, snapshot
-from pvrdma_mdev.mdev import Mdev
+from pvrdma_mdev.host.mdev import Mdev
 
 
 def nothing_is_lost(release):

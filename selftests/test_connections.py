@@ -13,7 +13,8 @@ from harness.host import BRIDGE, address, host
 from harness.ktap import case, equal, wait_for
 from harness.peer import second_host
 from harness.trace import Trace
-from pvrdma_mdev import links, network
+from pvrdma_mdev.base import links
+from pvrdma_mdev.net import network
 
 PEERS = {"host": host, "neighbour": second_guest, "second_host": second_host,
          "remote_guest": lambda: second_host().guest}

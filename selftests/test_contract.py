@@ -15,7 +15,7 @@ from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp
 from harness import ktap, strict
 from harness.host import BRIDGE, address, host
 from harness.ktap import case, equal, wait_for
-from pvrdma_mdev import network
+from pvrdma_mdev.net import network
 
 EXITING = ("trap", "kvm", "auto")
 INLINE = Flag.SIGNALED | Flag.INLINE

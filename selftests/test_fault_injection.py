@@ -21,7 +21,7 @@ from harness import ktap, memory
 from harness.host import host
 from harness.ktap import case, equal, wait_for
 from harness.mdev import Mdev
-from pvrdma_mdev.mdev import Parent
+from pvrdma_mdev.host.mdev import Parent
 
 
 def in_device(prepare, region=vfio.REGS_BAR, offset=Reg.REQUEST, thread=None):

@@ -13,7 +13,7 @@ from harness import ktap, traffic
 from harness.guest import Guest
 from harness.host import BRIDGE, DEVICE, host, need_lab
 from harness.ktap import case, equal, fixture, wait_for
-from pvrdma_mdev import network
+from pvrdma_mdev.net import network
 
 FRESH = {"qp_used": 1, "pd_used": 1, "cq_used": 1, "mr_used": 1, "uc_used": 0}
 PING = "-a {address} -p {port}"

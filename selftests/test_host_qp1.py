@@ -17,7 +17,7 @@ from harness import ktap
 from harness.host import BRIDGE, address, address6, host
 from harness.ktap import case, equal, wait_for
 from harness.tool import UUID, V4, V6, created
-from pvrdma_mdev.mdev import Mdev
+from pvrdma_mdev.host.mdev import Mdev
 
 # The host has no subnet with this address.
 STRAY = "fd99::5"

@@ -22,8 +22,9 @@ from harness.manual import block
 from harness.peer import HOST_NUMBER, other_host
 from harness.system import INTERFACES, QEMU_OPTIONS, await_guest, host
 from harness.tool import CLEAN, UUID
-from pvrdma_mdev import holder, links
-from pvrdma_mdev.mdev import Mdev
+from pvrdma_mdev.base import links
+from pvrdma_mdev.net import holder
+from pvrdma_mdev.host.mdev import Mdev
 
 WIRE, VLAN = "eth1", "eth1.100"
 UNTOUCHED = Path("/root/untouched")

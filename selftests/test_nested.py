@@ -12,7 +12,7 @@ from harness import SELFTESTS, TOP, ktap, strict
 from harness.guest import Guest
 from harness.host import BRIDGE, address, need_lab
 from harness.ktap import Skip, case, fixture, wait_for
-from pvrdma_mdev import network
+from pvrdma_mdev.net import network
 
 INNER = address(34)
 MODULE = TOP / "guest/pvrdma_mdev.ko"

@@ -14,7 +14,7 @@ from harness.host import BRIDGE, DEVICE, address, host
 from harness.ktap import case, equal
 from harness.tool import (DEFINE, PATH, UUID, V4, V6, broken, created, ctl,
                           finds, need_mdevctl, one_line, snapshot)
-from pvrdma_mdev.mdev import Mdev
+from pvrdma_mdev.host.mdev import Mdev
 
 EXTRA = address(53)
 
@@ -94,8 +94,8 @@ def names_of_a_device():
         with host().start(f"""exec python3 -uc '
 import sys, time
 sys.path.append("{os.getcwd()}")
-import harness, driver.vfio, pvrdma_mdev.mdev
-device = driver.vfio.Vfio(pvrdma_mdev.mdev.Mdev("{UUID}"))
+import harness, driver.vfio, pvrdma_mdev.host.mdev
+device = driver.vfio.Vfio(pvrdma_mdev.host.mdev.Mdev("{UUID}"))
 print("open")
 time.sleep(100)' -name guest=web,,1,debug-threads=on""") as vmm:
             vmm.expect("open")

@@ -19,8 +19,9 @@ from harness.host import BRIDGE, DEVICE, address, host, need_lab
 from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import (CLEAN, CREATE, PATH, UUID, V4, V6, created, ctl,
                           finds)
-from pvrdma_mdev import links, network
-from pvrdma_mdev.mdev import Mdev, Parent
+from pvrdma_mdev.base import links
+from pvrdma_mdev.net import network
+from pvrdma_mdev.host.mdev import Mdev, Parent
 
 
 @case

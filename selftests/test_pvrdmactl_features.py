@@ -19,8 +19,12 @@ from harness.host import BRIDGE, DEVICE, host, open_tap, routed, use_routed
 from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import (CLEAN, CREATE, DEFINE, PATH, UUID, V4, V6, created,
                           ctl, finds, need_mdevctl, one_line, routed_snapshot)
-from pvrdma_mdev import checks_migration, latency, links, network, tracing
-from pvrdma_mdev.mdev import MIGRATABLE_TYPE, Mdev, Parent
+from pvrdma_mdev.base import links
+from pvrdma_mdev.commands import latency
+from pvrdma_mdev.doctor import migration as checks_migration
+from pvrdma_mdev.host import tracing
+from pvrdma_mdev.net import network
+from pvrdma_mdev.host.mdev import MIGRATABLE_TYPE, Mdev, Parent
 
 SETTINGS = "--direct ALL --workers 3 --traffic-class 106 --service-level 3"
 VALUES = dict(direct="all", workers=3, traffic_class=106, service_level=3)

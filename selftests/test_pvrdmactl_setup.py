@@ -16,8 +16,9 @@ from harness.host import BRIDGE, DEVICE, address, address6, host
 from harness.ktap import case, equal
 from harness.tool import (CLEAN, CREATE, PATH, UUID, V4, V6, broken, created,
                           ctl, one_line, snapshot)
-from pvrdma_mdev import Error, values
-from pvrdma_mdev.mdev import Mdev
+from pvrdma_mdev import Error
+from pvrdma_mdev.base import values
+from pvrdma_mdev.host.mdev import Mdev
 
 SIOCGIFADDR = 0x8915
 

@@ -17,7 +17,7 @@ from harness.host import host, need_lab
 from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import ctl, one_line
 from harness.trace import TRACING
-from pvrdma_mdev.metrics import MEANINGS
+from pvrdma_mdev.host.counters import MEANINGS
 
 
 def no_instance_is_left():

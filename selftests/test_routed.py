@@ -23,8 +23,8 @@ from harness.ktap import equal
 from harness.station import raw_mac
 from harness.tool import (CLEAN, CREATE, DEFINE, UUID, V4, V6, broken, ctl,
                           finds, need_mdevctl, one_line, routed_snapshot)
-from pvrdma_mdev import links
-from pvrdma_mdev.mdev import Mdev, Parent
+from pvrdma_mdev.base import links
+from pvrdma_mdev.host.mdev import Mdev, Parent
 
 SIOCGIFADDR = 0x8915
 

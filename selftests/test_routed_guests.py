@@ -10,7 +10,7 @@ from harness.guest import guest, second_guest
 from harness.host import host, use_routed
 from harness.machine import Machine
 from harness.peer import second_host
-from pvrdma_mdev import links
+from pvrdma_mdev.base import links
 
 
 def ours() -> Machine:

@@ -20,8 +20,8 @@ from harness import ktap
 from harness.host import BRIDGE, DEVICE, host
 from harness.ktap import equal, raises, wait_for
 from harness.tool import UUID, V4, V6
-from pvrdma_mdev import network
-from pvrdma_mdev.mdev import Mdev, Parent
+from pvrdma_mdev.net import network
+from pvrdma_mdev.host.mdev import Mdev, Parent
 
 
 def await_entries(count, *addresses):

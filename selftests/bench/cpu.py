@@ -24,8 +24,8 @@ from driver.objects import QKEY, Cq, Mr, Pd, Qp, entry
 from harness import RESULTS, SELFTESTS, TOP
 from harness.ktap import wait_for
 from harness.mdev import Mdev
-from pvrdma_mdev.mdev import Parent
-from pvrdma_mdev.table import print_table
+from pvrdma_mdev.host.mdev import Parent
+from pvrdma_mdev.base.table import print_table
 
 from .report import number, summarize
 

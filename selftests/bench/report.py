@@ -4,7 +4,7 @@
 import math
 import statistics
 
-from pvrdma_mdev.table import print_table
+from pvrdma_mdev.base.table import print_table
 
 from .sections import SIZES
 

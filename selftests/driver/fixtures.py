@@ -12,7 +12,7 @@ from harness import ktap, strict
 from harness.host import BRIDGE, address, host, need_lab
 from harness.ktap import equal, fixture, raises, wait_for
 from harness.mdev import Mdev
-from pvrdma_mdev import network
+from pvrdma_mdev.net import network
 
 from .abi import Event, Reg
 from .device import Device

@@ -11,7 +11,7 @@ from enum import IntEnum
 from harness.host import DEVICE
 from harness.ktap import Skip, wait_for
 from harness.mdev import Mdev
-from pvrdma_mdev.mdev import MIGRATABLE_TYPE, Parent
+from pvrdma_mdev.host.mdev import MIGRATABLE_TYPE, Parent
 
 from .abi import PAGE, Cmd, Type
 from .device import RAM, Device, gid

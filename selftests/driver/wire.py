@@ -15,9 +15,9 @@ from harness.host import address, address6, host, open_tap, use_routed
 from harness.ktap import Skip, equal, wait_for
 from harness.station import ROCE_PORT, Station
 from harness.tool import CREATE, UUID, V4, V6, routed_snapshot
-from pvrdma_mdev import links
-from pvrdma_mdev.mdev import Mdev
-from pvrdma_mdev.routed import GATEWAY
+from pvrdma_mdev.base import links
+from pvrdma_mdev.host.mdev import Mdev
+from pvrdma_mdev.net.routed import GATEWAY
 
 from .abi import Type
 from .device import Device, gid

@@ -12,9 +12,9 @@ import tempfile
 import threading
 from ipaddress import ip_address
 
-from pvrdma_mdev import network
-from pvrdma_mdev.routed import Routed
-from pvrdma_mdev.steps import apply, reused_answers
+from pvrdma_mdev.net import network
+from pvrdma_mdev.net.routed import Routed
+from pvrdma_mdev.base.steps import apply, reused_answers
 
 from . import RESULTS, SELFTESTS, ktap
 from .host import BRIDGE, MTU, address, address6, host, routed

@@ -17,8 +17,8 @@ import struct
 from ipaddress import ip_address
 from pathlib import Path
 
-from pvrdma_mdev import holder
-from pvrdma_mdev.mdev import Parent
+from pvrdma_mdev.net import holder
+from pvrdma_mdev.host.mdev import Parent
 
 from . import strict
 from .ktap import Skip, fixture, release, wait_for

@@ -10,8 +10,8 @@ import os
 import uuid
 from pathlib import Path
 
-from pvrdma_mdev.mdev import Parent
-from pvrdma_mdev.stats import GAUGES
+from pvrdma_mdev.host.mdev import Parent
+from pvrdma_mdev.commands.stat import GAUGES
 
 from .host import DEVICE
 from .ktap import equal, wait_for

@@ -11,7 +11,7 @@ import shlex
 import socket
 import threading
 
-from pvrdma_mdev.mdev import MIGRATABLE_TYPE, Parent
+from pvrdma_mdev.host.mdev import MIGRATABLE_TYPE, Parent
 
 from . import RESULTS
 from .guest import Guest

@@ -14,8 +14,8 @@ import zlib
 from ipaddress import ip_address
 from typing import Callable, NamedTuple
 
-from pvrdma_mdev.announce import icmpv6
-from pvrdma_mdev.links import Address
+from pvrdma_mdev.net.announce import icmpv6
+from pvrdma_mdev.base.links import Address
 
 from .ktap import wait_for
 

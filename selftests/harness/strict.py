@@ -11,7 +11,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from pvrdma_mdev.mdev import Parent
+from pvrdma_mdev.host.mdev import Parent
 
 from . import TOP, ktap
 from .ktap import Skip, equal, wait_for

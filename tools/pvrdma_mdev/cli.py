@@ -8,7 +8,8 @@ import sys
 import time
 from typing import NoReturn
 
-from . import ENDING, VERSION, Error, steps, values, warn
+from . import ENDING, VERSION, Error, warn
+from .base import steps, values
 
 DEVICE_HELP = "a UUID or its start, a granted address, or the VM's name"
 
@@ -154,51 +155,51 @@ def _settings(args: argparse.Namespace) -> dict[str, str]:
 
 def _change(args: argparse.Namespace) -> None:
     if args.command == "create":
-        from .setup import Wish, create
+        from .commands.create import Wish, create
         create(Wish(args.uuid, args.parent,
                     values.parse_addresses(args.address), _settings(args),
                     args.tap, args.mac, args.vlan, args.slot, args.libvirt,
                     not args.no_network, args.transient, args.migratable),
                args.dry_run)
     elif args.command == "set":
-        from .change import Change, set_device
+        from .commands.set import Change, set_device
         set_device(args.device, Change(
             values.parse_addresses(args.address),
             values.parse_addresses(args.add_address),
             values.parse_addresses(args.remove_address), _settings(args),
             args.mac, args.tap), args.dry_run)
     elif args.command == "remove":
-        from .setup import remove
+        from .commands.create import remove
         remove(args.device, args.dry_run)
     elif args.command == "network":
-        from .wiring import restore_network
+        from .net.wiring import restore_network
         restore_network(args.devices, args.tap, args.dry_run, args.announce)
     else:
-        from .hook import libvirt_hook
+        from .commands.libvirt_hook import libvirt_hook
         libvirt_hook("".join(args.words[1:2]))
 
 
 def _run(args: argparse.Namespace) -> int:
     if args.command == "stat":
-        from .stats import stat
+        from .commands.stat import stat
         stat(args.devices, args.style, args.interval, args.count)
     elif args.command == "latency":
-        from .latency import latency
+        from .commands.latency import latency
         latency(args.devices, args.duration, args.buffer_kb, args.json)
     elif args.command == "errors":
-        from .failures import errors
+        from .commands.errors import errors
         errors(args.devices, args.duration)
     elif args.command == "list":
-        from .inventory import list_devices
+        from .commands.list import list_devices
         list_devices(args.json)
     elif args.command == "show":
-        from .inventory import show
+        from .commands.list import show
         show(args.device, args.json)
     elif args.command == "doctor":
-        from .doctor import doctor
+        from .doctor.host import doctor
         return doctor(args.devices, args.user, args.reset_counters)
     elif args.command == "selftest":
-        from .selftest import selftest
+        from .selftest.runner import selftest
         return selftest(args.parent, args.address, _settings(args), args.json)
     else:
         _change(args)

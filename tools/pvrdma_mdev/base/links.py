@@ -1,0 +1,170 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The host's interfaces and addresses, as they are now."""
+
+import zlib
+from ipaddress import (IPv4Address, IPv4Interface, IPv6Address, IPv6Interface,
+                       ip_address, ip_interface)
+from pathlib import Path
+from typing import Any, NamedTuple, Sequence, Union
+
+from .. import Error
+from .steps import query
+
+Address = Union[IPv4Address, IPv6Address]
+Interface = Union[IPv4Interface, IPv6Interface]
+
+NET = Path("/sys/class/net")
+# An address with this metric was put on the host by pvrdmactl.
+OUR_METRIC = 4791
+
+
+class Link(NamedTuple):
+    """Where a guest address lives: the parent's interface, or a VLAN."""
+
+    name: str
+    vlan: int | None = None
+
+
+# The addresses of migratable guests that have yet to arrive, with their links.
+Awaited = Sequence[tuple[Link, Address]]
+
+
+def holder_name(bridge: str) -> str:
+    """The dormant device that holds IPv6 addresses."""
+    return f"pvr6-{zlib.crc32(bridge.encode()):08x}"
+
+
+def local_mac(seed: str) -> str:
+    """A locally administered address that is the same for the same seed."""
+    return "52:54:" + zlib.crc32(seed.encode()).to_bytes(4, "big").hex(":")
+
+
+def link_local(mac: str) -> IPv6Address:
+    """The address that follows from a MAC address, and is its GID 0."""
+    raw = bytes.fromhex(mac.replace(":", ""))
+    return IPv6Address(b"\xfe\x80" + bytes(6) + bytes([raw[0] ^ 2]) +
+                       raw[1:3] + b"\xff\xfe" + raw[3:])
+
+
+def mac_behind(address: Address) -> str | None:
+    """The reverse of link_local()."""
+    raw = address.packed.rjust(16, b"\0")
+    mac = (bytes([raw[8] ^ 2]) + raw[9:11] + raw[13:]).hex(":")
+    return mac if link_local(mac) == address else None
+
+
+def is_link_local(address: Address) -> bool:
+    return address.version == 6 and address.is_link_local
+
+
+def ports(bridge: str) -> list[str]:
+    return sorted(port.name for port in (NET / bridge).glob("brif/*"))
+
+
+def _all() -> list[dict[str, Any]]:
+    return query("ip", "-details", "address", "show")
+
+
+def describe(device: str) -> dict[str, Any]:
+    """What ip link says of a device. It is empty if there is none."""
+    return next((one for one in query("ip", "link", "show")
+                 if one["ifname"] == device), {})
+
+
+def interfaces() -> list[str]:
+    return [one["ifname"] for one in query("ip", "link", "show")]
+
+
+def mac_of(device: str) -> str:
+    return str(describe(device).get("address", ""))
+
+
+def master_of(device: str) -> str | None:
+    path = NET / device / "master"
+    return path.resolve().name if path.exists() else None
+
+
+def links_of(bridge: str) -> list[Link]:
+    """The bridge, and then its VLANs other than the holder."""
+    return [Link(bridge)] + [
+        Link(one["ifname"], one["linkinfo"]["info_data"]["id"])
+        for one in _all() if one.get("link") == bridge
+        and one.get("linkinfo", {}).get("info_kind") == "vlan"
+        and one["ifname"] != holder_name(bridge)]
+
+
+def address_records(device: str | None = None) -> list[dict[str, Any]]:
+    """Those of one device or of all, in the kernel's order."""
+    return [dict(info, ifname=one["ifname"]) for one in _all()
+            if device in (None, one["ifname"])
+            for info in one.get("addr_info", []) if "local" in info]
+
+
+def _is_held(record: dict[str, Any]) -> bool:
+    """Release 0.1 gave a guest's IPv4 address host scope, and no metric."""
+    if record["family"] == "inet6":
+        return bool(record["prefixlen"] == 128 and (
+            record["ifname"].startswith("pvr6-")
+            or record.get("metric") == OUR_METRIC))
+    return bool(record["prefixlen"] == 32 and record["ifname"] != "lo" and (
+        record["scope"] == "host" or record.get("metric") == OUR_METRIC))
+
+
+def held_on(device: str) -> list[Address]:
+    """The guests' addresses that a device has for their GIDs."""
+    return [ip_address(record["local"]) for record in address_records(device)
+            if _is_held(record)]
+
+
+def staying_on(device: str, bridge: str, leaving: list[Address],
+               awaited: Awaited) -> list[Address]:
+    """What one of the bridge's links, or its holder, is still needed for."""
+    ours = links_of(bridge)
+    return [one for one in held_on(device) if one not in leaving] + [
+        one for link, one in awaited if link in ours and device == (
+            link.name if one.version == 4 else holder_name(bridge))]
+
+
+def own_on(device: str | None) -> list[Interface]:
+    """The host's own addresses with their subnets, on one device or all."""
+    return [ip_interface(f"{record['local']}/{record['prefixlen']}")
+            for record in address_records(device) if not _is_held(record)]
+
+
+def host_addresses() -> set[Address]:
+    return {own.ip for own in own_on(None)}
+
+
+def subnet_of(link: Link, address: Address) -> Interface | None:
+    """The host's own address in the same subnet."""
+    return next((own for own in own_on(link.name) if address in own.network),
+                None)
+
+
+def source_for(link: Link, address: Address) -> Address | None:
+    """The host's own lasting address from which it should reach a guest's."""
+    own = [ip_interface(f"{record['local']}/{record['prefixlen']}")
+           for record in address_records(link.name)
+           if not _is_held(record) and record["scope"] == "global"
+           and not {"temporary", "tentative", "deprecated"} & record.keys()]
+    own.sort(key=lambda one: address not in one.network)
+    return next((one.ip for one in own if one.version == address.version),
+                None)
+
+
+def link_for(bridge: str, address: Address, vlan: int | None) -> Link:
+    """The named VLAN, or else the link that has the address's subnet.
+
+    If the host has lost its own address there, the guest's stays where it is.
+    """
+    if is_link_local(address):
+        return Link(bridge)
+    links = links_of(bridge)
+    if vlan is None:
+        return max(links, key=lambda link: (bool(subnet_of(link, address)),
+                                            address in held_on(link.name)))
+    for link in links:
+        if link.vlan == vlan:
+            return link
+    raise Error(f"{bridge} has no interface for VLAN {vlan}; run: ip link add "
+                f"link {bridge} name vlan{vlan} up type vlan id {vlan}")

@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: GPL-2.0
+"""pvrdmactl set: changes a device that exists, even under a running guest."""
+
+import contextlib
+from dataclasses import dataclass, replace
+
+from .. import Error, warn
+from ..host import devices, mdevctl as persist, options
+from ..net import wiring
+from ..host.devices import Device
+from ..base.links import Address
+from .create import check_limits, check_unused, setting_step
+from ..base.steps import Step, applied
+from ..base.values import FIXED_WHILE_OPEN
+
+LARGEST_MR = 1 << 30
+
+
+@dataclass
+class Change:
+    """What set was asked for."""
+
+    addresses: list[Address]
+    added: list[Address]
+    removed: list[Address]
+    settings: dict[str, str]
+    mac: str | None
+    tap: str | None
+
+
+def _new_addresses(device: Device, change: Change) -> list[Address]:
+    old = change.addresses or device.addresses()
+    for address in change.removed:
+        if address in change.added or address in change.addresses:
+            raise Error(f"{address} is both given and taken back")
+        if address not in old:
+            raise Error(f"{address} is not granted to {device.uuid}")
+    new = [address for address in dict.fromkeys(old + change.added)
+           if address not in change.removed]
+    if change.removed and not new:
+        raise Error("that would leave no address; to delete the device, run: "
+                    f"pvrdmactl remove {device.uuid}")
+    return new
+
+
+def _needs_restart(device: Device, name: str) -> bool:
+    return device.is_open() and name in FIXED_WHILE_OPEN
+
+
+def _sysfs_steps(device: Device, settings: dict[str, str]) -> list[Step]:
+    """What a running guest cannot be given waits in next/ for it to stop."""
+    if not device.started:
+        return []
+    return [setting_step(device.mdev, "next/" * _needs_restart(device, name) +
+                         name, value) for name, value in settings.items()]
+
+
+def _say_what_is_left(device: Device, settings: dict[str, str],
+                      new: list[Address], old_pins: int) -> None:
+    for name, value in settings.items():
+        if _needs_restart(device, name) and device.get(name) != value:
+            print(f"{name} becomes {value} after a restart: shut the VM down "
+                  "and start it again")
+    if not device.is_open():
+        return
+    if int(settings.get("max_pinned_bytes", 0)) > old_pins < LARGEST_MR:
+        print("the guest can register longer MRs after a restart of its "
+              "driver or of the VM")
+    # debugfs need not be mounted, and doctor gives the same advice.
+    with contextlib.suppress(OSError):
+        for refusal in device.mdev.listing("refusals"):
+            if refusal["kind"] == "bind" and refusal["address"] in map(str,
+                                                                       new):
+                print(f"{refusal['address']} was refused earlier; delete it "
+                      "in the guest and add it again")
+
+
+def set_device(text: str, change: Change, dry_run: bool) -> None:
+    if not any(vars(change).values()):
+        raise Error("name something to change; see: pvrdmactl set --help")
+    wiring.begin(dry_run)
+    device = devices.find(text)
+    mdev, parent = device.mdev, device.parent
+    addresses, mac = _new_addresses(device, change), change.mac or device.mac()
+    old, new = device.grants(), devices.grants(addresses, mac)
+    added = [address for address in new if address not in old]
+    check_limits(parent, change.settings)
+    check_unused(device, [one for one in addresses if one not in old],
+                 change.mac)
+
+    settings = dict(change.settings)
+    if change.addresses or change.added or change.removed:
+        settings["addresses"] = " ".join(map(str, addresses))
+    if change.mac:
+        settings["mac"] = change.mac
+    chosen = options.load(mdev)
+    chosen = replace(chosen, tap=change.tap or chosen.tap)
+    steps, taps, arriving = [], [], []
+    if recipe := wiring.managed(device):
+        wiring.check_addresses(recipe.netdev, added, chosen.vlan)
+        wiring.check_tap(recipe, change.tap)
+        if device.started and (added or change.tap):
+            taps = wiring.taps_of(mdev, recipe, chosen, old, change.tap)
+            arriving = wiring.arriving(device, recipe, new)
+            steps += wiring.plan(device, recipe, chosen, new, taps)
+    if change.tap:
+        steps += options.plan(mdev, chosen, device.is_defined())
+    if device.is_defined():
+        steps += persist.plan(mdev, parent, settings, device.kind)
+    # These come last, since the QPs of a withdrawn address cannot be restored.
+    steps += _sysfs_steps(device, settings)
+
+    withdrawn = [address for address in old if address not in new]
+    old_pins = int(device.get("max_pinned_bytes")) if device.started else 0
+    with applied(steps, dry_run):
+        if recipe and withdrawn:
+            wiring.release(device, recipe, withdrawn, dry_run)
+        if recipe:
+            wiring.finish(mdev, recipe, taps, arriving, dry_run)
+    if not dry_run:
+        _say_what_is_left(device, settings, added, old_pins)
+        if not device.is_defined():
+            warn(f"{mdev.uuid} is not defined in mdevctl, so the change lasts "
+                 "until the next boot")

@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: GPL-2.0
+"""doctor's checks of a device's addresses and network rules."""
+
+import shlex
+from typing import Iterator
+
+from ..base import links
+from ..host import devices, options
+from ..net import network, wiring
+from ..host.devices import Device
+from .finding import Finding
+from ..base.links import Address
+from ..net.routed import Routed
+from ..base.steps import Run, Write, query
+from ..host.vmm import Vmm
+
+
+def _check_grants(device: Device) -> Iterator[Finding]:
+    if not device.addresses():
+        yield Finding("no address is granted",
+                      f"pvrdmactl set {device.uuid} --add-address ADDRESS")
+    for other in devices.known():
+        for address in set(device.addresses()) & set(other.addresses()):
+            if other.uuid > device.uuid and not device.may_share_with(other):
+                yield Finding(f"{address} is granted to {other.uuid} too",
+                              f"pvrdmactl remove {other.uuid}"
+                              if other.addresses() == [address] else
+                              f"pvrdmactl set {other.uuid} --remove-address "
+                              f"{address}")
+
+
+def _check_gids(device: Device) -> Iterator[Finding]:
+    """For a network that the administrator has set up."""
+    parent = device.parent
+    for address in device.addresses():
+        if not parent.has_gid(address):
+            yield Finding(f"{parent.name} has no GID for {address}",
+                          f"ip address add {address} dev "
+                          f"{shlex.quote(parent.netdev())}")
+
+
+def _check_place(recipe: wiring.Recipe, address: Address,
+                 vlan: int | None) -> Iterator[Finding]:
+    """An address must be on its own device, and for IPv4 behind the host's."""
+    right = recipe.gid_device(address, vlan)
+    for device in wiring.misplaced(recipe, address, vlan):
+        yield Finding(f"{address} is on {device}, but belongs on {right}",
+                      network.hold(device, address).undo)
+    if address.version == 6 or address not in links.held_on(right):
+        return
+    order = [record["local"] for record in links.address_records(right)]
+    own = [str(one.ip) for one in links.own_on(right) if one.version == 4]
+    if own and order.index(str(address)) < order.index(own[0]):
+        step = network.hold(right, address)
+        yield Finding(f"{address} comes before the host's own address on "
+                      f"{right}, so the host's programs choose it; the "
+                      "fix ends its connections",
+                      f"{step.undo} && {step.do}")
+
+
+def _check_route(netdev: str, address: Address,
+                 vlan: int | None) -> Iterator[Finding]:
+    """Where a route is missing, only IPv4 takes the peer to be on the link."""
+    if address.version == 4 or links.is_link_local(address):
+        return
+    # ip gives a type for each route that does not lead anywhere.
+    if all("type" in entry for entry in query(
+            "ip", "-6", "route", "show", "table", "all", "match", address)):
+        link = links.link_for(netdev, address, vlan).name
+        yield Finding(f"the host has no route to the subnet of {address}, so "
+                      "RoCE cannot use that address",
+                      f"# give {link} an address in that subnet, or a route")
+
+
+def _check_absence(device: Device, netdev: str) -> Iterator[Finding]:
+    for address in wiring.unshared(device, device.grants()):
+        if network.places_of(netdev, address):
+            yield Finding(f"{address} is on this host, though its guest does "
+                          "not run here", f"pvrdmactl network {device.uuid}")
+
+
+def _check_rules(device: Device, recipe: wiring.Recipe,
+                 vmm: Vmm | None) -> Iterator[Finding]:
+    mdev, addresses = device.mdev, device.addresses()
+    for address in set(addresses) & links.host_addresses():
+        addresses.remove(address)
+        yield Finding(f"{address} is an address of this host", Write(
+            mdev.path / "addresses", " ".join(map(str, addresses))))
+
+    chosen, grants = options.load(mdev), device.grants()
+    taps = wiring.taps_of(mdev, recipe, chosen, grants)
+    # After a boot, the rules come when the guest starts.
+    if not device.is_open() and mdev.tap not in taps and not any(
+            network.places_of(recipe.netdev, address) for address in grants):
+        return
+    if vmm and not taps:
+        taps = [tap for tap in vmm.taps() if not recipe.tap_obstacle(tap)]
+        # Routes to the wrong one of several would cut the guest off.
+        if isinstance(recipe, Routed) and len(taps) > 1:
+            yield Finding(f"its tap is one of {', '.join(taps)}, and has no "
+                          "routes", f"pvrdmactl set {mdev.uuid} --tap TAP")
+            taps = []
+    for tap in taps if isinstance(recipe, Routed) else ():
+        if master := links.master_of(tap):
+            yield Finding(f"{tap} is a port of {master}, so nothing is routed "
+                          "to it", Run("ip", "link", "set", tap, "nomaster"))
+    for address in grants:
+        yield from _check_place(recipe, address, chosen.vlan)
+        if not isinstance(recipe, Routed):
+            yield from _check_route(recipe.netdev, address, chosen.vlan)
+    for step in wiring.wanted(device, recipe, chosen, grants, taps):
+        if not step.present():
+            yield Finding(f"{step.what} is missing", step.do)
+
+
+def check(device: Device, vmm: Vmm | None) -> Iterator[Finding]:
+    yield from _check_grants(device)
+    recipe = wiring.managed(device)
+    if not device.is_present():
+        yield from _check_absence(device, recipe.netdev) if recipe else ()
+    elif recipe:
+        yield from _check_rules(device, recipe, vmm)
+    elif device.is_open() or not device.parent.bridge():
+        yield from _check_gids(device)

@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Every device, started or only defined, and the names that users give one."""
+
+import contextlib
+import re
+from dataclasses import dataclass
+
+from .. import Error
+from . import mdevctl as persist, vmconfig
+from ..base.links import Address, link_local
+from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, mdevs
+from ..base.values import parse_address, parse_addresses, parse_mac, parse_uuid
+from .vmm import vmms
+
+
+@dataclass(frozen=True)
+class Device:
+    mdev: Mdev
+    parent: Parent
+    started: bool
+    kind: str = TYPE
+    # It is read once, so that a command acts on one state of the guest.
+    running: bool = False
+
+    @classmethod
+    def of(cls, mdev: Mdev) -> "Device":
+        kind = mdev.kind()
+        return cls(mdev, mdev.parent(), True, kind,
+                   kind == MIGRATABLE_TYPE and mdev.get("running") == "1")
+
+    @property
+    def migratable(self) -> bool:
+        return self.kind == MIGRATABLE_TYPE
+
+    def is_present(self) -> bool:
+        """Whether the guest's addresses belong on this host now."""
+        return self.running or not self.migratable
+
+    def may_share_with(self, other: "Device") -> bool:
+        """The two ends of a migration have the same addresses."""
+        return self.migratable and other.migratable
+
+    @property
+    def uuid(self) -> str:
+        return self.mdev.uuid
+
+    def is_open(self) -> bool:
+        return self.started and self.mdev.is_open()
+
+    def is_defined(self) -> bool:
+        return self.mdev in persist.definitions()
+
+    def stored(self) -> dict[str, str]:
+        definition = persist.definitions().get(self.mdev)
+        return definition.settings() if definition else {}
+
+    def get(self, name: str) -> str:
+        """A setting, which is empty if a stopped device has the default."""
+        if not self.started:
+            return self.stored().get(name, "")
+        return self.mdev.get(name) if (self.mdev.path / name).exists() else ""
+
+    def addresses(self) -> list[Address]:
+        return parse_addresses([self.get("addresses")])
+
+    def mac(self) -> str | None:
+        return parse_mac(self.get("mac")) if self.get("mac") else None
+
+    def grants(self) -> list[Address]:
+        return grants(self.addresses(), self.mac())
+
+
+def grants(addresses: list[Address], mac: str | None) -> list[Address]:
+    """All that a guest may send from."""
+    return list(dict.fromkeys(addresses + [link_local(mac)] if mac
+                              else addresses))
+
+
+def started() -> list[Device]:
+    return [Device.of(mdev) for mdev in mdevs()]
+
+
+def known() -> list[Device]:
+    return sorted(started() + [
+        Device(mdev, definition.parent, False, definition.kind)
+        for mdev, definition in persist.definitions().items()
+        if not mdev.exists()], key=lambda device: device.uuid)
+
+
+def vm_names(devices: list[Device]) -> dict[Mdev, str]:
+    """By the process that runs the VM, or else by libvirt's definition."""
+    names = vmconfig.defined_domains()
+    for mdev, vmm in vmms(device.mdev for device in devices).items():
+        names.pop(mdev, None)
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if name := vmm.vm_name():
+                names[mdev] = name
+    return names
+
+
+def _matches(text: str, devices: list[Device]) -> list[Device]:
+    """The devices of one VM, or the one device that the text names."""
+    try:
+        uuid = parse_uuid(text)
+        found = [device for device in devices if device.uuid == uuid]
+    except Error:
+        digits = text.strip().lower().replace("-", "")
+        found = [device for device in devices
+                 if re.fullmatch("[0-9a-f]+", digits)
+                 and device.uuid.replace("-", "").startswith(digits)]
+    else:
+        if found:
+            return found
+    with contextlib.suppress(Error):
+        address = parse_address(text)
+        found = [device for device in devices if address in device.grants()]
+        if len(found) == 1:
+            return found
+    names = vm_names(devices)
+    of_vm = [device for device in devices if names.get(device.mdev) == text]
+    if of_vm and set(found) <= set(of_vm):
+        return of_vm
+    if len(found) == 1 and not of_vm:
+        return found
+    raise _not_one(text, list(dict.fromkeys(found + of_vm)))
+
+
+def _not_one(text: str, found: list[Device]) -> Error:
+    if not found:
+        return Error(f"no device matches {text!r}; see: pvrdmactl list")
+    return Error(f"more than one device matches {text!r}: " +
+                 ", ".join(device.uuid for device in found))
+
+
+def find(text: str) -> Device:
+    found = _matches(text, known())
+    if len(found) > 1:
+        raise _not_one(text, found)
+    return found[0]
+
+
+def select(texts: list[str]) -> list[Device]:
+    """Those named, or all."""
+    devices = known()
+    return list(dict.fromkeys(device for text in texts for device in
+                              _matches(text, devices))) or devices
+
+
+def select_started(texts: list[str]) -> list[Mdev]:
+    """Those named, which must have been started, or all that have."""
+    # udev gives whole UUIDs, and a migrating guest waits for the result.
+    if texts and set(texts) <= {mdev.uuid for mdev in mdevs()}:
+        return [Mdev(text) for text in dict.fromkeys(texts)]
+    chosen = select(texts) if texts else started()
+    for device in chosen:
+        if not device.started:
+            raise Error(f"{device.uuid} is defined but not started; run: "
+                        f"mdevctl start --uuid {device.uuid}")
+    return [device.mdev for device in chosen]

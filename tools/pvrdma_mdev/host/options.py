@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The choices of pvrdmactl create that the module knows nothing of.
+
+Each device has a JSON file, named by its UUID. One without has the defaults.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .. import Error
+from .mdev import Mdev
+from ..base.steps import Run, Step, Write
+
+LASTING, TRANSIENT = Path("/etc/pvrdmactl"), Path("/run/pvrdmactl")
+FORMAT = 1
+FIRST_SLOT = 0x10
+
+
+@dataclass(frozen=True)
+class Options:
+    network: bool = True
+    # The guest's tap, if it is not the one that pvrdmactl makes.
+    tap: str | None = None
+    vlan: int | None = None
+    slot: int = FIRST_SLOT
+
+
+def _file(folder: Path, mdev: Mdev) -> Path:
+    return folder / f"{mdev.uuid}.json"
+
+
+def are_stored(mdev: Mdev) -> bool:
+    return _file(LASTING, mdev).exists() or _file(TRANSIENT, mdev).exists()
+
+
+def load(mdev: Mdev) -> Options:
+    for path in (_file(LASTING, mdev), _file(TRANSIENT, mdev)):
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored.pop("format") != FORMAT:
+                raise ValueError("its format is of a later release")
+            return Options(**stored)
+        except FileNotFoundError:
+            continue
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise Error(f"cannot use {path} ({error}); delete it and run "
+                        "pvrdmactl create again") from None
+    return Options()
+
+
+def _folder_step(folder: Path) -> Step:
+    return Step(str(folder), folder.exists, Run("mkdir", folder),
+                Run("rmdir", "--ignore-fail-on-non-empty", folder))
+
+
+def _file_step(path: Path, text: str) -> Step:
+    old = path.read_text().strip() if path.exists() else None
+    return Step(str(path), lambda: old == text, Write(path, text),
+                Run("rm", path) if old is None else Write(path, old))
+
+
+def _removal(folder: Path, mdev: Mdev) -> list[Step]:
+    path = _file(folder, mdev)
+    if not path.exists():
+        return []
+    return [Step(str(path), lambda: False, Run("rm", path),
+                 Write(path, path.read_text().strip())),
+            _folder_step(folder).inverse()]
+
+
+def plan(mdev: Mdev, options: Options, lasting: bool) -> list[Step]:
+    folder, other = (LASTING, TRANSIENT) if lasting else (TRANSIENT, LASTING)
+    text = json.dumps({"format": FORMAT} | asdict(options))
+    return [_folder_step(folder), _file_step(_file(folder, mdev), text),
+            *_removal(other, mdev)]
+
+
+def removal(mdev: Mdev) -> list[Step]:
+    return _removal(LASTING, mdev) + _removal(TRANSIENT, mdev)

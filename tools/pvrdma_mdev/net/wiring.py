@@ -1,0 +1,276 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Which network rules a device should have, and pvrdmactl network."""
+
+import contextlib
+import fcntl
+import os
+from typing import Iterable, Union
+
+from .. import Error, warn
+from ..base import links
+from ..host import options
+from . import network, taps
+from .bridged import Bridged
+from ..host.devices import Device, select_started, started
+from ..base.links import NET, Address, Awaited
+from ..host.mdev import MIGRATABLE_TYPE, Mdev, Parent, need_root, parents
+from .rules import rule_devices
+from ..host.options import Options
+from .routed import LINK_PREF, Routed
+from ..base.steps import Step, apply, revert
+
+Recipe = Union[Bridged, Routed]
+
+LOCK = "/run/pvrdmactl.lock"
+
+
+def begin(dry_run: bool) -> None:
+    """udev and libvirt run us too, so changes take turns until we exit."""
+    if not dry_run:
+        need_root("change devices")
+        fcntl.flock(os.open(LOCK, os.O_CREAT | os.O_WRONLY, 0o600),
+                    fcntl.LOCK_EX)
+
+
+def recipe_of(parent: Parent) -> Recipe | None:
+    """There is none for a port of a bridge, or of anything but a bond."""
+    netdev = parent.netdev()
+    if parent.bridge():
+        return Bridged(netdev)
+    if (master := links.master_of(netdev)) and not parent.is_soft() and (
+            NET / master / "bonding").exists():
+        netdev = master
+    return None if links.master_of(netdev) else Routed(netdev,
+                                                       parent.is_soft())
+
+
+def managed(device: Device) -> Recipe | None:
+    """The device's recipe, if it has one and its network is our business.
+
+    A device that was made by hand is never routed unasked.
+    """
+    if not options.load(device.mdev).network or not device.parent.exists():
+        return None
+    recipe = recipe_of(device.parent)
+    if isinstance(recipe, Routed) and not options.are_stored(device.mdev):
+        return None
+    return recipe
+
+
+def check_tap(recipe: Recipe, tap: str | None) -> None:
+    if tap and (obstacle := recipe.tap_obstacle(tap)):
+        raise Error(obstacle)
+
+
+def check_addresses(netdev: str, addresses: Iterable[Address],
+                    vlan: int | None) -> None:
+    """Refuses those that no guest can have, and warns of unlikely ones."""
+    for address in addresses:
+        if address in links.host_addresses():
+            raise Error(f"{address} is an address of this host")
+        link = links.link_for(netdev, address, vlan)
+        if links.is_link_local(address):
+            continue
+        if own := links.subnet_of(link, address):
+            subnet = own.network
+            ends = {subnet.network_address: "network"}
+            if address.version == 4:
+                ends[subnet.broadcast_address] = "broadcast"
+            if subnet.num_addresses > 2 and address in ends:
+                raise Error(f"{address} is the {ends[address]} address of "
+                            f"{subnet}")
+        elif subnets := [str(own.network) for own in links.own_on(link.name)
+                         if own.version == address.version
+                         and not links.is_link_local(own.ip)]:
+            warn(f"warning: {address} is outside the subnets of {link.name} "
+                 f"({', '.join(subnets)})")
+
+
+def taps_of(mdev: Mdev, recipe: Recipe, chosen: Options,
+            addresses: list[Address], new: str | None = None) -> list[str]:
+    """The existing taps that are known to be the guest's."""
+    # A filter for a migratable guest's address may be on the other end's tap.
+    if mdev.kind() == MIGRATABLE_TYPE:
+        addresses = []
+    return recipe.choose_taps(
+        [tap for tap in (new, *taps.claimed_by(mdev.uuid), chosen.tap,
+                         mdev.tap) if tap and (NET / tap).exists()], addresses)
+
+
+def _usable(recipe: Recipe, addresses: list[Address]) -> list[Address]:
+    """Leaves out the host's own addresses, and a GID 0 that cannot work."""
+    own = links.host_addresses()
+    return [address for address in addresses if address not in own and not (
+        links.is_link_local(address) and recipe.gid0_obstacle())]
+
+
+def misplaced(recipe: Recipe, address: Address, vlan: int | None) -> list[str]:
+    """The devices that hold an address which now belongs on another."""
+    return [place for place in network.places_of(recipe.netdev, address)
+            if place != recipe.gid_device(address, vlan)]
+
+
+def plan(device: Device, recipe: Recipe, chosen: Options,
+         addresses: list[Address], guests: list[str]) -> list[Step]:
+    """The module cannot send from an address that is on two VLANs."""
+    return [*(network.hold(place, address).inverse() for address in addresses
+              for place in misplaced(recipe, address, chosen.vlan)),
+            *wanted(device, recipe, chosen, addresses, guests)]
+
+
+def wanted(device: Device, recipe: Recipe, chosen: Options,
+           addresses: list[Address], guests: list[str]) -> list[Step]:
+    mdev = device.mdev
+    steps = recipe.own_tap_steps(mdev.tap) if mdev.tap in guests else []
+    if isinstance(recipe, Bridged) and device.migratable:
+        steps += [taps.claim(tap, mdev.uuid) for tap in guests]
+    elif device.migratable:
+        steps += [step for tap in guests if tap != mdev.tap
+                  for step in taps.next_hop_steps(tap)]
+    return steps + recipe.plan(mdev.uuid, _usable(recipe, addresses), guests,
+                               chosen.vlan, device.is_present(), mdev.tap)
+
+
+def arriving(device: Device, recipe: Recipe,
+             addresses: list[Address]) -> list[Address]:
+    """Those that plan() is about to bring to this host."""
+    return [address for address in _usable(recipe, addresses)
+            if device.is_present()
+            and not network.places_of(recipe.netdev, address)]
+
+
+def release_taps(mdev: Mdev, recipe: Recipe, dry_run: bool,
+                 kept: Iterable[str] = ()) -> None:
+    """Puts the taps that the guest had back as they were."""
+    for tap in sorted(set(taps.claimed_by(mdev.uuid)) - set(kept)):
+        if taps.claims_on(tap) == 1:
+            recipe.release_tap(tap, dry_run)
+        revert([taps.claim(tap, mdev.uuid)], dry_run)
+
+
+def finish(mdev: Mdev, recipe: Recipe, guests: list[str], new: list[Address],
+           dry_run: bool) -> None:
+    """What follows once the steps of plan() have been made."""
+    if guests and isinstance(recipe, Routed):
+        release_taps(mdev, recipe, dry_run, guests)
+    if new and not dry_run:
+        recipe.announce(new, options.load(mdev).vlan)
+
+
+def _sharers(device: Device, addresses: list[Address]) -> list[Device]:
+    """The other devices that need one of the addresses on the host now."""
+    return [other for other in started()
+            if other.mdev != device.mdev and other.parent == device.parent
+            and other.is_present() and set(other.grants()) & set(addresses)]
+
+
+def unshared(device: Device, addresses: list[Address]) -> list[Address]:
+    shared = {address for other in _sharers(device, addresses)
+              for address in other.grants()}
+    return [address for address in addresses if address not in shared]
+
+
+def _awaited(device: Device, recipe: Recipe,
+             leaving: list[Address]) -> Awaited:
+    """Those of this kind of network, on any parent that still has a netdev."""
+    found = []
+    for other in started():
+        with contextlib.suppress(Error):
+            if (not other.is_present() and (its := managed(other))
+                    and type(its) is type(recipe)):
+                vlan = options.load(other.mdev).vlan
+                found += [(links.link_for(its.netdev, address, vlan), address)
+                          for address in _usable(its, other.grants())
+                          if other.mdev != device.mdev
+                          or address not in leaving]
+    return found
+
+
+def release(device: Device, recipe: Recipe, addresses: Iterable[Address],
+            dry_run: bool) -> None:
+    """Removes the rules of addresses, unless another device has them too."""
+    leaving = list(addresses)
+    recipe.disconnect(unshared(device, leaving), dry_run,
+                      _awaited(device, recipe, leaving))
+
+
+def _netdev_under(link: str) -> str:
+    """A VLAN that has a holder was a parent's interface itself."""
+    if (NET / links.holder_name(link)).exists():
+        return link
+    return next((name for name in links.interfaces()
+                 for one in links.links_of(name)[1:] if one.name == link),
+                link)
+
+
+def _abandoned() -> list[Recipe]:
+    """The networks that have rules, on an interface with no parent now."""
+    routed = {link for version in (4, 6)
+              for link in rule_devices(version, LINK_PREF)}
+    bridged = rule_devices(4, network.LOOPBACK_PREF) | {
+        name for name in links.interfaces() if (NET / name / "bridge").exists()
+        and (NET / links.holder_name(name)).exists()}
+    recipes: list[Recipe] = [
+        *(Routed(_netdev_under(link), False) for link in sorted(routed)),
+        *(Bridged(_netdev_under(link)) for link in sorted(bridged))]
+    for parent in parents():
+        with contextlib.suppress(Error):
+            own = recipe_of(parent)
+            recipes = [one for one in recipes
+                       if not own or one.netdev != own.netdev]
+    return list(dict.fromkeys(recipes))
+
+
+def networks_of(parent: Parent) -> list[Recipe]:
+    """Those in which a device of that parent may have rules."""
+    if not parent.exists():
+        return _abandoned()
+    return [recipe] if (recipe := recipe_of(parent)) else []
+
+
+def _connect(device: Device, recipe: Recipe, tap: str | None,
+             dry_run: bool) -> None:
+    mdev = device.mdev
+    chosen, addresses = options.load(mdev), device.grants()
+    guests = [tap] if tap else taps_of(mdev, recipe, chosen, addresses)
+    new = arriving(device, recipe, addresses)
+    apply(plan(device, recipe, chosen, addresses, guests), dry_run)
+    finish(mdev, recipe, guests, new, dry_run)
+
+
+def restore(mdev: Mdev, tap: str | None, dry_run: bool,
+            regardless: bool = False) -> None:
+    device = Device.of(mdev)
+    recipe = recipe_of(device.parent) if regardless else managed(device)
+    if not recipe:
+        return
+    if isinstance(recipe, Routed) and tap != mdev.tap:
+        check_tap(recipe, tap)
+    _connect(device, recipe, tap, dry_run)
+    if not device.is_present():
+        recipe.withdraw(unshared(device, device.grants()), dry_run)
+        # An address that stays must lead to the tap of the guest that runs.
+        for other in _sharers(device, device.grants()):
+            if managed(other):
+                _connect(other, recipe, None, dry_run)
+
+
+def _announce(device: Device) -> None:
+    if device.is_present() and (recipe := managed(device)):
+        recipe.announce(_usable(recipe, device.grants()),
+                        options.load(device.mdev).vlan)
+
+
+def restore_network(names: list[str], tap: str | None, dry_run: bool,
+                    announce: bool = False) -> None:
+    """A tap with no device names the device whose tap it is."""
+    begin(dry_run)
+    chosen = [mdev for mdev in select_started(names)
+              if names or tap in (None, mdev.tap, options.load(mdev).tap)]
+    if tap and len(chosen) != 1:
+        raise Error(f"name the one device whose guest is on {tap}")
+    for mdev in chosen:
+        # Naming both a device and its tap overrides create's --no-network.
+        restore(mdev, tap, dry_run, bool(names and tap))
+        if announce and not dry_run:
+            _announce(Device.of(mdev))
