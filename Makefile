@@ -20,9 +20,6 @@ MANPAGE = $(ROOT)/share/man/man8/pvrdmactl.8
 COMPLETION = $(ROOT)/share/bash-completion/completions/pvrdmactl
 SOURCE = $(ROOT)/src/pvrdma-mdev-$(VERSION)
 GUEST = $(ROOT)/src/vmw-pvrdma-$(VERSION)
-SELFTESTS = $(ROOT)/share/pvrdma-mdev/selftests
-# What pvrdmactl selftest imports. The harness's __init__.py is for the lab, so it is left empty.
-DRIVER_FILES := $(patsubst %,selftests/driver/%.py,__init__ abi device kvm objects vfio)
 
 modules:
 	$(MAKE) -C $(KDIR) M=$(CURDIR) modules
@@ -33,11 +30,10 @@ install: modules install-tool
 	$(if $(DESTDIR),,depmod $(RELEASE))
 
 install-tool:
-	install -D tools/pvrdmactl "$(ROOT)/bin/pvrdmactl"
+	install -D -t "$(ROOT)/share/pvrdma-mdev" tools/pvrdmactl
+	install -d "$(ROOT)/bin"
+	ln -sf ../share/pvrdma-mdev/pvrdmactl "$(ROOT)/bin"
 	cd tools && find pvrdma_mdev -name '*.py' -exec install -D -m 644 {} "$(ROOT)/share/pvrdma-mdev/{}" \;
-	install -D -m 644 -t "$(SELFTESTS)/driver" $(DRIVER_FILES)
-	install -D -m 644 -t "$(SELFTESTS)/harness" selftests/harness/ktap.py
-	install -m 644 /dev/null "$(SELFTESTS)/harness/__init__.py"
 	install -D -m 644 tools/pvrdmactl.8 "$(MANPAGE)"
 	install -D -m 644 tools/integration/pvrdmactl.bash "$(COMPLETION)"
 	$(FILL_IN) tools/integration/70-pvrdma-mdev.rules | install -D -m 644 /dev/stdin "$(RULES)"

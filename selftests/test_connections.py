@@ -9,12 +9,11 @@ from ipaddress import ip_address
 
 from harness import ktap, traffic
 from harness.guest import guest, second_guest
-from harness.host import BRIDGE, address, host
+from harness.host import BRIDGE, address, connect, disconnect, host
 from harness.ktap import case, equal, wait_for
 from harness.peer import second_host
 from harness.trace import Trace
 from pvrdma_mdev.base import links
-from pvrdma_mdev.net import network
 
 PEERS = {"host": host, "neighbour": second_guest, "second_host": second_host,
          "remote_guest": lambda: second_host().guest}
@@ -164,7 +163,7 @@ def addresses_come_and_go():
     machine.mdev.set("addresses", f"{machine.mdev.get('addresses')},{extra}")
     bind("is not on the host's interface; add it")
     log.close()
-    network.connect(BRIDGE, [ip_address(extra)], machine.tap)
+    connect([ip_address(extra)], machine.tap)
     try:
         host().await_gid(extra)
         bind(None)
@@ -174,7 +173,7 @@ def addresses_come_and_go():
         wait_for(lambda: extra not in str(machine.mdev.listing("gids")),
                  "the GID to go")
     finally:
-        network.disconnect(BRIDGE, [ip_address(extra)])
+        disconnect([ip_address(extra)])
     traffic.rping(machine, host())
 
 
@@ -218,13 +217,13 @@ def silence_times_out():
 @contextlib.contextmanager
 def with_gid_0(machine):
     own = [links.link_local(machine.mac)]
-    network.connect(BRIDGE, own, machine.tap)
+    connect(own, machine.tap)
     machine.mdev.set("mac", machine.mac)
     try:
         yield machine
     finally:
         machine.mdev.set("mac", "")
-        network.disconnect(BRIDGE, own)
+        disconnect(own)
 
 
 def gid_0_crosses_the_link():
@@ -241,8 +240,8 @@ def vlan_crosses_the_wire():
             one.run(f"ip link add link {BRIDGE} name v100 up type vlan id 100;"
                     f" ip address add 192.168.100.{number}/24 dev v100")
             stack.callback(one.run, "ip link del v100")
-        network.connect(BRIDGE, own, machine.tap)
-        stack.callback(network.disconnect, BRIDGE, own)
+        connect(own, machine.tap)
+        stack.callback(disconnect, own)
         granted = machine.mdev.get("addresses")
         machine.mdev.set("addresses", f"{granted} {own[0]}")
         stack.callback(machine.mdev.set, "addresses", granted)

@@ -13,9 +13,8 @@ from driver.device import RAM, gid
 from driver.fixtures import counted, hostile, new_device, refused, user_pd
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp
 from harness import ktap, strict
-from harness.host import BRIDGE, address, host
+from harness.host import address, connect, disconnect, host
 from harness.ktap import case, equal, wait_for
-from pvrdma_mdev.net import network
 
 EXITING = ("trap", "kvm", "auto")
 INLINE = Flag.SIGNALED | Flag.INLINE
@@ -332,7 +331,7 @@ def gid_0_follows_the_mac(device):
     equal(device.mdev.listing("refusals"),
           [dict(kind="source", address=GID_0, cause="not-granted")])
 
-    network.connect(BRIDGE, [ip_address(GID_0)], None)
+    connect([ip_address(GID_0)])
     try:
         host().await_gid(GID_0)
         device.mdev.set("mac", MAC)
@@ -342,7 +341,7 @@ def gid_0_follows_the_mac(device):
         device.mdev.set("mac", "")
         equal(qp.state(), State.ERR)
     finally:
-        network.disconnect(BRIDGE, [ip_address(GID_0)])
+        disconnect([ip_address(GID_0)])
 
 
 @case

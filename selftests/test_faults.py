@@ -11,9 +11,8 @@ from pathlib import Path
 
 from harness import ktap, traffic
 from harness.guest import Guest
-from harness.host import BRIDGE, DEVICE, host, need_lab
+from harness.host import BRIDGE, DEVICE, connect, host, need_lab
 from harness.ktap import case, equal, fixture, wait_for
-from pvrdma_mdev.net import network
 
 FRESH = {"qp_used": 1, "pd_used": 1, "cq_used": 1, "mr_used": 1, "uc_used": 0}
 PING = "-a {address} -p {port}"
@@ -195,7 +194,7 @@ def host_interface_down_and_up():
         assert caller.status not in (0, 124), caller.output
     host().run(f"ip link set {BRIDGE} up; ip address replace "
                f"{host().address6}/64 dev {BRIDGE} nodad")
-    network.connect(BRIDGE, held, machine.tap)
+    connect(held, machine.tap)
     machine.await_port()
     traffic.verbs_check(machine, host(), "mtus,events")
     machine.mdev.check_gauges(FRESH)

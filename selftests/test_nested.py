@@ -10,9 +10,8 @@ from ipaddress import ip_address
 
 from harness import SELFTESTS, TOP, ktap, strict
 from harness.guest import Guest
-from harness.host import BRIDGE, address, need_lab
+from harness.host import address, connect, disconnect, need_lab
 from harness.ktap import Skip, case, fixture, wait_for
-from pvrdma_mdev.net import network
 
 INNER = address(34)
 MODULE = TOP / "guest/pvrdma_mdev.ko"
@@ -28,8 +27,8 @@ class Nest(Guest):
 
     def attach(self, stack):
         super().attach(stack)
-        network.connect(BRIDGE, [ip_address(INNER)], self.tap)
-        stack.callback(network.disconnect, BRIDGE, [ip_address(INNER)])
+        connect([ip_address(INNER)], self.tap)
+        stack.callback(disconnect, [ip_address(INNER)])
         self.mdev.set("addresses", f"{self.mdev.get('addresses')} {INNER}")
         strict.keep_on_device(self.mdev)
 

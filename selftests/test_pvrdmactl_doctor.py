@@ -15,12 +15,11 @@ from driver.fixtures import device_on_disk, user_pd
 from driver.objects import Gsi, Link, Mr, Pd, Qp
 from driver.wire import undone
 from harness import ktap
-from harness.host import BRIDGE, DEVICE, address, host, need_lab
+from harness.host import BRIDGE, DEVICE, address, disconnect, host, need_lab
 from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import (CLEAN, CREATE, PATH, UUID, V4, V6, created, ctl,
                           finds)
 from pvrdma_mdev.base import links
-from pvrdma_mdev.net import network
 from pvrdma_mdev.host.mdev import Mdev, Parent
 
 
@@ -90,8 +89,8 @@ def doctor_finds_faults_of_the_vmm():
 def a_guest_that_has_not_started_lacks_nothing():
     """After a boot the mdev is back, and its rules wait for the guest."""
     with created("--libvirt"):
-        network.disconnect(BRIDGE, [ip_address(V4), ip_address(V6),
-                                    links.link_local(Mdev(UUID).get("mac"))])
+        disconnect([ip_address(V4), ip_address(V6),
+                    links.link_local(Mdev(UUID).get("mac"))])
         equal(ctl("doctor"), CLEAN)
 
 
@@ -100,7 +99,8 @@ def addresses_in_the_wrong_place():
     vlan = f"{BRIDGE}.100"
     with created():
         host().run(f"ip address del {V4}/32 dev {BRIDGE}; "
-                   f"ip address add {V4}/32 dev {BRIDGE} scope host")
+                   f"ip address add {V4}/32 dev {BRIDGE} scope host "
+                   "metric 4791")
         finds("comes before the host's own address")
     host().run(f"ip link add link {BRIDGE} name {vlan} up type vlan id 100")
     try:

@@ -23,7 +23,7 @@ from pvrdma_mdev.base import links
 from pvrdma_mdev.commands import latency
 from pvrdma_mdev.doctor import migration as checks_migration
 from pvrdma_mdev.host import tracing
-from pvrdma_mdev.net import network
+from pvrdma_mdev.net import roce
 from pvrdma_mdev.host.mdev import MIGRATABLE_TYPE, Mdev, Parent
 
 SETTINGS = "--direct ALL --workers 3 --traffic-class 106 --service-level 3"
@@ -57,7 +57,7 @@ def libvirts_tap(tap: str) -> Iterator[None]:
 
 
 def held() -> list[bool]:
-    return [bool(network.places_of(BRIDGE, ip_address(text)))
+    return [bool(roce.places_of(BRIDGE, ip_address(text)))
             for text in (V4, V6)]
 
 

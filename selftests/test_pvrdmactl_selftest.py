@@ -81,7 +81,7 @@ def installed() -> Iterator[Path]:
         host().run(f"make -s -C {TOP} install-tool DESTDIR={root}")
         yield Path(root) / "usr/local"
         host().run(f"make -s -C {TOP} uninstall DESTDIR={root}")
-        equal(host().run(f"find {root} -type f"), "", "what uninstall left")
+        equal(host().run(f"find {root} ! -type d"), "", "what uninstall left")
 
 
 @contextlib.contextmanager
@@ -181,9 +181,9 @@ def fails_if_the_address_is_withdrawn() -> None:
 def works_once_installed_and_sees_wrong_data() -> None:
     """With each MR's pages in reverse, every request still succeeds."""
     with installed() as prefix:
-        program = f"{prefix}/bin/pvrdmactl"
+        program = f"env -u PYTHONPATH PYTHONOPTIMIZE=1 {prefix}/bin/pvrdmactl"
         equal(list(having("pass", run(program=program))), CHECKS)
-        path = prefix / "share/pvrdma-mdev/selftests/driver/objects.py"
+        path = prefix / "share/pvrdma-mdev/pvrdma_mdev/emulator/objects.py"
         large = prefix / "share/pvrdma-mdev/pvrdma_mdev/selftest/checks/large.py"
         path.write_text(path.read_text().replace(
             "pd.device.describe(base, count)), overrides)\n        self.key",
@@ -195,7 +195,7 @@ def works_once_installed_and_sees_wrong_data() -> None:
 
         host().run(f"make -s -C {TOP} install-tool DESTDIR={prefix}/../..")
         large.write_text(large.read_text().replace(
-            "for page in pages]))", "for page in pages][::-1]))"))
+            "for page in offsets]))", "for page in offsets][::-1]))"))
         failed = having("fail", run(status=1, program=program))
         equal({name: "differs in" in text for name, text in failed.items()},
               {"advertised_mr": True, "larger_mr": True})
@@ -232,7 +232,6 @@ def says_why_it_cannot_start() -> None:
         one_line("pvrdmactl selftest nosuch0", f"this host has {DEVICE}")
         one_line(f"setpriv --reuid 65534 pvrdmactl {QUICK}", "run as root")
         one_line(f"pvrdmactl {QUICK} --limit max_qp=0", "max_qp")
-        one_line(f"PYTHONOPTIMIZE=1 pvrdmactl {QUICK}", "PYTHONOPTIMIZE")
     need_lab("unloads the module")
     host().run("rmmod pvrdma_mdev")
     try:

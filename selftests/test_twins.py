@@ -20,7 +20,7 @@ from harness import ktap
 from harness.host import BRIDGE, DEVICE, host
 from harness.ktap import equal, raises, wait_for
 from harness.tool import UUID, V4, V6
-from pvrdma_mdev.net import network
+from pvrdma_mdev.net import roce
 from pvrdma_mdev.host.mdev import Mdev, Parent
 
 
@@ -104,7 +104,7 @@ def network_moves_an_address_to_its_vlan():
             neighbour("10.100.0.9", vlan=100) as far:
         for change in ("add", "del"):
             host().run(f"ip address {change} {subnet}; pvrdmactl network")
-            equal(network.places_of(BRIDGE, ip_address(own)), ["v100"])
+            equal(roce.places_of(BRIDGE, ip_address(own)), ["v100"])
             if change == "add":
                 await_entries(1, own)
                 check_roce(far, own)

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Plays the VMM and the guest's driver, to send what no real driver would."""
+"""Extends pvrdmactl's emulator, to send what no real driver would."""

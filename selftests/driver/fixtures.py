@@ -9,10 +9,9 @@ import os
 from ipaddress import ip_address
 
 from harness import ktap, strict
-from harness.host import BRIDGE, address, host, need_lab
+from harness.host import address, connect, disconnect, host, need_lab
 from harness.ktap import equal, fixture, raises, wait_for
 from harness.mdev import Mdev
-from pvrdma_mdev.net import network
 
 from .abi import Event, Reg
 from .device import Device
@@ -34,11 +33,11 @@ BAD_KEY_EVENT = (Event.QP_FATAL if os.uname().release.startswith("6.")
 def addresses():
     host()
     held = [ip_address(text) for text in (OURS, THEIRS, SPARE)]
-    network.connect(BRIDGE, held, None)
+    connect(held)
     for one in held:
         host().await_gid(one)
     yield
-    network.disconnect(BRIDGE, held)
+    disconnect(held)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ import os
 import struct
 
 from harness.ktap import Skip, equal
+from pvrdma_mdev.emulator.vfio import address_of
 
 CREATE_VM, VCPU_MMAP_SIZE, CREATE_VCPU, SET_TSS_ADDR, RUN = (
     0xae01, 0xae04, 0xae41, 0xae47, 0xae80)
@@ -22,10 +23,6 @@ STORE = bytes.fromhex("8903f4")
 def need_kvm():
     if not os.path.exists("/dev/kvm"):
         raise Skip("needs KVM")
-
-
-def address_of(memory):
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
 class Vm(contextlib.ExitStack):

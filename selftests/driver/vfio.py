@@ -1,25 +1,28 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The VMM's side: a VFIO container with one mdev in it."""
+"""The emulator's VMM, with a KVM VM and a choice of VFIO's back end."""
 
 import contextlib
-import fcntl
-import mmap
 import os
-import select
-import struct
 
 from harness.ktap import Skip
+from pvrdma_mdev.emulator import vfio
+from pvrdma_mdev.emulator.vfio import *  # noqa: F401,F403
 
-from .kvm import Vm, address_of
+from .kvm import Vm
 
-(SET_IOMMU, SET_CONTAINER, GET_DEVICE_FD, GET_INFO, GET_REGION_INFO,
- GET_IRQ_INFO, SET_IRQS, RESET, MAP_DMA, UNMAP_DMA) = (
-    0x3b64 + number for number in (2, 4, 6, 7, 8, 9, 10, 11, 13, 14))
-TYPE1_V2 = 3
-READ, WRITE, MMAP = 1, 2, 4
-MSIX_BAR, REGS_BAR, UAR_BAR, CONFIG = 0, 1, 2, 7
-MSIX_IRQ, REQUEST_IRQ = 2, 4
-TRIGGER, DATA_NONE, DATA_EVENTFD = 0x20, 1, 4
+
+class Vfio(vfio.Vfio):
+    """With kvm it also has a VM, so that the module can track stores."""
+
+    back_end = os.environ.get("PVRDMA_CONTAINER", vfio.Vfio.back_end)
+    kvm = False
+
+    def __init__(self, mdev, kvm=False):
+        self.kvm |= kvm
+        super().__init__(mdev)
+
+    def before_open(self, group):
+        self.vm = self.enter_context(Vm(group)) if self.kvm else None
 
 
 @contextlib.contextmanager
@@ -32,86 +35,3 @@ def on_iommufd():
         yield
     finally:
         Vfio.back_end = old
-
-
-def take_signal(fd, seconds):
-    """Whether an eventfd is signalled within that time."""
-    return bool(select.select([fd], [], [], seconds)[0] and os.read(fd, 8))
-
-
-class Vfio(contextlib.ExitStack):
-    """With kvm, it also has a VM, so that the module can track stores."""
-
-    # iommufd, the other back end, takes the same ioctls on /dev/iommu.
-    back_end = os.environ.get("PVRDMA_CONTAINER", "/dev/vfio/vfio")
-    # Private memory, like QEMU's by default, can have huge pages.
-    private = False
-
-    def __init__(self, mdev, kvm=False):
-        super().__init__()
-        self.mdev = mdev
-        self.container = self.keep(os.open(self.back_end, os.O_RDWR))
-        try:
-            group = self.keep(os.open(mdev.vfio_node(), os.O_RDWR))
-            fcntl.ioctl(group, SET_CONTAINER, struct.pack("i", self.container))
-            fcntl.ioctl(self.container, SET_IOMMU, TYPE1_V2)
-            self.vm = self.enter_context(Vm(group)) if kvm else None
-            self.fd = self.keep(fcntl.ioctl(
-                group, GET_DEVICE_FD, bytearray(mdev.uuid.encode() + b"\0")))
-            self.offsets = [self.region(index)[2] for index in range(8)]
-            self.vectors = self.listen(MSIX_IRQ, 3)
-            self.unplug, = self.listen(REQUEST_IRQ, 1)
-        except OSError:
-            self.close()
-            raise
-
-    def keep(self, fd):
-        self.callback(os.close, fd)
-        return fd
-
-    def ask(self, request, layout, *values):
-        """An ioctl whose argument begins with its own size."""
-        layout = struct.Struct(layout)
-        data = bytearray(layout.pack(layout.size, *values))
-        fcntl.ioctl(self.container if request in (MAP_DMA, UNMAP_DMA)
-                    else self.fd, request, data)
-        return layout.unpack(data)
-
-    def region(self, index):
-        """Its flags, size and offset."""
-        info = self.ask(GET_REGION_INFO, "IIIIQQ", 0, index, 0, 0, 0)
-        return info[1], info[4], info[5]
-
-    def listen(self, index, count):
-        fds = [self.keep(os.eventfd(0)) for _ in range(count)]
-        self.ask(SET_IRQS, f"5I{count}i", TRIGGER | DATA_EVENTFD, index, 0,
-                 count, *fds)
-        return fds
-
-    def map(self, iova, memory, flags=READ | WRITE):
-        self.ask(MAP_DMA, "IIQQQ", flags, address_of(memory), iova,
-                 len(memory))
-
-    def add_memory(self, iova, size, flags=READ | WRITE):
-        memory = self.enter_context(mmap.mmap(
-            -1, size, mmap.MAP_PRIVATE if self.private else mmap.MAP_SHARED))
-        self.map(iova, memory, flags)
-        return memory
-
-    def unmap(self, iova, size):
-        self.ask(UNMAP_DMA, "IIQQ", 0, iova, size)
-
-    def map_doorbells(self, offset, size):
-        return self.enter_context(mmap.mmap(
-            self.fd, size, offset=self.offsets[UAR_BAR] + offset))
-
-    def read(self, region, offset, size=4):
-        return int.from_bytes(
-            os.pread(self.fd, size, self.offsets[region] + offset), "little")
-
-    def write(self, region, offset, value, size=4):
-        os.pwrite(self.fd, value.to_bytes(size, "little"),
-                  self.offsets[region] + offset)
-
-    def reset(self):
-        fcntl.ioctl(self.fd, RESET)

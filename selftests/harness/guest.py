@@ -12,12 +12,12 @@ import tempfile
 import threading
 from ipaddress import ip_address
 
-from pvrdma_mdev.net import network
 from pvrdma_mdev.net.routed import Routed
 from pvrdma_mdev.base.steps import apply, reused_answers
 
 from . import RESULTS, SELFTESTS, ktap
-from .host import BRIDGE, MTU, address, address6, host, routed
+from .host import (BRIDGE, MTU, address, address6, connect, disconnect, host,
+                   routed)
 from .ktap import Skip, fixture, wait_for
 from .machine import SHELL_PORT, Machine
 from .manual import block
@@ -80,8 +80,8 @@ class Guest(Machine):
         """Gives them their rules on the host, until the stack ends."""
         addresses = list(map(ip_address, texts))
         if not routed():
-            network.connect(BRIDGE, addresses, self.tap)
-            stack.callback(network.disconnect, BRIDGE, addresses)
+            connect(addresses, self.tap)
+            stack.callback(disconnect, addresses)
             return
         recipe = Routed(BRIDGE, True)
         with reused_answers():

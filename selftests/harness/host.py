@@ -17,7 +17,9 @@ import struct
 from ipaddress import ip_address
 from pathlib import Path
 
+from pvrdma_mdev.base.steps import apply
 from pvrdma_mdev.net import holder
+from pvrdma_mdev.net.bridged import Bridged
 from pvrdma_mdev.host.mdev import Parent
 
 from . import strict
@@ -75,6 +77,15 @@ def address(number):
 
 def address6(number):
     return f"fd77::{number}"
+
+
+def connect(addresses, tap=None):
+    """Gives guest addresses their rules on the bridge, as pvrdmactl does."""
+    apply(Bridged(BRIDGE).plan("", addresses, [tap] if tap else [], None))
+
+
+def disconnect(addresses):
+    Bridged(BRIDGE).disconnect(addresses, False)
 
 
 def need_module():

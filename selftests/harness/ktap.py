@@ -10,14 +10,16 @@ import contextlib
 import difflib
 import functools
 import os
-import re
 import signal
 import sys
 import time
 import traceback
 
-WARNING = re.compile(r"WARNING:|BUG:|Oops|Call Trace:|Kernel panic|UBSAN:|"
-                     r"detected stall|blocked for more than")
+from pvrdma_mdev.emulator import expect
+from pvrdma_mdev.emulator.expect import Skip
+from pvrdma_mdev.host import kmsg
+from pvrdma_mdev.host.kmsg import WARNING
+
 EXIT_SKIP = 4
 # A debug kernel on an emulated CPU makes everything this much slower.
 SLOW = 4 if (os.path.exists("/sys/kernel/debug/kmemleak")
@@ -30,32 +32,9 @@ logs = []
 emulator_faults = []
 
 
-class Skip(Exception):
-    pass
-
-
-class Log:
-    """A kernel log, from the moment at which it is opened."""
-
+class Log(kmsg.Log):
     # A pattern for messages that a test causes on purpose.
     expected = None
-
-    def __init__(self, path):
-        self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        os.lseek(self.fd, 0, os.SEEK_END)
-
-    def read(self):
-        text = b""
-        while True:
-            try:
-                data = os.read(self.fd, 65536)
-            except BrokenPipeError:
-                continue
-            except BlockingIOError:
-                data = b""
-            if not data:
-                return text.decode(errors="replace")
-            text += data
 
     def check(self):
         text = self.read()
@@ -63,9 +42,6 @@ class Log:
             text = self.expected.sub("", text)
         found = WARNING.search(text)
         assert not found, text[max(0, found.start() - 300):][:6000]
-
-    def close(self):
-        os.close(self.fd)
 
 
 def note(text):
@@ -78,17 +54,11 @@ def equal(actual, expected, what="value"):
         raise AssertionError(f"{what} differs:\n" + "\n".join(
             difflib.unified_diff(expected.split("\n"), str(actual).split("\n"),
                                  "expected", "actual", lineterm="", n=0)))
-    assert actual == expected, f"{what} is {actual!r}, not {expected!r}"
+    expect.equal(actual, expected, what)
 
 
 def wait_for(condition, what, seconds=20):
-    deadline = time.monotonic() + seconds * SLOW
-    pause = 0.001
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(pause)
-        pause = min(pause * 2, 0.25)
-    return result
+    return expect.wait_for(condition, what, seconds * SLOW)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 from pvrdma_mdev.host.mdev import Parent
-from pvrdma_mdev.commands.stat import GAUGES
+from pvrdma_mdev.host.counters import GAUGES
 
 from .host import DEVICE
 from .ktap import equal, wait_for

@@ -131,5 +131,4 @@ def add_device(machine, netdev, profile, driver=None):
 
 def keep_on_device(mdev):
     """Makes the traffic between an mdev's own QPs reach the host's device."""
-    if (mdev.path / "direct").exists():
-        mdev.set("direct", "off")
+    mdev.set("direct", "off")

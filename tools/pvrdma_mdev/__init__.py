@@ -1,18 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The code of pvrdmactl."""
+"""The code of pvrdmactl.
 
-import signal
-import sys
+Imports go down this list and never up, which make lint checks: cli, commands,
+doctor, selftest, emulator, net, host, base.
+"""
 
 VERSION = "0.4.0"
-
-# The signals that end a command as Ctrl-C does.
-ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-
-
-class Error(Exception):
-    """A failure that is reported to the user in one line."""
-
-
-def warn(text: str) -> None:
-    print(f"pvrdmactl: {text}", file=sys.stderr)

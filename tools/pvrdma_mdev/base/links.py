@@ -7,13 +7,14 @@ from ipaddress import (IPv4Address, IPv4Interface, IPv6Address, IPv6Interface,
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence, Union
 
-from .. import Error
+from .errors import Error
 from .steps import query
 
 Address = Union[IPv4Address, IPv6Address]
 Interface = Union[IPv4Interface, IPv6Interface]
 
 NET = Path("/sys/class/net")
+SYSCTLS = Path("/proc/sys/net")
 # An address with this metric was put on the host by pvrdmactl.
 OUR_METRIC = 4791
 
@@ -101,13 +102,13 @@ def address_records(device: str | None = None) -> list[dict[str, Any]]:
 
 
 def _is_held(record: dict[str, Any]) -> bool:
-    """Release 0.1 gave a guest's IPv4 address host scope, and no metric."""
+    """Whether pvrdmactl has put the address there, for a guest."""
     if record["family"] == "inet6":
         return bool(record["prefixlen"] == 128 and (
             record["ifname"].startswith("pvr6-")
             or record.get("metric") == OUR_METRIC))
-    return bool(record["prefixlen"] == 32 and record["ifname"] != "lo" and (
-        record["scope"] == "host" or record.get("metric") == OUR_METRIC))
+    return bool(record["prefixlen"] == 32 and record["ifname"] != "lo"
+                and record.get("metric") == OUR_METRIC)
 
 
 def held_on(device: str) -> list[Address]:

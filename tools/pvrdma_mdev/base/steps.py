@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Union
 
-from .. import Error, warn
+from .errors import Error, warn
 
 TIME_LIMIT = 60
 RETRIES = 50
@@ -79,11 +79,6 @@ class Write:
         try:
             self.path.write_text(self.text + "\n")
         except OSError as error:
-            if self.path.is_relative_to("/sys/bus/mdev") and (
-                    self.path.parent.exists() and not self.path.exists()):
-                raise Error("the module that is loaded has no setting "
-                            f"{self.path.name}; reload it after an upgrade"
-                            ) from None
             hint = " (see the kernel log)" * self.path.is_relative_to("/sys")
             raise Error(f"cannot write {self.text!r} to {self.path}: "
                         f"{error.strerror}{hint}") from None

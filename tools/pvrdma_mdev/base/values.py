@@ -7,7 +7,7 @@ import uuid
 from decimal import Decimal
 from ipaddress import IPv6Address, ip_address
 
-from .. import Error
+from .errors import Error
 from .links import Address
 
 LIMITS = ("max_pd", "max_cq", "max_qp", "max_srq", "max_mr", "max_ah",
@@ -17,7 +17,7 @@ LIVE_LIMITS = ("max_pinned_bytes", "max_queue_bytes")
 # These wait in next/ until the VM has closed the device.
 FIXED_WHILE_OPEN = ("doorbell", "workers",
                     *(name for name in LIMITS if name not in LIVE_LIMITS))
-ROUTES = ("auto", "trap", "kvm", "poll")
+DOORBELL_MODES = ("auto", "trap", "kvm", "poll")
 DIRECT_MODES = ("off", "self", "all")
 # The settings that have an option of the same name.
 SETTINGS = ("doorbell", "direct", "workers", "traffic_class", "service_level")

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
-"""pvrdmactl errors: each failure event in a line, with its likely cause."""
+"""Explain each failure as it happens, with its likely cause."""
 
 import contextlib
 import errno
 import sys
 import time
+from argparse import Namespace
 
 from ..host.mdev import Mdev, mdevs
 from ..host.tracing import Event, trace
+from .common import Parser
 
 # By the status of a completion that the host device reported.
 COMPLETION_CAUSES = {
@@ -92,11 +94,16 @@ def _name_devices(known: dict[str, Mdev]) -> None:
             known[str(mdev.id())] = mdev
 
 
-def errors(names: list[str], seconds: float | None) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.duration(None)
+    parser.devices()
+
+
+def run(args: Namespace) -> None:
     known: dict[str, Mdev] = {}
     with contextlib.suppress(KeyboardInterrupt), \
-            trace(names, EVENTS, 1024) as instance, \
-            contextlib.closing(instance.follow(seconds)) as events:
+            trace(args.devices, EVENTS, 1024) as instance, \
+            contextlib.closing(instance.follow(args.duration)) as events:
         _name_devices(known)
         print("following failures; Ctrl-C ends", file=sys.stderr, flush=True)
         lost = 0

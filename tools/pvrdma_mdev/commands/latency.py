@@ -1,16 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
-"""pvrdmactl latency: where the time of each request goes."""
+"""Show where the time of each request goes.
+
+The command traces for some seconds, and prints a histogram for each stage of a
+request. Requests that were copied directly have histograms of their own.
+Requests of linked QPs that fell back to the host device are counted by reason.
+"""
 
 import collections
 import contextlib
 import json
 import math
 import sys
+from argparse import Namespace
 from dataclasses import dataclass
 from typing import Any, Iterable, Iterator
 
+from ..base.values import parse_count
 from ..host.mdev import mdevs
 from ..host.tracing import Event, trace
+from .common import Parser
 
 POSTS = ("post_send", "post_rw", "post_recv")
 COMPLETIONS = ("wc_send", "wc_read", "wc_write", "wc_recv")
@@ -110,10 +118,19 @@ def _print_histogram(entry: dict[str, Any]) -> None:
         print(f"  < {limit:>8} us {count:>8} {bar}".rstrip())
 
 
-def latency(names: list[str], seconds: float, kilobytes: int,
-            as_json: bool) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("--buffer-kb", type=parse_count, default=16384,
+                        metavar="KIB", help="the size of each CPU's trace "
+                        "buffer (default: 16384)")
+    parser.duration("5")
+    parser.json()
+    parser.devices()
+
+
+def run(args: Namespace) -> None:
+    seconds = args.duration
     counts: Fallbacks = collections.Counter()
-    with trace(names, EVENTS, kilobytes) as instance:
+    with trace(args.devices, EVENTS, args.buffer_kb) as instance:
         uuids = {str(mdev.id()): mdev.uuid for mdev in mdevs()}
         print(f"tracing for {seconds:g} s; Ctrl-C ends early",
               file=sys.stderr, flush=True)
@@ -128,7 +145,7 @@ def latency(names: list[str], seconds: float, kilobytes: int,
     fallbacks = [{"device": uuids.get(dev, f"dev {dev}"), "reason": reason,
                   "count": count}
                  for (dev, reason), count in sorted(counts.items())]
-    if as_json:
+    if args.json:
         print(json.dumps({"lost_events": lost, "histograms": entries,
                           "fallbacks": fallbacks}, indent=2))
     elif not entries and not fallbacks:

@@ -1,17 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
-"""pvrdmactl set: changes a device that exists, even under a running guest."""
+"""Change a device, even while its guest runs.
+
+The device's definition in mdevctl changes too. The command says which changes
+wait until the VM has stopped.
+"""
 
 import contextlib
+from argparse import Namespace
 from dataclasses import dataclass, replace
 
-from .. import Error, warn
-from ..host import devices, mdevctl as persist, options
-from ..net import wiring
-from ..host.devices import Device
+from ..base import values
+from ..base.errors import Error, warn
 from ..base.links import Address
-from .create import check_limits, check_unused, setting_step
 from ..base.steps import Step, applied
 from ..base.values import FIXED_WHILE_OPEN
+from ..host import devices, mdevctl, options
+from ..host.devices import Device
+from ..net import wiring
+from .common import (Parser, check_limits, check_unused, setting_step,
+                     settings_of)
 
 LARGEST_MR = 1 << 30
 
@@ -106,7 +113,7 @@ def set_device(text: str, change: Change, dry_run: bool) -> None:
     if change.tap:
         steps += options.plan(mdev, chosen, device.is_defined())
     if device.is_defined():
-        steps += persist.plan(mdev, parent, settings, device.kind)
+        steps += mdevctl.plan(mdev, parent, settings, device.kind)
     # These come last, since the QPs of a withdrawn address cannot be restored.
     steps += _sysfs_steps(device, settings)
 
@@ -122,3 +129,26 @@ def set_device(text: str, change: Change, dry_run: bool) -> None:
         if not device.is_defined():
             warn(f"{mdev.uuid} is not defined in mdevctl, so the change lasts "
                  "until the next boot")
+
+
+def add_arguments(parser: Parser) -> None:
+    for names, text in ((("-a", "--address"), "replace all the addresses"),
+                        (("--add-address",), "grant an address"),
+                        (("--remove-address",), "take an address back")):
+        parser.add_argument(*names, action="append", default=[],
+                            metavar="ADDRESS", help=f"{text}; may be repeated")
+    parser.settings()
+    parser.add_argument("--mac", type=values.parse_mac, help="the MAC address "
+                        "of the guest's NIC, from which its GID 0 follows")
+    parser.add_argument("--tap", type=values.parse_interface,
+                        help="the guest's tap")
+    parser.dry_run()
+    parser.device()
+
+
+def run(args: Namespace) -> None:
+    set_device(args.device, Change(
+        values.parse_addresses(args.address),
+        values.parse_addresses(args.add_address),
+        values.parse_addresses(args.remove_address), settings_of(args),
+        args.mac, args.tap), args.dry_run)

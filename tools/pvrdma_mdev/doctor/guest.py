@@ -5,13 +5,13 @@ from ipaddress import ip_address
 from typing import Iterator
 
 from ..base import links
-from ..host import options
-from ..net import wiring
-from ..host.devices import Device
-from .finding import Finding
 from ..base.links import Address
-from ..host.mdev import need_debugfs
 from ..base.steps import Run
+from ..host import options
+from ..host.devices import Device
+from ..host.mdev import need_debugfs
+from ..net import wiring
+from .finding import Finding
 
 # What the guest's kernel takes for itself and one small program needs.
 LEAST_LIMITS = {"max_pd": 2, "max_cq": 2, "max_qp": 2, "max_mr": 2,
@@ -38,9 +38,8 @@ SETUP_FAILURES = {
 
 
 def _raise_limit(device: Device, name: str, value: int) -> str:
-    allowed = device.parent.range_of(name)
-    return (f"pvrdmactl set {device.uuid} --limit "
-            f"{name}={min(value, allowed[-1]) if allowed else value}")
+    value = min(value, device.parent.range_of(name)[-1])
+    return f"pvrdmactl set {device.uuid} --limit {name}={value}"
 
 
 def check_limits(device: Device) -> Iterator[Finding]:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""pvrdmactl doctor: what stands between a guest and working RDMA."""
+"""doctor's checks of the host and of a device's access, and their order."""
 
 import os
 import pwd
@@ -8,16 +8,15 @@ import shlex
 from pathlib import Path
 from typing import Iterator
 
-from .. import Error
-from . import (guest as checks_guest, loss as checks_loss, migration as
-               checks_migration, network as checks_network, ordering)
+from ..base.errors import Error
+from ..base.links import NET
+from ..base.steps import Write, ask
 from ..host import devices
 from ..host.devices import Device
-from .finding import Finding
-from ..base.links import NET
 from ..host.mdev import MODULE, Mdev, Parent, parents
-from ..base.steps import Write, ask
 from ..host.vmm import Vmm, vmms
+from . import guest, loss, migration, network, ordering
+from .finding import Finding
 
 CAP_IPC_LOCK = 14
 # With less, a guest cannot register even one region of the largest size.
@@ -49,7 +48,7 @@ def _check_memlock(mdev: Mdev, process: Path) -> Iterator[Finding]:
 
 def _check_route(device: Device, vmm: Vmm | None) -> Iterator[Finding]:
     mdev = device.mdev
-    if (device.get("next/doorbell") or mdev.get("doorbell")) == "trap":
+    if device.get("next/doorbell") == "trap":
         yield Finding("every doorbell traps to QEMU, which is slow",
                       f"pvrdmactl set {mdev.uuid} --doorbell auto"
                       if device.is_defined() or device.is_open() else
@@ -103,14 +102,13 @@ def _check_device(device: Device, vmm: Vmm | None,
                   user: pwd.struct_passwd) -> Iterator[Finding]:
     checks = [_check_stopped(device)]
     if device.started:
-        checks = [checks_network.check(device, vmm),
+        checks = [network.check(device, vmm),
                   _check_access(device, vmm, user), _check_route(device, vmm),
-                  checks_guest.check_limits(device)]
+                  guest.check_limits(device)]
     if device.is_open():
-        checks.append(checks_guest.check_refusals(device,
-                                                  vmm.pid if vmm else None))
+        checks.append(guest.check_refusals(device, vmm.pid if vmm else None))
     if device.started and device.migratable:
-        checks.append(checks_migration.check(device, vmm))
+        checks.append(migration.check(device, vmm))
     for check in checks:
         yield from _completely(check)
 
@@ -139,7 +137,7 @@ def _check_parent(parent: Parent, in_use: bool) -> Iterator[Finding]:
     if finding := ordering.check(parent.hardware):
         yield finding
     if in_use:
-        yield from checks_loss.check(parent)
+        yield from loss.check(parent)
 
 
 def _some_bridge() -> str:
@@ -167,19 +165,3 @@ def examine(names: list[str], user: pwd.struct_passwd) -> Iterator[Finding]:
         for problem, fix in _check_device(device, processes.get(device.mdev),
                                           user):
             yield Finding(f"{device.uuid}: {problem}", fix)
-
-
-def doctor(names: list[str], user_name: str | None, reset: bool) -> int:
-    try:
-        user = (pwd.getpwnam(user_name) if user_name else
-                pwd.getpwuid(os.geteuid()))
-    except KeyError:
-        raise Error(f"there is no user {user_name!r}") from None
-    for parent in parents() if reset else ():
-        checks_loss.reset(parent)
-    findings = list(examine(names, user))
-    for problem, fix in findings:
-        print(f"{problem}\n  fix: {fix}")
-    if not findings:
-        print("no problems found")
-    return 1 if findings else 0

@@ -9,8 +9,8 @@ import shlex
 from pathlib import Path
 from typing import Iterator
 
-from .finding import Finding
 from ..host.mdev import Parent, need_root
+from .finding import Finding
 
 BASELINES = Path("/run/pvrdmactl-counters")
 COUNTERS = ("sent_pkts", "completer_retry_err", "retry_exceeded_err",

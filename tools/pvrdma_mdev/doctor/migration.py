@@ -5,9 +5,9 @@ import math
 from typing import Iterator
 
 from ..host.devices import Device
-from .finding import Finding
 from ..host.mdev import need_debugfs
 from ..host.vmm import Vmm
+from .finding import Finding
 
 # QEMU's defaults.
 MIB_PER_SECOND, DOWNTIME_MS = 128, 300

@@ -5,14 +5,15 @@ import shlex
 from typing import Iterator
 
 from ..base import links
-from ..host import devices, options
-from ..net import network, wiring
-from ..host.devices import Device
-from .finding import Finding
 from ..base.links import Address
-from ..net.routed import Routed
 from ..base.steps import Run, Write, query
+from ..host import devices, options
+from ..host.devices import Device
 from ..host.vmm import Vmm
+from ..net import roce, wiring
+from ..net.recipe import Recipe
+from ..net.routed import Routed
+from .finding import Finding
 
 
 def _check_grants(device: Device) -> Iterator[Finding]:
@@ -39,19 +40,19 @@ def _check_gids(device: Device) -> Iterator[Finding]:
                           f"{shlex.quote(parent.netdev())}")
 
 
-def _check_place(recipe: wiring.Recipe, address: Address,
+def _check_place(recipe: Recipe, address: Address,
                  vlan: int | None) -> Iterator[Finding]:
     """An address must be on its own device, and for IPv4 behind the host's."""
     right = recipe.gid_device(address, vlan)
     for device in wiring.misplaced(recipe, address, vlan):
         yield Finding(f"{address} is on {device}, but belongs on {right}",
-                      network.hold(device, address).undo)
+                      roce.hold(device, address).undo)
     if address.version == 6 or address not in links.held_on(right):
         return
     order = [record["local"] for record in links.address_records(right)]
     own = [str(one.ip) for one in links.own_on(right) if one.version == 4]
     if own and order.index(str(address)) < order.index(own[0]):
-        step = network.hold(right, address)
+        step = roce.hold(right, address)
         yield Finding(f"{address} comes before the host's own address on "
                       f"{right}, so the host's programs choose it; the "
                       "fix ends its connections",
@@ -74,12 +75,12 @@ def _check_route(netdev: str, address: Address,
 
 def _check_absence(device: Device, netdev: str) -> Iterator[Finding]:
     for address in wiring.unshared(device, device.grants()):
-        if network.places_of(netdev, address):
+        if roce.places_of(netdev, address):
             yield Finding(f"{address} is on this host, though its guest does "
                           "not run here", f"pvrdmactl network {device.uuid}")
 
 
-def _check_rules(device: Device, recipe: wiring.Recipe,
+def _check_rules(device: Device, recipe: Recipe,
                  vmm: Vmm | None) -> Iterator[Finding]:
     mdev, addresses = device.mdev, device.addresses()
     for address in set(addresses) & links.host_addresses():
@@ -91,7 +92,7 @@ def _check_rules(device: Device, recipe: wiring.Recipe,
     taps = wiring.taps_of(mdev, recipe, chosen, grants)
     # After a boot, the rules come when the guest starts.
     if not device.is_open() and mdev.tap not in taps and not any(
-            network.places_of(recipe.netdev, address) for address in grants):
+            roce.places_of(recipe.netdev, address) for address in grants):
         return
     if vmm and not taps:
         taps = [tap for tap in vmm.taps() if not recipe.tap_obstacle(tap)]

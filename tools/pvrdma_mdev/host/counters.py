@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """What each counter means, and its names in Prometheus."""
 
-from typing import Mapping
-
 GAUGES = ("missing_cqe", "pinned_pages", "cached_pages", "queue_bytes",
           "pd_used", "mr_used", "uc_used", "cq_used", "qp_used", "srq_used",
           "cached_ahs", "cqe_ctx_used", "direct_links")
@@ -91,17 +89,3 @@ IN_BYTES = {
     "cached_pages": ("cached_bytes", 4096,
                      "pinned memory of the guest kernel's buffers"),
 }
-
-
-def print_prometheus(sample: Mapping[str, Mapping[str, float]]) -> None:
-    for counter in next(iter(sample.values()), {}):
-        gauge = counter in GAUGES
-        forms = [(counter, 1, MEANINGS.get(counter, f"the counter {counter}"))]
-        if counter in IN_BYTES:
-            forms.append(IN_BYTES[counter])
-        for name, factor, meaning in forms:
-            metric = f"pvrdma_mdev_{name}{'' if gauge else '_total'}"
-            print(f"# HELP {metric} {meaning[0].upper()}{meaning[1:]}.")
-            print(f"# TYPE {metric} {'gauge' if gauge else 'counter'}")
-            for uuid, stats in sample.items():
-                print(f'{metric}{{uuid="{uuid}"}} {stats[counter] * factor}')

@@ -4,12 +4,13 @@
 import contextlib
 import re
 from dataclasses import dataclass
+from typing import Any
 
-from .. import Error
-from . import mdevctl as persist, vmconfig
+from ..base.errors import Error
 from ..base.links import Address, link_local
-from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, mdevs
 from ..base.values import parse_address, parse_addresses, parse_mac, parse_uuid
+from . import mdevctl, vmconfig
+from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, mdevs
 from .vmm import vmms
 
 
@@ -48,17 +49,17 @@ class Device:
         return self.started and self.mdev.is_open()
 
     def is_defined(self) -> bool:
-        return self.mdev in persist.definitions()
+        return self.mdev in mdevctl.definitions()
 
     def stored(self) -> dict[str, str]:
-        definition = persist.definitions().get(self.mdev)
+        definition = mdevctl.definitions().get(self.mdev)
         return definition.settings() if definition else {}
 
     def get(self, name: str) -> str:
         """A setting, which is empty if a stopped device has the default."""
         if not self.started:
             return self.stored().get(name, "")
-        return self.mdev.get(name) if (self.mdev.path / name).exists() else ""
+        return self.mdev.get(name)
 
     def addresses(self) -> list[Address]:
         return parse_addresses([self.get("addresses")])
@@ -83,7 +84,7 @@ def started() -> list[Device]:
 def known() -> list[Device]:
     return sorted(started() + [
         Device(mdev, definition.parent, False, definition.kind)
-        for mdev, definition in persist.definitions().items()
+        for mdev, definition in mdevctl.definitions().items()
         if not mdev.exists()], key=lambda device: device.uuid)
 
 
@@ -157,3 +158,22 @@ def select_started(texts: list[str]) -> list[Mdev]:
             raise Error(f"{device.uuid} is defined but not started; run: "
                         f"mdevctl start --uuid {device.uuid}")
     return [device.mdev for device in chosen]
+
+
+def summaries(chosen: list[Device]) -> list[dict[str, Any]]:
+    """The user of a device is its VM's name, or else its program's."""
+    processes = vmms(device.mdev for device in chosen)
+    names = vm_names(chosen)
+    records = []
+    for device in chosen:
+        vmm = processes.get(device.mdev)
+        user = names.get(device.mdev) or (
+            vmm.program() if vmm else "unknown" if device.is_open() else None)
+        records.append({
+            "uuid": device.uuid, "parent": device.parent.name,
+            "open": device.is_open(),
+            "doorbell": device.get("doorbell") or "auto",
+            "addresses": [str(address) for address in device.addresses()],
+            "state": "started" if device.started else "stopped",
+            "pid": vmm.pid if vmm else None, "user": user})
+    return records

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ipaddress import IPv6Address
 from pathlib import Path
 
-from .. import Error
+from ..base.errors import Error
 from ..base.links import NET, Address
 from ..base.values import parse_addresses
 
@@ -16,6 +16,11 @@ PARENTS = Path("/sys/class/pvrdma_mdev")
 DRIVER = Path("/sys/bus/mdev/drivers/pvrdma_mdev")
 DEVICES = Path("/sys/bus/mdev/devices")
 DEBUGFS = Path("/sys/kernel/debug")
+INFINIBAND = Path("/sys/class/infiniband")
+VFIO = Path("/dev/vfio")
+# An upgrade replaces the tool at once, but the module only when it is loaded
+# again. This is the oldest module that has all the files that the tool uses.
+OLDEST_MODULE = (0, 3)
 TYPE = "pvrdma_mdev-standard"
 MIGRATABLE_TYPE = "pvrdma_mdev-migratable"
 
@@ -23,6 +28,11 @@ MIGRATABLE_TYPE = "pvrdma_mdev-migratable"
 def need_module() -> None:
     if not MODULE.exists():
         raise Error("the module is not loaded; run: modprobe pvrdma_mdev")
+    version = (MODULE / "version").read_text().strip()
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_MODULE:
+        raise Error(f"the loaded module, version {version}, is too old for "
+                    "this pvrdmactl; stop the guests, then run: modprobe -r "
+                    "pvrdma_mdev; modprobe pvrdma_mdev")
 
 
 def need_root(why: str) -> None:
@@ -54,7 +64,7 @@ class Parent:
 
     @property
     def port(self) -> Path:
-        return Path("/sys/class/infiniband") / self.name / "ports/1"
+        return INFINIBAND / self.name / "ports/1"
 
     @property
     def hardware(self) -> Path:
@@ -82,11 +92,8 @@ class Parent:
     def exists(self) -> bool:
         return self.create_file.exists()
 
-    def range_of(self, limit: str) -> range | None:
-        """None if the module that is loaded is too old to say."""
+    def range_of(self, limit: str) -> range:
         path = PARENTS / self.name / "ranges" / limit
-        if not path.exists():
-            return None
         least, _, most = map(int, path.read_text().split())
         return range(least, most + 1)
 
@@ -153,7 +160,7 @@ class Mdev:
         return self.get("doorbell_active") != "none"
 
     def vfio_node(self) -> Path:
-        return Path("/dev/vfio") / (self.path / "iommu_group").resolve().name
+        return VFIO / (self.path / "iommu_group").resolve().name
 
     def vfio_nodes(self) -> set[str]:
         """The group's file, and the device's own, which iommufd uses."""

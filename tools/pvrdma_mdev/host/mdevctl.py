@@ -3,8 +3,8 @@
 
 from typing import NamedTuple
 
-from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent
 from ..base.steps import Run, Step, ask, find_program
+from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent
 
 
 class Definition(NamedTuple):

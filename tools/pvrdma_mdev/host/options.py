@@ -8,9 +8,10 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .. import Error
-from .mdev import Mdev
+from ..base.errors import Error
 from ..base.steps import Run, Step, Write
+from ..base.values import parse_interface, parse_slot, parse_vlan
+from .mdev import Mdev
 
 LASTING, TRANSIENT = Path("/etc/pvrdmactl"), Path("/run/pvrdmactl")
 FORMAT = 1
@@ -24,6 +25,17 @@ class Options:
     tap: str | None = None
     vlan: int | None = None
     slot: int = FIRST_SLOT
+
+    def check(self) -> "Options":
+        """A stored file may have been edited by hand."""
+        if not isinstance(self.network, bool):
+            raise Error("network is neither true nor false")
+        if self.tap is not None:
+            parse_interface(self.tap)
+        if self.vlan is not None:
+            parse_vlan(json.dumps(self.vlan))
+        parse_slot(hex(self.slot))
+        return self
 
 
 def _file(folder: Path, mdev: Mdev) -> Path:
@@ -40,10 +52,11 @@ def load(mdev: Mdev) -> Options:
             stored = json.loads(path.read_bytes())
             if stored.pop("format") != FORMAT:
                 raise ValueError("its format is of a later release")
-            return Options(**stored)
+            return Options(**stored).check()
         except FileNotFoundError:
             continue
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+        except (Error, ValueError, TypeError, KeyError,
+                AttributeError) as error:
             raise Error(f"cannot use {path} ({error}); delete it and run "
                         "pvrdmactl create again") from None
     return Options()

@@ -4,21 +4,19 @@
 import contextlib
 import os
 import re
-import select as polling
+import select
 import signal
 import time
 from pathlib import Path
 from typing import Generator, Iterable, Iterator, NamedTuple
 
-from .. import ENDING, Error
+from ..base.errors import ENDING, Error
 from .devices import select_started
 from .mdev import DEBUGFS, need_debugfs, need_root
 
 TRACEFS = (Path("/sys/kernel/tracing"), DEBUGFS / "tracing")
 # These concern a second device too.
 TWO_SIDED = ("direct_copy",)
-# An older module lacks these.
-OPTIONAL = ("direct_copy", "direct_fallback")
 LINE = re.compile(r" (\d+)\.(\d{6}): pvrdma_(\w+): (dev=.*)")
 
 
@@ -68,7 +66,7 @@ class Instance:
                 try:
                     text = os.read(pipe, 65536).decode(errors="replace")
                 except BlockingIOError:
-                    polling.select([pipe], [], [], min(left, 0.5))
+                    select.select([pipe], [], [], min(left, 0.5))
                     continue
                 *lines, partial = (partial + text).split("\n")
                 yield from parse(lines)
@@ -98,8 +96,6 @@ def trace(names: list[str], events: Iterable[str],
         instance.set("buffer_percent", 0)
         for event in events:
             folder = f"events/pvrdma_mdev/pvrdma_{event}"
-            if event in OPTIONAL and not (instance.path / folder).exists():
-                continue
             fields = ("dev", "peer_dev") if event in TWO_SIDED else ("dev",)
             if ids:
                 instance.set(f"{folder}/filter", " || ".join(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from .. import Error
+from ..base.errors import Error
 from .mdev import Mdev
 from .options import FIRST_SLOT
 

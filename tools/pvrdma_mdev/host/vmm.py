@@ -9,6 +9,8 @@ from typing import Iterable, NamedTuple
 
 from .mdev import Mdev
 
+PROC = Path("/proc")
+
 
 class Vmm(NamedTuple):
     process: Path
@@ -64,7 +66,7 @@ def vmms(mdevs: Iterable[Mdev]) -> dict[Mdev, Vmm]:
     nodes = {node: mdev for mdev in mdevs if mdev.exists() and mdev.is_open()
              for node in mdev.vfio_nodes()}
     found: dict[Mdev, Vmm] = {}
-    for process in Path("/proc").glob("[0-9]*") if nodes else ():
+    for process in PROC.glob("[0-9]*") if nodes else ():
         for node in _open_files(process) & nodes.keys():
             found.setdefault(nodes[node], Vmm(process))
     return found

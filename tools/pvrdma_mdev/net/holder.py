@@ -5,16 +5,14 @@ Documentation/networking.rst explains it. In the routed network, Soft-RoCE's
 interface stands for the bridge.
 """
 
-from pathlib import Path
-
-from ..base.links import (NET, OUR_METRIC, address_records, describe,
+from ..base.links import (NET, OUR_METRIC, SYSCTLS, address_records, describe,
                           holder_name, is_link_local, link_local, links_of,
                           local_mac, own_on)
-from .rules import flower, hook_steps, release_hooks, route, up_state
 from ..base.steps import Run, Step, Write, revert
+from .rules import flower, hook_steps, release_hooks, route, up_state
 
 VLAN = 4094
-IPV6 = Path("/proc/sys/net/ipv6/conf")
+IPV6 = SYSCTLS / "ipv6/conf"
 FILTER_KEY = b"link-local"
 
 

@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The routed network: the host answers for a guest and forwards to its tap.
 
-Documentation/networking.rst explains the recipe. Everything that it creates
-can be recognised again, so nothing has to be remembered.
+Documentation/networking.rst explains the recipe.
 """
 
 import contextlib
@@ -10,14 +9,14 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 
 from ..base import links
-from . import forwarding, holder, network, taps
-from .announce import announce
 from ..base.links import (NET, OUR_METRIC, Address, Awaited, Link, held_on,
                           holder_name, is_link_local, link_for, links_of)
+from ..base.steps import Retried, Run, Step, once, revert
+from . import forwarding, holder, roce, taps
+from .announce import announce
 from .rules import (flower, hook_steps, host_route, mark, marked, neighbour,
                     proxy, release_hooks, route, routes, rule, rule_devices,
                     up_state)
-from ..base.steps import Retried, Run, Step, once, revert
 
 # In this table a guest is a neighbour on the link, as ib_core needs it to be.
 RDMA_TABLE = 4793
@@ -61,7 +60,7 @@ def _gateway(tap: str) -> Step:
 
 def _hold(device: str, address: Address, *flags: object) -> Step:
     """By the metric, it never takes an administrator's address for ours."""
-    step = network.hold(device, address, *flags, *(
+    step = roce.hold(device, address, *flags, *(
         ("metric", OUR_METRIC) if address.version == 6 else ()))
     return Step(step.what,
                 lambda: any((one["local"], one.get("metric")) ==
@@ -150,7 +149,7 @@ class Routed:
                           self._solicitations()]
         if is_link_local(address):
             return steps
-        return [*steps, network.roce_rule(version),
+        return [*steps, roce.roce_rule(version),
                 _link_rule(link.name, version), *_unbound_rules(version),
                 *forwarding.link_steps(link.name, version, guests)]
 
@@ -169,22 +168,22 @@ class Routed:
     def _gid_steps(self, link: Link, address: Address,
                    on_holder: bool) -> list[Step]:
         if address.version == 4:
-            return [network.hide(address), _hold(link.name, address)]
+            return [roce.hide(address), _hold(link.name, address)]
         if not on_holder:
             return [_hold(link.name, address, "nodad", "preferred_lft", 0)]
         name = holder_name(self.netdev)
         # The holder itself answers for GID 0, so that one is not tentative.
         return [_hold(name, address, *["nodad"] * is_link_local(address)),
-                network.redirect(link.name, None, "dst_ip", address, name,
-                                 "ingress"),
-                network.redirect("lo", None, "src_ip", address, link.name)]
+                roce.redirect(link.name, None, "dst_ip", address, name,
+                              "ingress"),
+                roce.redirect("lo", None, "src_ip", address, link.name)]
 
     def _path_steps(self, link: Link, address: Address) -> list[Step]:
         itself = neighbour(address, link.name)
         if is_link_local(address):
             return [itself]
         return [route(f"the RoCE route for {address}", "local", address,
-                      network.TABLE, "lo"), itself,
+                      roce.TABLE, "lo"), itself,
                 host_route(f"the host's RDMA route to {address}", address,
                            link.name, RDMA_TABLE,
                            links.source_for(link, address)),
@@ -193,7 +192,6 @@ class Routed:
     def plan(self, owner: str, addresses: list[Address], guests: list[str],
              vlan: int | None, present: bool = True,
              own_tap: str | None = None) -> list[Step]:
-        """Unless the guest is present, all but its addresses themselves."""
         placed = [(link_for(self.netdev, one, vlan), one) for one in addresses]
         on_holder = self._uses_holder()
         steps = [step for link, one in placed
@@ -251,7 +249,6 @@ class Routed:
 
     def disconnect(self, addresses: list[Address], dry_run: bool,
                    awaited: Awaited = ()) -> None:
-        """What guests share goes with the last of them."""
         self.withdraw(addresses, dry_run)
         for version in sorted({address.version for address in addresses}):
             used = {link for address, link in _routed(version)
@@ -271,7 +268,7 @@ class Routed:
                 forwarding.restore_host(list(filter(
                     taps.claims_on, links.interfaces())), dry_run)
             if not used:
-                network.revert_roce_rule(version, addresses, dry_run)
+                roce.revert_roce_rule(version, addresses, dry_run)
 
     def release_tap(self, tap: str, dry_run: bool) -> None:
         revert([_gateway(tap)], dry_run)

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The kinds of change to the host's network that the recipe is made of."""
+"""The kinds of change to the host's network that the recipes are made of."""
 
 import re
 import zlib
 from typing import Any
 
-from .. import Error
+from ..base.errors import Error
 from ..base.links import OUR_METRIC, Address, describe, mac_of
 from ..base.steps import Run, Step, query, revert
 

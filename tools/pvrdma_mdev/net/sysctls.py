@@ -8,8 +8,9 @@ exactly as long as the change does. Those of "all" and "default" are on lo.
 from pathlib import Path
 from typing import NamedTuple
 
-from .rules import kept_value, mark
+from ..base.links import SYSCTLS
 from ..base.steps import Step, Write, perform
+from .rules import kept_value, mark
 
 
 class Sysctl(NamedTuple):
@@ -20,7 +21,7 @@ class Sysctl(NamedTuple):
 
     @property
     def path(self) -> Path:
-        return Path("/proc/sys/net") / self.group / self.device / self.name
+        return SYSCTLS / self.group / self.device / self.name
 
     def get(self) -> str:
         """An interface that is yet to be made will have the default."""

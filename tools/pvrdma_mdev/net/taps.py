@@ -2,8 +2,8 @@
 """Guests' taps: making one, its MAC address, and knowing whose a tap is."""
 
 from ..base.links import NET, describe, interfaces, mac_of
-from .rules import kept_value, mark
 from ..base.steps import Run, Step, perform
+from .rules import kept_value, mark
 
 # A routed guest's next hop is its tap, which has this address on every host.
 # If it changed in a migration, the guest's rdma_cm would report UNREACHABLE on

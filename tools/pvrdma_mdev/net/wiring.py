@@ -1,27 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Which network rules a device should have, and pvrdmactl network."""
+"""Which network rules a device should have, and how they change."""
 
 import contextlib
 import fcntl
 import os
-from typing import Iterable, Union
+from pathlib import Path
+from typing import Iterable
 
-from .. import Error, warn
 from ..base import links
-from ..host import options
-from . import network, taps
-from .bridged import Bridged
-from ..host.devices import Device, select_started, started
+from ..base.errors import Error, warn
 from ..base.links import NET, Address, Awaited
-from ..host.mdev import MIGRATABLE_TYPE, Mdev, Parent, need_root, parents
-from .rules import rule_devices
-from ..host.options import Options
-from .routed import LINK_PREF, Routed
 from ..base.steps import Step, apply, revert
+from ..host import options
+from ..host.devices import Device, started
+from ..host.mdev import MIGRATABLE_TYPE, Mdev, Parent, need_root, parents
+from ..host.options import Options
+from . import roce, taps
+from .bridged import LOOPBACK_PREF, Bridged
+from .recipe import Recipe
+from .routed import LINK_PREF, Routed
+from .rules import rule_devices
 
-Recipe = Union[Bridged, Routed]
-
-LOCK = "/run/pvrdmactl.lock"
+LOCK = Path("/run/pvrdmactl.lock")
 
 
 def begin(dry_run: bool) -> None:
@@ -97,7 +97,7 @@ def taps_of(mdev: Mdev, recipe: Recipe, chosen: Options,
                          mdev.tap) if tap and (NET / tap).exists()], addresses)
 
 
-def _usable(recipe: Recipe, addresses: list[Address]) -> list[Address]:
+def usable(recipe: Recipe, addresses: list[Address]) -> list[Address]:
     """Leaves out the host's own addresses, and a GID 0 that cannot work."""
     own = links.host_addresses()
     return [address for address in addresses if address not in own and not (
@@ -106,14 +106,14 @@ def _usable(recipe: Recipe, addresses: list[Address]) -> list[Address]:
 
 def misplaced(recipe: Recipe, address: Address, vlan: int | None) -> list[str]:
     """The devices that hold an address which now belongs on another."""
-    return [place for place in network.places_of(recipe.netdev, address)
+    return [place for place in roce.places_of(recipe.netdev, address)
             if place != recipe.gid_device(address, vlan)]
 
 
 def plan(device: Device, recipe: Recipe, chosen: Options,
          addresses: list[Address], guests: list[str]) -> list[Step]:
     """The module cannot send from an address that is on two VLANs."""
-    return [*(network.hold(place, address).inverse() for address in addresses
+    return [*(roce.hold(place, address).inverse() for address in addresses
               for place in misplaced(recipe, address, chosen.vlan)),
             *wanted(device, recipe, chosen, addresses, guests)]
 
@@ -127,16 +127,16 @@ def wanted(device: Device, recipe: Recipe, chosen: Options,
     elif device.migratable:
         steps += [step for tap in guests if tap != mdev.tap
                   for step in taps.next_hop_steps(tap)]
-    return steps + recipe.plan(mdev.uuid, _usable(recipe, addresses), guests,
+    return steps + recipe.plan(mdev.uuid, usable(recipe, addresses), guests,
                                chosen.vlan, device.is_present(), mdev.tap)
 
 
 def arriving(device: Device, recipe: Recipe,
              addresses: list[Address]) -> list[Address]:
     """Those that plan() is about to bring to this host."""
-    return [address for address in _usable(recipe, addresses)
+    return [address for address in usable(recipe, addresses)
             if device.is_present()
-            and not network.places_of(recipe.netdev, address)]
+            and not roce.places_of(recipe.netdev, address)]
 
 
 def release_taps(mdev: Mdev, recipe: Recipe, dry_run: bool,
@@ -180,7 +180,7 @@ def _awaited(device: Device, recipe: Recipe,
                     and type(its) is type(recipe)):
                 vlan = options.load(other.mdev).vlan
                 found += [(links.link_for(its.netdev, address, vlan), address)
-                          for address in _usable(its, other.grants())
+                          for address in usable(its, other.grants())
                           if other.mdev != device.mdev
                           or address not in leaving]
     return found
@@ -207,7 +207,7 @@ def _abandoned() -> list[Recipe]:
     """The networks that have rules, on an interface with no parent now."""
     routed = {link for version in (4, 6)
               for link in rule_devices(version, LINK_PREF)}
-    bridged = rule_devices(4, network.LOOPBACK_PREF) | {
+    bridged = rule_devices(4, LOOPBACK_PREF) | {
         name for name in links.interfaces() if (NET / name / "bridge").exists()
         and (NET / links.holder_name(name)).exists()}
     recipes: list[Recipe] = [
@@ -253,24 +253,3 @@ def restore(mdev: Mdev, tap: str | None, dry_run: bool,
         for other in _sharers(device, device.grants()):
             if managed(other):
                 _connect(other, recipe, None, dry_run)
-
-
-def _announce(device: Device) -> None:
-    if device.is_present() and (recipe := managed(device)):
-        recipe.announce(_usable(recipe, device.grants()),
-                        options.load(device.mdev).vlan)
-
-
-def restore_network(names: list[str], tap: str | None, dry_run: bool,
-                    announce: bool = False) -> None:
-    """A tap with no device names the device whose tap it is."""
-    begin(dry_run)
-    chosen = [mdev for mdev in select_started(names)
-              if names or tap in (None, mdev.tap, options.load(mdev).tap)]
-    if tap and len(chosen) != 1:
-        raise Error(f"name the one device whose guest is on {tap}")
-    for mdev in chosen:
-        # Naming both a device and its tap overrides create's --no-network.
-        restore(mdev, tap, dry_run, bool(names and tap))
-        if announce and not dry_run:
-            _announce(Device.of(mdev))

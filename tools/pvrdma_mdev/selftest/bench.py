@@ -5,11 +5,15 @@ import contextlib
 import errno
 import re
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from ..base.links import Address
+from ..emulator import abi
+from ..emulator.abi import PAGE, Record, Status
+from ..emulator.device import Device
+from ..emulator.expect import Skip, require
+from ..emulator.objects import Mr, Pd, Qp, Srq
 from ..host.mdev import Mdev
-from .driver import PAGE, Skip, Status, abi, core, ktap, objects
 
 RAM_MEGABYTES = 8
 # A lost packet fails a request in about two seconds.
@@ -19,10 +23,10 @@ ACK_TIMEOUT = 16
 class Pair(NamedTuple):
     """RC QP a with the MR source, connected to QP b with the MR sink."""
 
-    a: Any
-    b: Any
-    source: Any
-    sink: Any
+    a: Qp
+    b: Qp
+    source: Mr
+    sink: Mr
 
 
 def same(actual: bytes, expected: bytes, what: str = "the data") -> None:
@@ -33,16 +37,11 @@ def same(actual: bytes, expected: bytes, what: str = "the data") -> None:
                              f"{len(expected)} bytes, first at {wrong[0]}")
 
 
-def completion(qp: Any) -> Any:
-    """The next CQE, whatever its status."""
-    return abi.CQE.unpack(ktap.wait_for(qp.cq.ring.pop, "a CQE"))
-
-
-def succeeded(qp: Any) -> Any:
-    cqe = completion(qp)
-    assert cqe.status == Status.SUCCESS, (
-        f"a request ended with {Status(cqe.status).name}, "
-        f"vendor error {cqe.vendor_err:#x}")
+def succeeded(qp: Qp) -> Record:
+    cqe = qp.cq.next()
+    require(cqe.status == Status.SUCCESS,
+            f"a request ended with {Status(cqe.status).name}, "
+            f"vendor error {cqe.vendor_err:#x}")
     return cqe
 
 
@@ -57,7 +56,7 @@ class Bench:
         self.mdev = mdev
         self.driver = driver
         self.locked_before = locked_kb()
-        self.device = core.Device(mdev, address, RAM_MEGABYTES)
+        self.device = Device(mdev, address, RAM_MEGABYTES)
 
     def restart(self) -> None:
         """Resets the device and probes it, as a guest that boots."""
@@ -89,16 +88,17 @@ class Bench:
                 raise Skip(f"the device does not offer {what}") from None
             raise
 
-    def user_pd(self) -> Any:
-        return objects.Pd(self.device, self.device.new_context())
+    def user_pd(self) -> Pd:
+        return Pd(self.device, self.device.new_context())
 
-    def kernel_pd(self) -> Any:
-        return objects.Pd(self.device)
+    def kernel_pd(self) -> Pd:
+        return Pd(self.device)
 
-    def qp(self, pd: Any, kind: int = abi.Type.RC, **options: Any) -> Any:
-        return objects.Qp(pd, kind, **{"sges": 1} | options)
+    def qp(self, pd: Pd, kind: abi.Type = abi.Type.RC, sges: int = 1,
+           shared: Srq | None = None) -> Qp:
+        return Qp(pd, kind, sges=sges, shared=shared)
 
-    def connect(self, a: Any, b: Any, psn: int = 0) -> None:
+    def connect(self, a: Qp, b: Qp, psn: int = 0) -> None:
         """Both are in INIT."""
         reads = min(self.caps.max_qp_rd_atom, 4)
         with self.bound():
@@ -108,13 +108,13 @@ class Bench:
                 qp.ready_to_send(sq_psn=psn, timeout=ACK_TIMEOUT,
                                  max_rd_atomic=reads)
 
-    def pair(self, pd: Any = None, size: int = 5 * PAGE + 123,
-             sges: int = 1, srq: Any = None) -> Pair:
+    def pair(self, pd: Pd | None = None, size: int = 5 * PAGE + 123,
+             sges: int = 1, srq: Srq | None = None) -> Pair:
         """The MRs start at different places within a page."""
         pd = pd or self.user_pd()
         a, b = self.qp(pd, sges=sges), self.qp(pd, sges=sges, shared=srq)
         self.connect(a.init(), b.init())
-        pair = Pair(a, b, objects.Mr(pd, size, 8), objects.Mr(pd, size, 1000))
+        pair = Pair(a, b, Mr(pd, size, 8), Mr(pd, size, 1000))
         pair.source.randomize()
         pair.sink.randomize()
         return pair

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from .. import VERSION
 from ..base.links import NET
+from ..host.kmsg import WARNING, Log
 from ..host.mdev import MODULE, Parent
-from .driver import ktap
 
 # The RDMA drivers that sit on a PCI driver of another name.
 RDMA_DRIVERS = {"mlx5_core": "mlx5_ib", "mlx4_core": "mlx4_ib",
@@ -80,10 +80,10 @@ class KernelLog:
         self.earlier: list[str] = []
         self.lines: list[str] = []
         self.warning: str | None = None
+        self.log: Log | None = None
         try:
-            self.log = ktap.Log("/dev/kmsg")
+            self.log = Log()
         except OSError:
-            self.log = None
             return
         os.lseek(self.log.fd, 0, os.SEEK_SET)
         self.earlier = [line for line in self._new()
@@ -91,11 +91,12 @@ class KernelLog:
 
     def _new(self) -> list[str]:
         return [f"[{int(time) / 1e6:.6f}] {text}" for time, text in re.findall(
-            r"^\d+,\d+,(\d+),[^;]*;(.*)", self.log.read(), re.M)]
+            r"^\d+,\d+,(\d+),[^;]*;(.*)", self.log.read() if self.log else "",
+            re.M)]
 
     def collect(self) -> list[str]:
-        for line in self._new() if self.log else []:
-            if not self.warning and ktap.WARNING.search(line):
+        for line in self._new():
+            if not self.warning and WARNING.search(line):
                 self.warning = line
             if self.warning or self.ours.search(line):
                 self.lines.append(line)

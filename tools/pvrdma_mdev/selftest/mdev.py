@@ -15,12 +15,12 @@ import uuid
 from ipaddress import IPv6Address, ip_address
 from typing import Iterator
 
-from .. import Error
 from ..base import links
-from ..host import devices, options
+from ..base.errors import Error
 from ..base.links import Address
-from ..host.mdev import Mdev, Parent
 from ..base.steps import Write, apply
+from ..host import devices, options
+from ..host.mdev import Mdev, Parent
 
 
 def _gids(parent: Parent) -> Iterator[tuple[Address, str]]:
@@ -98,8 +98,7 @@ def temporary_mdev(parent: Parent, address: Address,
             apply(options.plan(mdev, options.Options(network=False), False))
             Write(parent.create_file, mdev.uuid)()
             # Traffic within an mdev would otherwise bypass the RDMA device.
-            if (mdev.path / "direct").exists():
-                Write(mdev.path / "direct", "off")()
+            Write(mdev.path / "direct", "off")()
             for name, value in ({"doorbell": "trap", "addresses": str(address)}
                                 | settings).items():
                 Write(mdev.path / name, value)()

@@ -8,22 +8,22 @@ import traceback
 from pathlib import Path
 from typing import Callable, Iterator
 
-from .. import ENDING, Error
 from ..base import links
-from .checks import large as selftest_large, verbs as selftest_verbs
+from ..base.errors import ENDING, Error
 from ..base.links import Address
+from ..emulator.expect import Skip
 from ..host.mdev import Parent, find_parent, need_module, need_root, parents
 from .bench import Bench
-from .driver import Skip
-from .host import KernelLog, describe, driver_of
+from .checks import large, verbs
 from .checks.life import destroy, reset, teardown
+from .host import KernelLog, describe, driver_of
 from .mdev import choose_address, temporary_mdev
 from .report import FAIL, PASS, SKIP, Report
 
 Check = Callable[[Bench], str | None]
 
-CHECKS: tuple[Check, ...] = (*selftest_verbs.CHECKS, destroy, reset,
-                             *selftest_large.CHECKS, teardown)
+CHECKS: tuple[Check, ...] = (*verbs.CHECKS, destroy, reset,
+                             *large.CHECKS, teardown)
 # For one check, for one of a large MR, and for all before the teardown.
 CHECK_SECONDS, LARGE_SECONDS, TOTAL_SECONDS = 5, 25, 55
 
@@ -92,7 +92,7 @@ def _run_checks(bench: Bench, report: Report, log: KernelLog) -> None:
     report.result("probe", result, detail)
     for check in CHECKS if result == PASS else ():
         start = time.monotonic()
-        seconds = (LARGE_SECONDS if check in selftest_large.CHECKS
+        seconds = (LARGE_SECONDS if check in large.CHECKS
                    else CHECK_SECONDS)
         left = seconds if check is teardown else deadline - start
         result, detail = (_attempt(bench, check, min(seconds, left))

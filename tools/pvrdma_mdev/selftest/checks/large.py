@@ -6,12 +6,17 @@ import mmap
 import os
 import random
 import time
-from typing import Any, Iterator, Sequence
+from typing import Iterator, Sequence
 
-from .. import memory as selftest_memory
+from ...emulator import abi
+from ...emulator.abi import PAGE, Op
+from ...emulator.device import pages
+from ...emulator.expect import Skip
+from ...emulator.objects import Mr
+from ...emulator.vfio import address_of
 from ..bench import Bench, Pair, same, succeeded
-from ..driver import PAGE, Op, Skip, abi, core, objects, vfio
-from ..memory import HUGE
+from ..memory import (HUGE, from_pool, make_huge, ordinary, pool_bytes,
+                      spare_bytes)
 
 # Where the memory is for the guest's kernel, and for its program.
 IOVA, START = 1 << 32, 0x7e0000000000
@@ -39,18 +44,18 @@ class Region:
     """An MR over pages that are given as offsets in the memory at iova."""
 
     def __init__(self, pair: Pair, memory: mmap.mmap, iova: int,
-                 pages: Sequence[int], lead: int, size: int) -> None:
-        self.pair, self.memory, self.pages = pair, memory, pages
+                 offsets: Sequence[int], lead: int, size: int) -> None:
+        self.pair, self.memory, self.pages = pair, memory, offsets
         self.lead, self.size = lead, size
-        self.mr: Any = objects.Mr(
-            pair.b.pd, start=START + lead, length=size, npages=len(pages),
-            pdir=pair.b.device.directory([iova + page for page in pages]))
+        self.mr = Mr(
+            pair.b.pd, start=START + lead, length=size, npages=len(offsets),
+            pdir=pair.b.device.directory([iova + page for page in offsets]))
 
     def _load(self, offset: int, length: int) -> bytes:
         first, skip = divmod(self.lead + offset, PAGE)
-        pages = self.pages[first:first + core.pages(skip + length)]
+        span = self.pages[first:first + pages(skip + length)]
         return b"".join(self.memory[page:page + PAGE]
-                        for page in pages)[skip:skip + length]
+                        for page in span)[skip:skip + length]
 
     def _compare(self, offset: int) -> int:
         pair, length = self.pair, min(WINDOW, self.size - offset)
@@ -76,11 +81,11 @@ class Region:
 
 def advertised_mr(bench: Bench) -> str:
     """At its worst: no page follows another, and it starts at a page's end."""
-    size = min(bench.caps.max_mr_size, host.spare_bytes())
+    size = min(bench.caps.max_mr_size, spare_bytes())
     if size < PAGE:
         raise Skip("too little memory is free")
-    pair, span = bench.pair(size=WINDOW), core.pages(PAGE - 1 + size) * PAGE
-    memory = host.ordinary(span)
+    pair, span = bench.pair(size=WINDOW), pages(PAGE - 1 + size) * PAGE
+    memory = ordinary(span)
     with _lent(bench, memory, IOVA):
         result = Region(pair, memory, IOVA, range(span - PAGE, -1, -PAGE),
                         PAGE - 1, size).compare()
@@ -104,19 +109,19 @@ def larger_mr(bench: Bench) -> str:
     longest = _longest(bench) // HUGE * HUGE
     if longest <= sure:
         raise Skip("the device allows no more than it advertises")
-    pooled = min(longest, host.pool_bytes())
+    pooled = min(longest, pool_bytes())
     size = pooled if pooled > sure else min(
-        longest, host.spare_bytes() // HUGE * HUGE)
+        longest, spare_bytes() // HUGE * HUGE)
     if size <= sure:
         raise Skip("too little memory is free")
 
-    memory = (host.from_pool(size) if pooled > sure
-              else host.ordinary(size + HUGE))
+    memory = (from_pool(size) if pooled > sure
+              else ordinary(size + HUGE))
     # The guest's addresses must agree with ours within a huge page.
-    start = -vfio.address_of(memory) % HUGE
+    start = -address_of(memory) % HUGE
     iova = IOVA - start
     with _lent(bench, memory, iova):
-        huge = pooled > sure or host.make_huge(memory, start, size)
+        huge = pooled > sure or make_huge(memory, start, size)
         what = f"{_mib(size)} of {'huge' if huge else 'ordinary'} pages"
         try:
             region = Region(pair, memory, iova,

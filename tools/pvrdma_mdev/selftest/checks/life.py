@@ -3,9 +3,10 @@
 
 import time
 
+from ...emulator.abi import Op, Status
+from ...emulator.expect import equal, require
 from ...host.counters import GAUGES
-from ..bench import Bench, Pair, completion, locked_kb, same
-from ..driver import Op, Status, equal
+from ..bench import Bench, Pair, locked_kb, same
 from .verbs import deliver
 
 SETTLE_SECONDS = 2
@@ -25,7 +26,7 @@ def _await_release(bench: Bench, kept: dict[str, int] | None = None) -> None:
     deadline = time.monotonic() + SETTLE_SECONDS
     while left := {name: value for name, value in _held(bench).items()
                    if value > (kept or {}).get(name, 0)}:
-        assert time.monotonic() < deadline, f"still held: {left}"
+        require(time.monotonic() < deadline, f"still held: {left}")
         time.sleep(0.01)
 
 
@@ -48,7 +49,7 @@ def destroy(bench: Bench) -> None:
     pair.sink.destroy()
     before = pair.sink.randomize()
     pair.a.post(Op.WRITE, pair.source.sge(), **pair.sink.target())
-    assert completion(pair.a).status != Status.SUCCESS, "a dead key works"
+    require(pair.a.cq.next().status != Status.SUCCESS, "a dead key works")
     same(pair.sink.read(), before, "the memory of a destroyed MR")
     for one in (pair.a, pair.b, pair.a.cq, pair.b.cq, pair.source):
         one.destroy()

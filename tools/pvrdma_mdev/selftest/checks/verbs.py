@@ -2,19 +2,21 @@
 """selftest's checks of each verb. Each starts on a device just reset."""
 
 import os
-from typing import Any
 
-from ..bench import Bench, Pair, completion, same, succeeded
-from ..driver import PAGE, Op, Skip, Status, abi, equal, objects
+from ...emulator import abi
+from ...emulator.abi import PAGE, Op, Record, Status
+from ...emulator.expect import Skip, equal, require
+from ...emulator.objects import (GRH_SIZE, DmaMr, FastMr, Gsi, Mr, Qp, Sge,
+                                 Srq, cm_message)
+from ..bench import Bench, Pair, same, succeeded
 
 # A CQE's flags, and the opcodes of its receives.
 WITH_GRH, WITH_IMM, WITH_INVALIDATE = 1, 2, 4
 RECV, RECV_OF_WRITE = 128, 129
-GRH_SIZE = 40
 
 
 def deliver(pair: Pair, length: int | None = None, opcode: int = Op.SEND,
-            queue: Any = None, **fields: int) -> Any:
+            queue: Srq | None = None, **fields: int) -> Record:
     """Sends new data, which must arrive and change nothing else."""
     data, old = pair.source.randomize()[:length], pair.sink.read()
     (queue or pair.b).receive(pair.sink.sge(), wr_id=2)
@@ -26,10 +28,11 @@ def deliver(pair: Pair, length: int | None = None, opcode: int = Op.SEND,
     return cqe
 
 
-def _refused(qp: Any, what: str) -> None:
+def _refused(qp: Qp, what: str) -> None:
     """NICs differ in which remote error they report."""
-    status = Status(completion(qp).status)
-    assert status.name.startswith("REM_"), f"{what} ended with {status.name}"
+    status = Status(qp.cq.next().status)
+    require(status.name.startswith("REM_"),
+            f"{what} ended with {status.name}")
 
 
 def send(bench: Bench) -> None:
@@ -48,7 +51,7 @@ def immediate_data(bench: Bench) -> None:
               (received, WITH_IMM, imm), "the opcode, flag and value")
 
 
-def _copy(pair: Pair, opcode: int, origin: Any, goal: Any) -> None:
+def _copy(pair: Pair, opcode: int, origin: Mr, goal: Mr) -> None:
     for length, offset in ((1, 0), (2 * PAGE + 1, 77), (origin.size, 0)):
         data, old = origin.randomize(), goal.read()
         end = offset + length
@@ -94,10 +97,10 @@ def several_sges(bench: Bench) -> str:
         raise Skip("the device offers one SGE")
     pair = bench.pair(size=most * step, sges=most)
 
-    def pieces(mr: Any, count: int) -> list[Any]:
+    def pieces(mr: Mr, count: int) -> list[Sge]:
         return [mr.sge(piece, n * step) for n in reversed(range(count))]
 
-    def gathered(mr: Any, count: int) -> bytes:
+    def gathered(mr: Mr, count: int) -> bytes:
         data = mr.read()
         return b"".join(data[n * step:][:piece]
                         for n in reversed(range(count)))
@@ -121,7 +124,8 @@ def empty_requests(bench: Bench) -> None:
     """Each follows a full one, whose SGE a driver could use again."""
     pair = bench.pair()
     for opcode in (Op.SEND, Op.WRITE, Op.WRITE_IMM, Op.READ):
-        for sges in ([], [pair.source.sge(0)]):
+        for count in (0, 1):
+            sges = [pair.source.sge(0)] * count
             deliver(pair)
             before = pair.source.randomize() + pair.sink.read()
             received = opcode in (Op.SEND, Op.WRITE_IMM)
@@ -140,7 +144,7 @@ def ud(bench: Bench) -> None:
     with bench.optional("UD", "qedr"):
         a = bench.qp(pd, abi.Type.UD)
     a, b = a.connect(), bench.qp(pd, abi.Type.UD).connect()
-    source, sink = objects.Mr(pd, mtu), objects.Mr(pd, GRH_SIZE + mtu)
+    source, sink = Mr(pd, mtu), Mr(pd, GRH_SIZE + mtu)
     for length in (1, mtu):
         data = source.randomize()[:length]
         b.receive(sink.sge())
@@ -161,7 +165,7 @@ def srq(bench: Bench) -> None:
     if not bench.caps.max_srq:
         raise Skip("the device offers no SRQs")
     pd = bench.user_pd()
-    shared = objects.Srq(pd, 16, 1)
+    shared = Srq(pd, 16, 1)
     for pair in [bench.pair(pd, srq=shared) for _ in range(2)] * 20:
         deliver(pair, queue=shared)
 
@@ -169,7 +173,7 @@ def srq(bench: Bench) -> None:
 def dma_key(bench: Bench) -> None:
     """A guest's kernel names memory by its address. Both buffers straddle."""
     pd, device, length = bench.kernel_pd(), bench.device, 3000
-    pair, key = bench.pair(pd, length), objects.DmaMr(pd).key
+    pair, key = bench.pair(pd, length), DmaMr(pd).key
     outbox, inbox = (device.allocate(2 * PAGE) + at for at in (2000, 3001))
     device.store(outbox, data := os.urandom(length))
     pair.b.receive((inbox, length, key))
@@ -188,7 +192,7 @@ def _fast_registration(bench: Bench, remote: bool) -> None:
     if not count:
         raise Skip("the device offers no fast registration")
     pd = bench.kernel_pd()
-    pair, mr = bench.pair(pd, count * PAGE), objects.FastMr(pd, count)
+    pair, mr = bench.pair(pd, count * PAGE), FastMr(pd, count)
     for _ in range(3):
         mr.register(pair.b, access=abi.ALL_ACCESS & ~abi.Access.ATOMIC)
         succeeded(pair.b)
@@ -208,7 +212,7 @@ def _fast_registration(bench: Bench, remote: bool) -> None:
     same(mr.read(), before, "invalidated memory")
 
 
-def _copy_all(pair: Pair, mr: Any) -> None:
+def _copy_all(pair: Pair, mr: Mr) -> None:
     pair.source.randomize()
     pair.a.post(Op.WRITE, pair.source.sge(), **mr.target())
 
@@ -223,7 +227,7 @@ def fast_reg_remote_inv(bench: Bench) -> None:
 
 def qp1(bench: Bench) -> None:
     """A connection message goes through the host's QP1, and comes back."""
-    gsi, message = objects.Gsi(bench.device), objects.cm_message(
+    gsi, message = Gsi(bench.device), cm_message(
         data=os.urandom(200))
     gsi.listen()
     with bench.bound():
@@ -235,17 +239,17 @@ def qp1(bench: Bench) -> None:
 
 def error_and_flush(bench: Bench) -> None:
     pair = bench.pair()
-    closed = objects.Mr(pair.b.pd, pair.source.size,
-                        access=abi.Access.LOCAL_WRITE)
+    closed = Mr(pair.b.pd, pair.source.size,
+                access=abi.Access.LOCAL_WRITE)
     before = closed.randomize() + pair.sink.read()
     pair.a.receive(pair.source.sge(), wr_id=3)
     for number, mr in enumerate((closed, pair.sink, pair.sink)):
         pair.a.queue(Op.WRITE, pair.source.sge(), wr_id=number, **mr.target())
     pair.a.bell()
     ends = {cqe.wr_id: Status(cqe.status).name
-            for cqe in [completion(pair.a) for _ in range(4)]}
+            for cqe in [pair.a.cq.next() for _ in range(4)]}
     first = ends.pop(0, "nothing")
-    assert first.startswith("REM_"), f"a forbidden write ended with {first}"
+    require(first.startswith("REM_"), f"a forbidden write ended with {first}")
     equal(ends, dict.fromkeys((1, 2, 3), "WR_FLUSH_ERR"), "the rest")
     equal(abi.State(pair.a.state()).name, "ERR", "the QP's state")
     same(closed.read() + pair.sink.read(), before, "memory after the error")
@@ -259,7 +263,7 @@ def qp_reuse(bench: Bench) -> None:
         pair.b.receive(pair.sink.sge(), wr_id=9)
         if fail:
             pair.b.modify(state=abi.State.ERR)
-            equal(Status(completion(pair.b).status).name, "WR_FLUSH_ERR",
+            equal(Status(pair.b.cq.next().status).name, "WR_FLUSH_ERR",
                   "the receive's status")
         pair.a.reset()
         pair.b.reset()

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Restore the network rules of devices.
+
+The command also withdraws the addresses of migratable guests that do not run
+on this host. udev and libvirt's hook run it as guests start and move.
+"""
+
+from argparse import Namespace
+
+from ..base import values
+from ..base.errors import Error
+from ..host import options
+from ..host.devices import Device, select_started
+from ..net import wiring
+from .common import Parser
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("--tap", type=values.parse_interface, help="the "
+                        "guest's tap; with no device, it names the device "
+                        "whose tap it is")
+    parser.flag("--announce", "tell the link again that the routed guests are "
+                "at this host")
+    parser.dry_run()
+    parser.devices()
+
+
+def _announce(device: Device) -> None:
+    if device.is_present() and (recipe := wiring.managed(device)):
+        recipe.announce(wiring.usable(recipe, device.grants()),
+                        options.load(device.mdev).vlan)
+
+
+def run(args: Namespace) -> None:
+    names, tap = args.devices, args.tap
+    wiring.begin(args.dry_run)
+    chosen = [mdev for mdev in select_started(names)
+              if names or tap in (None, mdev.tap, options.load(mdev).tap)]
+    if tap and len(chosen) != 1:
+        raise Error(f"name the one device whose guest is on {tap}")
+    for mdev in chosen:
+        # Naming both a device and its tap overrides create's --no-network.
+        wiring.restore(mdev, tap, args.dry_run, bool(names and tap))
+        if args.announce and not args.dry_run:
+            _announce(Device.of(mdev))
