@@ -34,8 +34,10 @@ install-tool:
 	install -d "$(ROOT)/bin"
 	ln -sf ../share/pvrdma-mdev/pvrdmactl "$(ROOT)/bin"
 	cd tools && find pvrdma_mdev -name '*.py' -exec install -D -m 644 {} "$(ROOT)/share/pvrdma-mdev/{}" \;
-	install -D -m 644 tools/pvrdmactl.8 "$(MANPAGE)"
-	install -D -m 644 tools/integration/pvrdmactl.bash "$(COMPLETION)"
+	install -D -m 644 /dev/null "$(MANPAGE)"
+	tools/generate.py man >"$(MANPAGE)"
+	install -D -m 644 /dev/null "$(COMPLETION)"
+	tools/generate.py completion >"$(COMPLETION)"
 	$(FILL_IN) tools/integration/70-pvrdma-mdev.rules | install -D -m 644 /dev/stdin "$(RULES)"
 	$(FILL_IN) tools/integration/libvirt-hook | install -D /dev/stdin "$(HOOK)"
 
@@ -58,6 +60,10 @@ uninstall:
 		"$(RULES)" "$(HOOK)"
 	$(RM) -r "$(ROOT)/share/pvrdma-mdev"
 	$(if $(DESTDIR),,depmod $(RELEASE))
+
+generate:
+	tools/generate.py reference >Documentation/pvrdmactl.rst
+	tools/generate.py counters >Documentation/counters.rst
 
 deb:
 	@debian/build
@@ -122,6 +128,6 @@ bench:
 bench-cpu:
 	@HOST_KERNEL=uml-bench $(LAB) -t 1800 BENCH_ROUNDS=$(ROUNDS) python3 -m bench.cpu $(B) </dev/null
 
-.PHONY: modules install install-tool install-source install-guest uninstall deb clean
+.PHONY: modules install install-tool install-source install-guest uninstall generate deb clean
 .PHONY: demo shell test test-fast test-debug test-install test-matrix lint fuzz soak coverage
 .PHONY: test-migration test-nics test-rules bench bench-cpu

@@ -28,6 +28,7 @@ from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.mdev import GAUGES, Mdev
 from harness.trace import (FAILURES, TRACING, Trace, check_invariants,
                            check_mappings_pair, parse)
+from pvrdma_mdev.host.counters import MEANINGS
 
 # These need a VM; test_verbs.py checks them.
 NEED_KVM = {"uar_writes_kvm", "poll_cq_ppoll_to"}
@@ -463,8 +464,7 @@ def names_agree():
           event_names())
     equal(names_in(manual, r"^``pvrdma_(\w+)`` \(failure\)$"),
           sorted(FAILURES))
-    equal(names_in(manual, r"^``(\w+)``(?: G)?  +\S"), counters)
-    equal(names_in(manual, r"^``(\w+)`` G  +\S"), sorted(GAUGES))
+    equal(sorted(MEANINGS), counters, "the counters that have a meaning")
 
 
 @case

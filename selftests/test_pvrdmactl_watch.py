@@ -17,7 +17,6 @@ from harness.host import host, need_lab
 from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import ctl, one_line
 from harness.trace import TRACING
-from pvrdma_mdev.host.counters import MEANINGS
 
 
 def no_instance_is_left():
@@ -54,7 +53,6 @@ def metrics_have_units_and_meanings():
                             pinned_bytes=stats["pinned_pages"] * 4096).items():
         equal(int(values[name]), value or None, name)
     equal(values["cached_bytes"], "0")
-    equal(sorted(MEANINGS), sorted(stats), "what has a meaning")
     assert "# HELP pvrdma_mdev_cmd_err_total Commands that failed." in text
 
 
