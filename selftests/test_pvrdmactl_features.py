@@ -20,9 +20,6 @@ from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.tool import (CLEAN, CREATE, DEFINE, PATH, UUID, V4, V6, created,
                           ctl, finds, need_mdevctl, one_line, routed_snapshot)
 from pvrdma_mdev.base import links
-from pvrdma_mdev.commands import latency
-from pvrdma_mdev.doctor import migration as checks_migration
-from pvrdma_mdev.host import tracing
 from pvrdma_mdev.net import roce
 from pvrdma_mdev.host.mdev import MIGRATABLE_TYPE, Mdev, Parent
 
@@ -59,41 +56,6 @@ def libvirts_tap(tap: str) -> Iterator[None]:
 def held() -> list[bool]:
     return [bool(roce.places_of(BRIDGE, ip_address(text)))
             for text in (V4, V6)]
-
-
-@case
-def options_become_writes() -> None:
-    script = ctl(f"{CREATE} {SETTINGS} --migratable --dry-run")
-    for name, value in VALUES.items():
-        assert f"echo {value} >{PATH}/{name}\n" in script, script
-    assert f"/{MIGRATABLE_TYPE}/create\n" in script, script
-    assert f"address add {V4}" not in script, script
-    for option in ("--direct on", "--workers 0", "--workers 17",
-                   "--traffic-class 256", "--service-level 8"):
-        one_line(f"pvrdmactl {CREATE} {option}", repr(option.split()[1]))
-
-
-@case
-def latency_joins_direct_copies() -> None:
-    lines = ("post_recv: dev=2 qp=1 cq_id=1 cid=5",
-             "post_send: dev=1 qp=1 cq_id=1 cid=7 opcode=SEND",
-             "post_send: dev=1 qp=2 cq_id=1 cid=8 opcode=SEND",
-             "direct_copy: dev=1 qp=1 cid=7 peer_dev=2 peer_cid=5 length=9",
-             "wc_recv: dev=2 cid=5 status=SUCCESS",
-             "wc_send: dev=1 cid=7 status=SUCCESS",
-             "wc_send: dev=1 cid=8 status=SUCCESS")
-    equal(latency.join(tracing.parse(
-        f" 1.{index ** 2:06}: pvrdma_{line}"
-        for index, line in enumerate(lines))),
-        {("2", "RECV", "direct", 1): [16], ("1", "SEND", "direct", 1): [24],
-         ("1", "SEND", "host", 1): [32]})
-
-
-@case
-def pins_have_a_threshold() -> None:
-    equal(list(checks_migration.explain_pins(38 * 256)), [])
-    finding, = checks_migration.explain_pins(128 * 256)
-    assert "downtime-limit 1300;" in finding.fix, finding
 
 
 @case

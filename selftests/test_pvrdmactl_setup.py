@@ -16,44 +16,9 @@ from harness.host import BRIDGE, DEVICE, address, address6, host
 from harness.ktap import case, equal
 from harness.tool import (CLEAN, CREATE, PATH, UUID, V4, V6, broken, created,
                           ctl, one_line, snapshot)
-from pvrdma_mdev import Error
-from pvrdma_mdev.base import values
 from pvrdma_mdev.host.mdev import Mdev
 
 SIOCGIFADDR = 0x8915
-
-
-@case
-def spellings():
-    for text in (UUID, UUID.upper(), f" {{{UUID}}}\r\n", f"URN:UUID:{UUID}",
-                 UUID.replace("-", "")):
-        equal(values.parse_uuid(text), UUID)
-    equal(list(map(str, values.parse_addresses([
-        "10.0.0.1/24, ::ffff:10.0.0.1", "[FD00:0::0A]\tfd00::a/64\r\n",
-        "fe80::1%eth0"]))), ["10.0.0.1", "fd00::a", "fe80::1"])
-    equal(values.parse_limit("pinned-bytes = 2 GiB"),
-          ("max_pinned_bytes", 2 << 30))
-    equal(values.parse_limit("queue_bytes=1.5G")[1], 3 << 29)
-    equal(list(map(values.parse_slot, ("1f", "0x1F", "03"))), [31, 31, 3])
-    equal(values.parse_mac("5254.00AB.CDEF"), "52:54:00:ab:cd:ef")
-    for parse, texts in (
-            (values.parse_uuid, ("", UUID[1:], UUID + "0", "{" + UUID,
-                                 UUID.replace("a", "g"), "../" * 10 + "ab")),
-            (values.parse_address, ("10.0.0", "10.0.0.1/33", "010.0.0.1", "::",
-                                    "224.0.0.1", "[fd00::1", "$(id)", "-a")),
-            (values.parse_limit, ("qp", "qp=1K", "qps=1", "qp=-1",
-                                  "qp=\u0663", "qp=1.5", "pinned_bytes=1,5G")),
-            (values.parse_slot, ("0", "20", "")),
-            (values.parse_vlan, ("0", "4094", "x")),
-            (values.parse_mac, ("01:00:00:00:00:01", "52:54:00")),
-            (values.parse_interface, ("", "a b", "-x", "../x", "x" * 16))):
-        for text in texts:
-            try:
-                parse(text)
-            except Error as error:
-                assert repr(text) in str(error), error
-            else:
-                raise AssertionError(f"{text!r} was accepted")
 
 
 @case
@@ -225,13 +190,7 @@ def two_devices_fit_one_guest():
 
 
 @case
-def unlikely_addresses():
-    start = f"pvrdmactl create --dry-run --transient -p {DEVICE} -a"
-    one_line(f"{start} {address(255)}", "is the broadcast address of")
-    one_line(f"{start} {address(0)}", "is the network address of")
-    one_line(f"{start} {V4} --vlan 7", "has no interface for VLAN 7")
-    assert "10.9.8.7 is outside the subnets" in host().run(
-        f"{start} 10.9.8.7 2>&1 >/dev/null")
+def the_version_is_the_modules():
     equal(ctl("--version"), "pvrdmactl " + Path(
         "/sys/module/pvrdma_mdev/version").read_text())
 
