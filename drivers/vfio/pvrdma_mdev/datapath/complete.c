@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Turning what a backend hands back into results, in queue order.
+ * Turning the requests that a backend hands back into results, in queue order.
  *
- * A request that has ended is marked done, and leaves its queue when it is the oldest.
- * If it was refused, its QP then fails as the host device would have made it.
+ * A request that has ended is marked done, and leaves its queue once it is the oldest. If the
+ * request was refused, its QP fails at that moment, as it would have on the host device.
  */
 #include "datapath/private.h"
 
@@ -19,7 +19,10 @@ static void pvrdma_req_fail_qp(struct pvrdma_req *req)
 		req->work.status = PVRDMA_WC_WR_FLUSH_ERR;
 }
 
-/* Ends a request that has left its ring, and that no backend has. An SRQ has no order. */
+/*
+ * Ends a request that has left its ring and that no backend owns. A QP's requests retire in queue
+ * order, and an SRQ's retire at once.
+ */
 void pvrdma_req_finish(struct pvrdma_req *req, u8 status)
 {
 	struct pvrdma_wq *wq = req->wq;
@@ -33,14 +36,17 @@ void pvrdma_req_finish(struct pvrdma_req *req, u8 status)
 	}
 	while ((req = list_first_entry_or_null(&wq->active, struct pvrdma_req, link)) &&
 	       req->done) {
-		/* First, so that a guest that sees the CQE finds the new state. */
+		/* Fail the QP first, so that a guest that sees the CQE finds the new state. */
 		if (req->refused)
 			pvrdma_req_fail_qp(req);
 		pvrdma_req_retire(req);
 	}
 }
 
-/* Likewise for one that we or the host device would not take. Later ones are flushed. */
+/*
+ * Ends a request that the module or the host device would not take. If that fails the QP, the
+ * requests behind it are flushed.
+ */
 void pvrdma_req_refuse(struct pvrdma_req *req, enum pvrdma_stage stage, u8 status)
 {
 	struct pvrdma_wq *wq = req->wq;
@@ -108,8 +114,8 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req)
 	req->wc_flags |= PVRDMA_WC_GRH;
 	req->src_qp = work->recv.src_qp;
 	/*
-	 * Linux 5.10 misreads the CQE's network type. So we never set the flag that makes
-	 * it valid, and a guest's kernel reads the type from the header.
+	 * Linux 5.10 misreads the CQE's network type. So we never set the flag that declares the
+	 * type valid, and a guest's kernel reads the type from the packet's header.
 	 */
 	if (work->recv.network == RDMA_NETWORK_IPV4)
 		req->network = PVRDMA_NETWORK_IPV4;
@@ -148,7 +154,10 @@ static void pvrdma_req_failed(struct pvrdma_req *req)
 								PVRDMA_CAUSE_RESPONDER_FAILED);
 }
 
-/* Statuses have the same values on both sides. Nothing else is valid in a failure. */
+/*
+ * Accounts for a request that a backend has handed back, and ends it. The host's and the guest's
+ * statuses have the same values. After a failure, the other results are not valid.
+ */
 static void pvrdma_req_complete(struct pvrdma_req *req)
 {
 	struct pvrdma_work *work = &req->work;
@@ -189,7 +198,7 @@ static void pvrdma_req_complete(struct pvrdma_req *req)
 	pvrdma_req_finish(req, work->status);
 }
 
-/* Takes what backends have handed back in this pass. */
+/* Completes the requests that backends have handed back in this pass. */
 void pvrdma_pass_finish(struct pvrdma_pass *pass)
 {
 	struct pvrdma_lane *lane = pass->lane;
@@ -230,7 +239,7 @@ static void pvrdma_srq_reap(struct pvrdma_pass *pass, struct pvrdma_srq *srq)
 		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_ERR, &srq->obj);
 }
 
-/* Ends every request of a QP in ERR whose host side is halted and reaped. */
+/* Ends every request of a QP in ERR, once its host queue has been halted and reaped. */
 void pvrdma_qp_flush(struct pvrdma_qp *qp)
 {
 	qp->hq->ops->forget(qp->hq);
@@ -305,7 +314,7 @@ void pvrdma_hq_reap(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
 	}
 }
 
-/* Likewise for a QP and its SRQ, outside a pass. */
+/* Takes the completions and the events of a QP and of its SRQ, outside a pass. */
 void pvrdma_qp_reap(struct pvrdma_qp *qp)
 {
 	struct pvrdma_pass pass;

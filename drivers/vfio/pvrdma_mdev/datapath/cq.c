@@ -2,16 +2,16 @@
 /*
  * Writing CQEs.
  *
- * A guest CQ is only a ring; completions come from the host CQ of each queue.
- * If the ring is full the guest gets a CQ error event, and the requests wait
- * in a backlog. They keep their places in their queues meanwhile, which bounds
- * it, and none is lost.
+ * A guest CQ is only a ring; completions come from the host CQ of each QP and SRQ. If the ring is
+ * full, the guest gets a CQ error event and the requests wait in a backlog, so no completion is
+ * lost. A request in the backlog cannot be reused by its queue, which bounds the backlog.
  */
 #include "datapath/private.h"
 
 /*
- * On RoCE, Mellanox NICs put a datagram's address family into the service level, and UCX
- * up to 1.18 relies on that. A guest kernel's CM would take it for a real service level.
+ * On RoCE, Mellanox NICs put a datagram's address family into the service level, and UCX up to
+ * 1.18 relies on that. Only user CQs get this value, because a guest kernel's CM would take it
+ * for a real service level.
  */
 #define PVRDMA_SL_IPV4	2
 
@@ -20,7 +20,7 @@ static void pvrdma_slots_publish(struct pvrdma_lane *lane)
 	struct pvrdma_wq *wq = lane->unreturned;
 
 	if (wq && pvrdma_is_running(lane->dp))
-		/* The guest may reuse the slots, so our copies of them come first. */
+		/* The guest may reuse the slots, so our reads of their WQEs must come first. */
 		smp_store_release(&wq->ring.state->head, wq->head);
 	lane->unreturned = NULL;
 }
@@ -41,7 +41,10 @@ void pvrdma_wq_return_slot(struct pvrdma_wq *wq)
 		pvrdma_slots_publish(lane);
 }
 
-/* Shows the guest the CQEs that the lane has gathered, after the slots that it will then refill. */
+/*
+ * Shows the guest the CQEs that the lane has gathered. The freed ring slots are published first,
+ * because a guest that sees a CQE may post again at once.
+ */
 void pvrdma_cq_publish(struct pvrdma_lane *lane)
 {
 	pvrdma_slots_publish(lane);
@@ -51,8 +54,9 @@ void pvrdma_cq_publish(struct pvrdma_lane *lane)
 }
 
 /*
- * A program that spins on its CQ takes the tail's cache line back after each store. So the
- * successes of one batch are gathered under one store, unless a notification could follow.
+ * Appends a CQE. A program that spins on its CQ takes the tail's cache line back after each
+ * store. So one store of the tail publishes all successful CQEs of a batch, unless a notification
+ * could follow.
  */
 static void pvrdma_cq_produce(struct pvrdma_cq *cq, const struct pvrdma_cqe *cqe)
 {
@@ -67,7 +71,7 @@ static void pvrdma_cq_produce(struct pvrdma_cq *cq, const struct pvrdma_cqe *cqe
 		pvrdma_cq_publish(lane);
 }
 
-/* The caller knows that there is room. Frees @req. */
+/* Writes the CQE of @req and frees the request. The caller has made sure that there is room. */
 static void pvrdma_cq_write(struct pvrdma_cq *cq, struct pvrdma_req *req)
 {
 	struct pvrdma_datapath *dp = req->wq->dp;
@@ -94,7 +98,7 @@ static void pvrdma_cq_write(struct pvrdma_cq *cq, struct pvrdma_req *req)
 	pvrdma_cq_produce(cq, &cqe);
 	req->qp->cqes += req->qp->cqes < U32_MAX;
 
-	/* ib_core hides the solicited bit, so any receive may have had it. */
+	/* ib_core hides the solicited bit, so every receive counts as solicited. */
 	notify = pvrdma_cq_announce(cq, req->work.status || req->opcode == PVRDMA_WR_RECV);
 	trace_pvrdma_post_cqe(dp->obs.id, req->work.cid, cq->obj.handle, notify,
 			      req->qp->qpn, &cqe);
@@ -118,9 +122,10 @@ static void pvrdma_cq_overrun(struct pvrdma_cq *cq, int room)
 }
 
 /*
- * After a QP's reset or destruction, the guest drops its CQEs. It advances the head
- * first, and then moves the older entries out of the slots behind it. So as many
- * slots as the QP may have CQEs are withheld, until the head has passed them all.
+ * After a QP's reset or destruction, the guest removes that QP's CQEs from the ring. It advances
+ * the head first, and only then moves the older CQEs out of the slots behind the head. Those
+ * slots look free but are still in use. So one slot is withheld for each CQE that the QP may
+ * have, until the head has passed all CQEs that are in the ring now.
  */
 static void pvrdma_cq_withhold(struct pvrdma_cq *cq, u32 count)
 {
@@ -154,7 +159,7 @@ static void pvrdma_cq_defer(struct pvrdma_cq *cq, struct pvrdma_req *req)
 /**
  * pvrdma_cq_restore() - put a saved completion back into its CQ's backlog
  * @qp: its QP
- * @req: from pvrdma_wq_take(), with its result
+ * @req: a request from pvrdma_wq_take(), with its result filled in
  *
  * Context: under its lane's lock.
  */
@@ -166,7 +171,7 @@ void pvrdma_cq_restore(struct pvrdma_qp *qp, struct pvrdma_req *req)
 	pvrdma_cq_watch(pvrdma_req_cq(req));
 }
 
-/* Takes over a completed request that is on no list. */
+/* Writes the CQE of a completed request that is on no list, or adds it to the backlog. */
 void pvrdma_cq_post(struct pvrdma_req *req)
 {
 	struct pvrdma_cq *cq = pvrdma_req_cq(req);
@@ -191,8 +196,8 @@ void pvrdma_cq_post(struct pvrdma_req *req)
 }
 
 /*
- * Writes what it can of the backlog, once the ring is empty. Mere room is not
- * enough: a guest that removes a QP's CQEs moves the head before the entries.
+ * Writes as much of the backlog as fits, once the ring is empty. Free slots alone are not enough,
+ * because a guest that removes a QP's CQEs moves the head before it moves the entries.
  */
 void pvrdma_cq_resume(struct pvrdma_cq *cq)
 {
@@ -212,7 +217,7 @@ void pvrdma_cq_resume(struct pvrdma_cq *cq)
 	}
 }
 
-/* Attends to the CQs that wait for time to pass, or for room in a ring. */
+/* Resumes the backlog of each watched CQ, and sends the notifications that have come due. */
 void pvrdma_cqs_check(struct pvrdma_lane *lane)
 {
 	struct pvrdma_cq *cq, *next;
@@ -224,7 +229,7 @@ void pvrdma_cqs_check(struct pvrdma_lane *lane)
 	}
 }
 
-/* Drops a QP's requests from the backlogs of its CQs, as the guest will its CQEs. */
+/* Drops a QP's requests from the backlogs of its CQs. The guest drops the CQEs in the rings. */
 void pvrdma_cq_forget(struct pvrdma_qp *qp)
 {
 	struct pvrdma_req *req, *next;

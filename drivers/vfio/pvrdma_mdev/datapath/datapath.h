@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The data path: from a guest's rings to a backend, and back to its CQs.
+ * The data path: from a guest's rings to a backend, and back to the guest's CQs.
  *
- * A lane is a lock, a worker and the queues that they serve. A pass is one bounded
- * round of a lane's work, in whichever thread has news. Documentation/design.rst has
- * the other words, and locking.rst the lock order.
+ * A lane is a lock, a worker thread and the queues that they serve. A pass is one bounded round
+ * of a lane's work, and runs in the thread that learns of the work. Documentation/design.rst has
+ * the glossary, and Documentation/locking.rst has the lock order.
  */
 #ifndef PVRDMA_DATAPATH_H
 #define PVRDMA_DATAPATH_H
@@ -23,9 +23,9 @@
 #define PVRDMA_MAX_QP_WR	32768
 #define PVRDMA_MAX_MSG_SIZE	0x80000000u
 #define PVRDMA_GID_STRLEN	48
-/* Added to the offset of an access that is not an aligned word. */
+/* This bit is set in the offset of an access that is not an aligned 32-bit word. */
 #define PVRDMA_REG_INVALID	BIT(31)
-/* As a traffic class or service level: the guest chooses. */
+/* As a traffic class or service level, this value leaves the choice to the guest. */
 #define PVRDMA_GUESTS_CHOICE	(-1)
 
 enum pvrdma_refused {
@@ -47,7 +47,7 @@ struct pvrdma_refusals {
 	} entries[PVRDMA_MAX_REFUSALS];
 };
 
-/* The first three are in saved states. */
+/* The state of a device. The first three values are part of the format of a saved state. */
 enum pvrdma_state {
 	PVRDMA_STATE_IDLE,	/* holds nothing of the guest's */
 	PVRDMA_STATE_SHARED,	/* has its shared region */
@@ -58,8 +58,8 @@ enum pvrdma_state {
 /**
  * struct pvrdma_datapath_ops - what the data path needs from the VFIO layer
  * @interrupt: signals a vector; returns false if nobody listens
- * @track: has stores to a UAR page reported to pvrdma_doorbell(), or lets
- *	them land in memory unseen; returns whether the page is now as asked
+ * @track: with @on, has each store to a UAR page reported to pvrdma_doorbell(); without it,
+ *	lets stores land in memory unreported. Returns whether the page is now as asked.
  */
 struct pvrdma_datapath_ops {
 	bool (*interrupt)(struct pvrdma_datapath *dp, enum pvrdma_vector vector);
@@ -71,7 +71,7 @@ struct pvrdma_table {
 	u32 next;
 };
 
-/* A guest GID. It can be used while its claim holds. */
+/* An entry of the guest's GID table. The guest can send from it while it has the claim. */
 struct pvrdma_gid {
 	struct pvrdma_claim claim;
 	bool bound;
@@ -84,8 +84,11 @@ struct pvrdma_events {
 	u32 causes;			/* vectors to signal */
 	struct pvrdma_ring async_ring;
 	struct pvrdma_ring notify_ring;
-	struct list_head pending;	/* oldest first */
-	/* One each for the device's failure and the port's two events, whose order matters. */
+	struct list_head pending;	/* events that wait to enter the ring, oldest first */
+	/*
+	 * The device's failure and the port's two events have an entry each, because the guest
+	 * must get them in order.
+	 */
 	struct pvrdma_pending of_port[PVRDMA_EVENT_PORT_ERR - PVRDMA_EVENT_DEVICE_FATAL + 1];
 };
 
@@ -98,38 +101,41 @@ struct pvrdma_lane {
 	struct pvrdma_poll_group group;
 
 	u64 now;			/* pvrdma_clock() when the lock was taken */
-	u64 last_work;
-	u64 last_retry;
-	u64 last_hints;
+	u64 last_work;			/* when a pass last found work */
+	u64 last_retry;			/* when waiting queues were last tried again */
+	u64 last_hints;			/* when the doorbell words were last read */
 	u64 sleep_ns;			/* for how long the worker may be asleep */
 	u32 next_cid;
-	u32 sends_run;			/* counts the turns of send queues */
+	u32 sends_run;			/* how many times a send queue has been run */
 	u32 nr_cqs;
 	struct task_struct *last_vcpu;	/* the vCPU that last started polling */
-	struct pvrdma_cq *unpublished;	/* has CQEs beyond its tail; only while @gathers */
-	struct pvrdma_wq *unreturned;	/* has free slots beyond its head; likewise */
-	bool gathers;			/* pvrdma_cq_publish() will follow */
-	bool full_scan;			/* look at cold receive rings too */
-	bool retry;			/* give what waits another try */
-	struct list_head polled;	/* shares whose doorbells go unseen */
+	struct pvrdma_cq *unpublished;	/* a CQ whose tail lags; set only while @gathers */
+	struct pvrdma_wq *unreturned;	/* a queue whose head lags; set only while @gathers */
+	bool gathers;			/* index stores are put off until pvrdma_cq_publish() */
+	bool full_scan;			/* the next scan reads cold receive rings too */
+	bool retry;			/* the next pass tries the waiting queues again */
+	struct list_head polled;	/* the ctx_lanes that it polls */
 	struct list_head recvs;		/* receive queues with new entries */
 	struct list_head sends;		/* send queues with new entries */
 	struct list_head waiting;	/* queues that cannot go on yet */
-	struct list_head watched;	/* CQs that owe the guest something */
+	struct list_head watched;	/* CQs with a pending notification or a backlog */
 
 	unsigned long flags;		/* atomic: enum pvrdma_host_event, and PVRDMA_LANE_* */
-	DECLARE_BITMAP(changed, PVRDMA_MAX_UAR);	/* contexts that have become unseen */
-	int scanned;			/* the last sweep that it has finished */
+	DECLARE_BITMAP(changed, PVRDMA_MAX_UAR);	/* newly untracked contexts */
+	int scanned;			/* the last full scan that it has finished */
 } ____cacheline_aligned;
 
 struct pvrdma_datapath {
 	struct pvrdma_obs obs;
 	const struct pvrdma_datapath_ops *ops;
-	struct mutex *cmd_lock;		/* the control path's, outside every lane's */
-	/* The control path has work: see @has_stuck_qp, and pvrdma_mem.wake. Any context. */
+	struct mutex *cmd_lock;		/* the control path's lock; lane locks nest inside it */
+	/*
+	 * Wakes the command thread, because @has_stuck_qp is set or pvrdma_mem.wake was called.
+	 * It can be called in any context.
+	 */
 	void (*call_control)(struct pvrdma_datapath *dp);
 
-	/* Constant while the device is open. There are no lanes while it is not. */
+	/* These are constant while the device is open. A closed device has no lanes. */
 	enum pvrdma_mode mode;
 	bool can_track;
 	u32 *uar;
@@ -139,32 +145,32 @@ struct pvrdma_datapath {
 	/* Constant from the guest's set-up to the next teardown. */
 	struct pvrdma_caps caps;
 
-	/* Changed under the command lock and every lane's, and read under any of them. */
+	/* These change under the command lock and all lane locks, so any one lock allows a read. */
 	enum pvrdma_state state;
-	bool holds_interrupts;
-	bool stopped;			/* with the VM; guest memory must not change */
+	bool holds_interrupts;		/* interrupts are held back for a pause */
+	bool stopped;			/* the VM is stopped, so guest memory must not change */
 	struct pvrdma_table tables[PVRDMA_NUM_TYPES];
 	struct xarray keys;		/* MRs by the guest's key >> 8 */
 	struct pvrdma_ctx *kernel_ctx;
 	struct pvrdma_gid gids[PVRDMA_MAX_GIDS];
 	union ib_gid grants[PVRDMA_MAX_GRANTS];
 	u32 nr_grants;
-	u8 mac[ETH_ALEN];		/* grants its link-local address, unless zero */
+	u8 mac[ETH_ALEN];		/* unless zero, its link-local address is granted too */
 	int traffic_class, service_level;
 
-	/* What lanes share. */
-	struct mutex track_lock;	/* guards whether each context is unseen */
+	/* All lanes use the remaining fields. */
+	struct mutex track_lock;	/* guards pvrdma_ctx.untracked of every context */
 	struct mutex keys_lock;		/* guards fast-registration MRs, and @page_list */
 	u64 page_list[PVRDMA_FAST_REG_MAX_PAGES];
-	bool missed_inline;		/* since the last teardown; see inline.c */
-	atomic_t full_scans;		/* the last sweep that a lane has asked for */
+	bool missed_inline;		/* an inline request was seen too late; see inline.c */
+	atomic_t full_scans;		/* the last full scan that a lane has asked for */
 	atomic_t nr_sge_regions;
 	u32 has_stuck_qp;
 	struct pvrdma_events events;
 	struct pvrdma_refusals refusals;
 	struct pvrdma_mem mem;
 	struct pvrdma_host host;
-	struct pvrdma_hq detached;
+	struct pvrdma_hq detached;	/* stands in for every host queue that is gone */
 };
 
 /* Whether the guest has rings that we serve, though the VM may be stopped. */
@@ -173,7 +179,7 @@ static inline bool pvrdma_is_up(const struct pvrdma_datapath *dp)
 	return dp->state >= PVRDMA_STATE_ACTIVE;
 }
 
-/* For what may be read under the command lock or under any one lane's. */
+/* Asserts that the caller holds the command lock or the lock of any one lane. */
 static inline void pvrdma_assert_locked(const struct pvrdma_datapath *dp)
 {
 #ifdef CONFIG_LOCKDEP

@@ -5,14 +5,17 @@
  */
 #include "datapath/private.h"
 
-/* Locks the lane of the object that a valid doorbell names, or with no such object any lane. */
+/*
+ * Locks and returns the lane of the object that a valid doorbell names. If there is no such
+ * object, it locks any lane and sets @found to NULL.
+ */
 static struct pvrdma_lane *pvrdma_doorbell_lock(struct pvrdma_datapath *dp, struct xarray *table,
 						u32 handle, struct pvrdma_obj **found)
 {
 	struct pvrdma_lane *moved, *lane = dp->lanes;
 	struct pvrdma_obj *obj;
 
-	/* An object leaves its table under the table's own lock too, so it is alive here. */
+	/* Removal from a table takes the xarray's lock too, so that lock keeps the object alive. */
 	if (dp->nr_lanes > 1) {
 		xa_lock(table);
 		obj = xa_load(table, handle);
@@ -21,7 +24,7 @@ static struct pvrdma_lane *pvrdma_doorbell_lock(struct pvrdma_datapath *dp, stru
 		xa_unlock(table);
 	}
 	pvrdma_lane_lock(lane);
-	/* A new QP may just have moved it. */
+	/* The creation of a QP may have moved the object to another lane meanwhile. */
 	while ((*found = xa_load(table, handle)) && (moved = pvrdma_obj_lane(*found)) != lane) {
 		pvrdma_lane_unlock(lane);
 		lane = moved;
@@ -33,9 +36,9 @@ static struct pvrdma_lane *pvrdma_doorbell_lock(struct pvrdma_datapath *dp, stru
 /**
  * pvrdma_doorbell() - handle a store to the UAR BAR, and do its work at once
  * @dp: an open device
- * @offset: in the BAR, plus PVRDMA_REG_INVALID for an odd size or alignment
+ * @offset: the offset in the BAR, with PVRDMA_REG_INVALID for an odd size or alignment
  * @val: what was stored
- * @mode: how we learned of it
+ * @mode: the doorbell mode by which the store has arrived
  *
  * Context: a vCPU's thread. It takes one lane's lock, for one pass.
  */

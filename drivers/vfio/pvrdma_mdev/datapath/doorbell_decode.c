@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What a doorbell means, by whichever route it arrives. It reaches only objects of
- * the context whose UAR page it is in.
+ * What a doorbell means, in any doorbell mode. A doorbell reaches only the objects of the context
+ * whose UAR page it was stored to.
  */
 #include "datapath/private.h"
 
@@ -15,7 +15,7 @@ static const struct pvrdma_bell pvrdma_bells[] = {
 	{ .class = PVRDMA_CLASS_INVALID, .op = PVRDMA_OP_INVALID },
 };
 
-/* A store that means nothing gets the entry without a bit. Needs no lock. */
+/* Decodes a store to a UAR page. An invalid store gets the entry whose @bit is 0. Needs no lock. */
 const struct pvrdma_bell *pvrdma_bell_decode(u32 offset, u32 val)
 {
 	const struct pvrdma_bell *bell = pvrdma_bells;
@@ -39,7 +39,7 @@ struct xarray *pvrdma_bell_table(struct pvrdma_datapath *dp, const struct pvrdma
 	return &dp->tables[types[bell->class]].objects;
 }
 
-/* Needs no lock. */
+/* Counts and traces a doorbell. Needs no lock. */
 void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_mode mode)
 {
 	const struct pvrdma_bell *bell;
@@ -58,7 +58,11 @@ void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvr
 			       bell->op, val & PVRDMA_UAR_HANDLE_MASK, mode);
 }
 
-/* New sends of a cold queue or QP1 may begin a conversation, whose answer needs a buffer. */
+/*
+ * Reads a queue's tail, and returns whether there are new entries. A new send on a cold queue or
+ * on QP1 may begin an exchange whose answer needs a receive on any QP. So such a send makes the
+ * lane read its cold receive rings too.
+ */
 static bool pvrdma_bell_observe(struct pvrdma_wq *wq)
 {
 	bool opens = wq->kind == PVRDMA_OBJECT_SQ && (!wq->hot || wq->type->connects);
@@ -70,8 +74,8 @@ static bool pvrdma_bell_observe(struct pvrdma_wq *wq)
 }
 
 /*
- * Looks at a polled queue. An advance counts as the doorbell that it stands for. A send
- * brings its QP's earlier receives with it.
+ * Reads the tail of a polled queue, and counts an advance as one doorbell. After new sends it
+ * reads the QP's receive queue too, so that they do not overtake earlier receives.
  */
 void pvrdma_bell_infer(struct pvrdma_wq *wq)
 {
@@ -99,7 +103,10 @@ static void pvrdma_bell_queue(struct pvrdma_wq *wq, bool hint)
 	}
 }
 
-/* A @hint was found in a polled page. Returns false if the object has no such doorbell. */
+/*
+ * Acts on a doorbell for @obj. @hint says that polling has found the doorbell word in the page.
+ * Returns false if the object has no such doorbell.
+ */
 bool pvrdma_bell_ring(struct pvrdma_obj *obj, const struct pvrdma_bell *bell, bool hint)
 {
 	struct pvrdma_qp *qp;

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The two event rings, and interrupts. A cause is only noted where it arises,
- * and is signalled once for a whole batch.
+ * The two event rings, and interrupts. Code that causes an interrupt only records the vector, and
+ * pvrdma_interrupts_flush() later signals it once for all causes.
  *
- * An asynchronous event that finds its ring full, or the device stopped, stays pending
- * in its subject. So none is lost, and the memory for them is bounded.
+ * If the ring is full or the device is stopped, an asynchronous event stays pending in its
+ * subject, which is an object, the port or the device. So no event is lost, and pending events
+ * need a bounded amount of memory.
  */
 #include "datapath/private.h"
 
@@ -60,7 +61,10 @@ void pvrdma_events_retry(struct pvrdma_datapath *dp)
 	spin_unlock(&dp->events.lock);
 }
 
-/* Returns false if the caller must try again: a lost one would hang the guest. */
+/*
+ * Adds a CQ's notification to the ring. Returns false if the caller must try again later, because
+ * a lost notification would hang the guest.
+ */
 bool pvrdma_event_notify(struct pvrdma_datapath *dp, u32 cq_handle)
 {
 	bool pushed;
@@ -74,7 +78,7 @@ bool pvrdma_event_notify(struct pvrdma_datapath *dp, u32 cq_handle)
 /**
  * pvrdma_interrupts_cause() - note vectors for the next pvrdma_interrupts_flush()
  * @dp: the device
- * @vectors: a bit for each
+ * @vectors: a bit for each vector
  *
  * Context: does not sleep.
  */
@@ -121,7 +125,7 @@ void pvrdma_event_raise(struct pvrdma_datapath *dp, enum pvrdma_event type, stru
 	pending->info = obj ? obj->handle : PVRDMA_PORT;
 	list_add_tail(&pending->link, &events->pending);
 	__pvrdma_events_retry(dp);
-	/* If the ring is full, the guest must empty it. */
+	/* Interrupt the guest even if the event did not fit, so that it empties the ring. */
 	WRITE_ONCE(events->causes, events->causes | BIT(PVRDMA_VECTOR_ASYNC));
 	spin_unlock(&events->lock);
 }
@@ -177,7 +181,10 @@ void pvrdma_interrupts_flush(struct pvrdma_datapath *dp)
 		return;
 	spin_lock(&events->lock);
 	vectors = events->causes & ~events->imr;
-	/* Keep masked causes, but drop a response: the guest would take it for the next one. */
+	/*
+	 * Masked vectors stay pending, except the response vector: the guest would take a late
+	 * interrupt for the response to its next command.
+	 */
 	WRITE_ONCE(events->causes, events->causes & events->imr & ~BIT(PVRDMA_VECTOR_RESPONSE));
 	spin_unlock(&events->lock);
 

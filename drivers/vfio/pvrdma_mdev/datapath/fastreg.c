@@ -2,20 +2,20 @@
 /*
  * Fast registration and invalidation.
  *
- * One rule keeps the host safe: while its MR may be in use, its pages stay pinned and
- * its page list is not touched. So an MR is valid from the moment that we build a
- * registration, whatever becomes of that, until a completion proves an invalidation.
- * Even then the backend keeps the pages until no copy that began earlier is running.
+ * One rule keeps the host safe: while the host MR may be in use, its pages stay pinned and its
+ * page list is not touched. So an MR counts as valid from the moment that we build a
+ * registration, even if the registration fails, until a completion proves an invalidation. Even
+ * then the backend keeps the pages until every copy that began earlier has ended.
  *
- * The host orders requests within one queue only. A request that could overtake
- * another for the same MR, or that would remap it too early, waits in its ring.
- * Queues of several lanes can share an MR, so all of this is under keys_lock.
+ * The host orders requests within one queue only. So a WQE waits in its ring if it could overtake
+ * another request for the same MR, or would remap the MR too early. Queues of several lanes can
+ * use one MR, so all of this is under keys_lock. objects.h has the state diagram.
  */
 #include <linux/highmem.h>
 
 #include "datapath/private.h"
 
-/* The host's MR is surely invalid. */
+/* Records that the host MR is proven invalid, and releases its pages if no copy still uses them. */
 static void pvrdma_fast_reg_invalidated(struct pvrdma_mr *mr)
 {
 	lockdep_assert_held(&mr->dp->keys_lock);
@@ -55,7 +55,7 @@ static enum pvrdma_verdict pvrdma_fast_reg_await(struct pvrdma_mr *mr, struct pv
  * @mr: the MR
  *
  * Context: may sleep.
- * Return: true if the caller must free it; otherwise its last request or chore will.
+ * Return: true if the caller must free it; otherwise its last request or deferred work will.
  */
 bool pvrdma_fast_reg_destroy(struct pvrdma_mr *mr)
 {
@@ -92,7 +92,10 @@ static void pvrdma_fast_reg_revoke_work(struct pvrdma_deferred *deferred)
 	}
 }
 
-/* Makes sure of a peer's invalidation, once no request could undo ours. */
+/*
+ * Has deferred work invalidate a DOUBTED MR. That must wait while a registration is running,
+ * since the registration could make the MR valid again.
+ */
 static void pvrdma_fast_reg_revoke(struct pvrdma_mr *mr)
 {
 	if (mr->state != PVRDMA_MR_DOUBTED || mr->registering)
@@ -116,12 +119,15 @@ static int pvrdma_list_read(struct pvrdma_host *host, u64 iova, u64 *entries, u3
 	if (IS_ERR(page))
 		return PTR_ERR(page);
 	memcpy_from_page((char *)entries, page->page, 0, count * sizeof(*entries));
-	barrier();	/* from here on, only the copy */
+	barrier();	/* the guest can change the page, so use only the copy */
 	pvrdma_page_put(host, page);
 	return 0;
 }
 
-/* Has the host's MR hold the pages of a directory. So few fit its first table. */
+/*
+ * Pins the pages that a page directory lists, and adds them to the host MR. A fast registration
+ * has so few pages that the directory's first table lists them all.
+ */
 static int pvrdma_fast_reg_pin(struct pvrdma_mr *mr, u64 pdir, u32 npages)
 {
 	struct pvrdma_datapath *dp = mr->dp;
@@ -218,14 +224,17 @@ enum pvrdma_verdict pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdm
 		mr->registering_on = req->wq;
 		req->mr = mr;
 		req->work.hmr = mr->hmr;
-		/* Its completion is what makes a remote invalidation cheap; see below. */
+		/* This completion lets pvrdma_remote_inv() prove a peer's invalidation. */
 		req->work.send_flags |= IB_SEND_SIGNALED;
 	}
 	mutex_unlock(&dp->keys_lock);
 	return verdict;
 }
 
-/* Soft-RoCE would invalidate an MR of any PD, so the lookup is the check. */
+/*
+ * Builds a local invalidation. Soft-RoCE would invalidate an MR of any PD, so only the lookup in
+ * the queue's own PD protects other MRs.
+ */
 enum pvrdma_verdict pvrdma_local_inv_build(struct pvrdma_req *req, u32 key)
 {
 	struct pvrdma_mr *mr = pvrdma_fast_reg_find(req->wq, key);
@@ -247,6 +256,7 @@ enum pvrdma_verdict pvrdma_local_inv_build(struct pvrdma_req *req, u32 key)
 	return verdict;
 }
 
+/* Updates the MR of a registration or local invalidation that has ended. */
 void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 {
 	struct pvrdma_datapath *dp = req->wq->dp;
@@ -275,11 +285,11 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 }
 
 /*
- * A receive of @qp says that its peer has invalidated @key. That proves the MR
- * invalid only if it came after the registration's last effect: Soft-RoCE lets
- * a peer invalidate an MR that is not yet valid, and repeats a registration
- * when it retries a send. One host CQ shows that order. Without the proof the
- * pages stay, until we have invalidated the MR ourselves.
+ * Handles a receive of @qp that says that the peer has invalidated @key. The receive proves the
+ * MR invalid only if it came after the registration's last effect: Soft-RoCE lets a peer
+ * invalidate an MR that is not yet valid, and repeats a registration when it retries a send. The
+ * order is known only if both completions came through one host CQ. Without that proof, the pages
+ * stay pinned until we have invalidated the MR ourselves.
  */
 void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
 {

@@ -2,26 +2,27 @@
 /*
  * Sends and writes with the inline flag.
  *
- * The flag lets a program reuse its buffer as soon as the post returns. The
- * guest's library passes it on, but posts only pointers. So the payload is copied
- * before the doorbell returns, even if its request must stay in the ring. It is
- * read through its keys like any other, so it must be registered.
+ * The flag lets a program reuse its buffer as soon as the post returns. The guest's library
+ * passes the flag on, but puts only pointers into the WQE. So the module copies the payload
+ * before the doorbell returns, even if the WQE must stay in the ring. The payload is read through
+ * its keys like any other, so it must be in registered memory.
  *
- * That needs doorbells that exit. A context that has used the flag is therefore
- * no longer polled, and poll.c gives a new connection time to show whether it
- * will. If the flag first appears in a polled context, the post has returned and its
- * bytes may be gone. That request fails, as it may on a QP whose inline size is 0.
- * No program of the guest is polled afterwards, so that a rerun succeeds.
+ * That copy needs doorbells that cause a VM exit. A context that has used the flag is therefore
+ * no longer polled, and the warm-up in poll.c gives a new connection time to use it. If the flag
+ * first appears in a polled context, the post has already returned and the buffer may have
+ * changed. The request then fails, which the verbs allow on a QP whose inline size is 0. No
+ * program of the guest is polled afterwards, so that a rerun succeeds.
  */
 #include <linux/highmem.h>
 
 #include "datapath/private.h"
 
-/* The largest datagram, and more than any NIC takes inline. */
+/* The longest inline payload. It equals the largest datagram, and exceeds any NIC's limit. */
 #define PVRDMA_MAX_INLINE	4096
 /*
- * What one doorbell may spend on entries that stay in the ring. Two SGEs cost 1, so
- * it covers the longest ring with four in each entry. A page to pin costs more.
+ * The budget of one doorbell for copying the payloads of entries that stay in the ring. Two SGEs
+ * cost 1, so the budget covers the longest ring with four SGEs in each entry. Each page that is
+ * read through the DMA key costs PVRDMA_PIN_COST more.
  */
 #define PVRDMA_CAPTURE_BUDGET	65536
 #define PVRDMA_PIN_COST		64
@@ -34,7 +35,7 @@ static void pvrdma_ctx_expect_inline(struct pvrdma_ctx *ctx)
 	WRITE_ONCE(ctx->must_leave, true);
 }
 
-/* Whether the entry at @index was found by polling, and not while its doorbell waited. */
+/* Whether the entry at @index was found by polling, so that its post may have returned. */
 static bool pvrdma_entry_is_late(const struct pvrdma_wq *wq, u32 index)
 {
 	return pvrdma_ring_wrap(&wq->ring, index - wq->ring.index) < wq->nr_late;
@@ -99,7 +100,7 @@ void pvrdma_inline_free(struct pvrdma_datapath *dp, struct pvrdma_inline *payloa
 	kfree(payload);
 }
 
-/* Copies what the entry at @index points to: @length bytes, from 1 to the maximum. */
+/* Copies the payload of the entry at @index. @length is from 1 to PVRDMA_MAX_INLINE. */
 static struct pvrdma_inline *pvrdma_inline_create(struct pvrdma_wq *wq, u32 index,
 						  const struct pvrdma_wqe *wqe, u32 length,
 						  int *budget)
@@ -133,7 +134,7 @@ static struct pvrdma_inline *pvrdma_inline_next(struct pvrdma_wq *wq)
 	return payload && payload->index == wq->ring.index ? payload : NULL;
 }
 
-/* Fails a request that has no payload: a key is bad, or the copy failed. */
+/* Fails a request whose payload could not be copied. The status says if a key was bad. */
 static enum pvrdma_verdict pvrdma_inline_failure(struct pvrdma_req *req,
 						 const struct pvrdma_wqe *wqe)
 {
@@ -186,7 +187,7 @@ enum pvrdma_verdict pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_re
 	return PVRDMA_POST;
 }
 
-/* The oldest entry is about to leave the ring as @req, which takes over its payload. */
+/* Hands the payload of the oldest entry to @req, as that entry is about to leave the ring. */
 void pvrdma_inline_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 {
 	wq->nr_captured -= !!wq->nr_captured;
@@ -216,9 +217,9 @@ static void pvrdma_inline_capture(struct pvrdma_wq *wq, u32 index, int *budget)
 }
 
 /*
- * Copies the payloads of the entries that a doorbell leaves in its ring. Each entry
- * is read here once, and again in its turn. A guest that rewrites it between the two
- * gets either its own bytes or an error. So does one that exceeds the budget.
+ * Copies the payloads of the entries that a doorbell leaves in the ring. Each entry is read here,
+ * and again when it leaves the ring. A guest that rewrites an entry between the two reads gets
+ * either its own bytes or an error. Inline entries beyond the budget get an error.
  */
 void pvrdma_inlines_capture(struct pvrdma_wq *wq)
 {

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Locking lanes. Whoever unlocks one signals what it has caused, and hands the worker
- * what it leaves undone.
+ * Locking lanes. The thread that unlocks a lane signals the interrupts that are pending, and
+ * wakes the lane's worker if work is left.
  */
 #include "datapath/private.h"
 
-/* Has the worker see a bit of the lane's flags. Any context. */
+/* Sets a bit in the lane's flags and wakes its worker. It can be called in any context. */
 void pvrdma_lane_signal(struct pvrdma_lane *lane, int bit)
 {
 	set_bit(bit, &lane->flags);
@@ -23,7 +23,7 @@ bool pvrdma_lane_has_work(const struct pvrdma_lane *lane)
 	       (lane->retry && pvrdma_lane_has_waiters(lane));
 }
 
-/* For how many nanoseconds a lane that has no work and polls nothing needs no pass. */
+/* How many nanoseconds the worker may sleep, if its lane has no work and polls no context. */
 u64 pvrdma_lane_max_sleep(const struct pvrdma_lane *lane)
 {
 	if (!list_empty(&lane->watched) || !list_empty(&lane->dp->events.pending) ||
@@ -64,10 +64,10 @@ void pvrdma_lane_unlock(struct pvrdma_lane *lane)
 }
 
 /**
- * pvrdma_lanes_lock() - lock every lane, to change what they all read
+ * pvrdma_lanes_lock() - lock every lane, to change data that all lanes read
  * @dp: the device
  *
- * Context: under the command lock, which makes the order safe.
+ * Context: under the command lock, so that only one thread at a time takes several lanes.
  */
 void pvrdma_lanes_lock(struct pvrdma_datapath *dp)
 {
@@ -84,7 +84,7 @@ void pvrdma_lanes_lock(struct pvrdma_datapath *dp)
  * pvrdma_lanes_unlock() - undo pvrdma_lanes_lock()
  * @dp: the device
  *
- * Context: under those locks.
+ * Context: under the command lock and every lane's lock.
  */
 void pvrdma_lanes_unlock(struct pvrdma_datapath *dp)
 {

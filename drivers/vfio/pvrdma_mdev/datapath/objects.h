@@ -2,9 +2,10 @@
 /*
  * The guest's objects.
  *
- * The control path creates and destroys them. An object is complete before it enters
- * its table, and leaves it before it is taken apart. Both steps hold every lane's lock,
- * so a pass counts no references. Fields belong to the object's lane unless marked.
+ * The control path creates and destroys them. An object is complete before it enters its table,
+ * and leaves the table before it is taken apart. Both steps hold every lane's lock, so a pass
+ * needs no reference counts. The lock of an object's lane guards its fields, unless a comment
+ * says otherwise.
  */
 #ifndef PVRDMA_OBJECTS_H
 #define PVRDMA_OBJECTS_H
@@ -22,7 +23,10 @@ enum pvrdma_type {
 	PVRDMA_NUM_TYPES,
 };
 
-/* A guest ring. @index is our end of it, and is never read back from the guest. */
+/*
+ * A ring in guest memory. @index is the module's own position in the ring, and is never read back
+ * from the guest.
+ */
 struct pvrdma_ring {
 	struct pvrdma_ring_state *state;
 	void *entries;
@@ -31,53 +35,56 @@ struct pvrdma_ring {
 	u32 index;
 };
 
-/* The asynchronous events of one subject that wait for room in the ring; see event.c. */
+/* The asynchronous events of one object, or of the port, that wait to enter the ring. */
 struct pvrdma_pending {
 	struct list_head link;
-	u32 events;			/* a bit for each; @link is valid while there is one */
+	u32 events;			/* a bit for each event; @link is valid while any is set */
 	u32 info;
 };
 
-/* The start of every object. */
+/* The header that every object begins with. */
 struct pvrdma_obj {
 	u32 handle;
-	u32 users;			/* objects built on it; under the command lock */
+	u32 users;			/* objects that depend on it; under the command lock */
 	struct pvrdma_ctx *ctx;
-	struct pvrdma_ctx_lane *ctx_lane;	/* of a QP, CQ or SRQ */
+	struct pvrdma_ctx_lane *ctx_lane;	/* where a QP, CQ or SRQ is served */
 	struct rdma_cgroup *cgroup;
-	struct pvrdma_pending pending;	/* under the events' lock */
+	struct pvrdma_pending pending;	/* under pvrdma_events.lock */
 };
 
-/* The queues of one direction in a share, by how recently they were used. */
+/* The send queues or the receive queues of a ctx_lane, divided by how recently they were used. */
 struct pvrdma_scan {
 	struct list_head hot;
 	struct list_head cold;
 	u32 nr_cold;
 };
 
-/* The part of a context that one lane serves. */
+/* A ctx_lane: the queues that one context has on one lane. */
 struct pvrdma_ctx_lane {
 	struct pvrdma_lane *lane;
 	struct pvrdma_ctx *ctx;
 	struct pvrdma_scan sqs, rqs;
 	struct list_head cqs;
-	struct list_head polled;	/* in its lane's list, or empty */
+	struct list_head polled;	/* in its lane's list while it is polled, or else empty */
 	u64 last_active;
-	u64 last_cold;			/* when cold queues last had a turn */
-	u32 cold_quota;			/* how many have one in this pass */
+	u64 last_cold;			/* when cold queues were last read */
+	u32 cold_quota;			/* how many cold queues this pass reads */
 	struct pvrdma_rate rate;
-	bool quiesced;			/* idle, and owes no notification */
+	bool quiesced;			/* it is idle, and missed arms have been notified */
 } ____cacheline_aligned;
 
-/* A user context, or the guest's kernel. Its handle is its UAR page. Every lane may use it. */
+/*
+ * A context: a user program's open device, or the guest's kernel. Its handle is the number of its
+ * UAR page. All lanes use this structure.
+ */
 struct pvrdma_ctx {
 	struct pvrdma_obj obj;
 	bool untracked;			/* stores to its page cause no exit; under track_lock */
 	bool inlines;			/* it uses the inline flag; see inline.c */
 	bool must_leave;		/* polling ends in the next pass */
 	u32 warm_up;			/* requests to see before it may be polled */
-	atomic_t exposed_qps;		/* QPs that would fail over a receive seen late */
-	atomic_t unknown_cqs;		/* CQs that are not yet @known */
+	atomic_t exposed_qps;		/* QPs that could fail if a receive were seen late */
+	atomic_t unknown_cqs;		/* CQs whose pvrdma_notify.known is still false */
 	struct pvrdma_ctx_lane lanes[];	/* one for each lane */
 };
 
@@ -90,35 +97,40 @@ struct pvrdma_pd {
  * Whether an MR's key gives access. A user or DMA MR is VALID from its creation on. A
  * fast-registration MR moves as follows; fastreg.c gives the reasons.
  *
- *          registration          a peer's invalidation
- *          is built              that proves nothing        no registration is running
- *  INVALID -----------> VALID ---------------------> DOUBTED --------------> REVOKING
- *     ^                   |                           |   ^                   |    |
- *     |                   |                           |   |  a registration   |    | it failed
- *     |                   |                           |   |  is refused       |    v
- *     |                   |                           |   +-------------------|- UNREVOKED
- *     |                   v                           v                       v    |
- *     +-------------------+---------------------------+-----------------------+----+
- *                           a completion proves an invalidation
+ *            a registration           a peer's invalidation
+ *            is built                 comes without proof
+ *  INVALID -----------------> VALID ------------------------> DOUBTED <---------------+
+ *     ^                                                          |                    |
+ *     |                                          no registration |     a registration |
+ *     |                                               is running |         is refused |
+ *     |                                                          v                    |
+ *     +------------------------------------------------------ REVOKING ---------> UNREVOKED
+ *                the module's own invalidation succeeds                  it fails
  *
- * The guest can destroy the MR in any state.
+ * These moves are not drawn:
+ *
+ * - A completion that proves an invalidation leads from VALID, DOUBTED, REVOKING or UNREVOKED
+ *   to INVALID.
+ * - A peer's invalidation without proof also leads from UNREVOKED to DOUBTED.
+ * - The failure of the device makes an MR of any kind INVALID.
+ * - The guest can destroy the MR in any state, which leads to DESTROYED.
  */
 enum pvrdma_mr_state {
 	PVRDMA_MR_INVALID,
 	PVRDMA_MR_DESTROYED,	/* the last request or deferred work that uses the MR frees it */
 	PVRDMA_MR_VALID,	/* in this state and those below, the host may use the pages */
-	PVRDMA_MR_DOUBTED,	/* the guest takes the MR for invalid, but it may not be */
+	PVRDMA_MR_DOUBTED,	/* the guest believes the MR invalid, but it may not be */
 	PVRDMA_MR_REVOKING,	/* deferred work is invalidating the MR */
-	PVRDMA_MR_UNREVOKED,	/* that work has failed, so the next registration must */
+	PVRDMA_MR_UNREVOKED,	/* the deferred work has failed; the next registration fails too */
 };
 
-/* Constant, but for a fast-registration MR, whose fields are under keys_lock. */
+/* A guest MR. Only a fast-registration MR changes while in use, and it does so under keys_lock. */
 struct pvrdma_mr {
 	struct pvrdma_obj obj;
 	struct pvrdma_datapath *dp;
 	struct pvrdma_pd *pd;
 	struct pvrdma_hmr *hmr;		/* NULL in a failed device */
-	u32 key;			/* the guest's */
+	u32 key;			/* the key as the guest knows it */
 	u32 access;
 	u64 start;
 	u64 length;
@@ -127,12 +139,12 @@ struct pvrdma_mr {
 	enum pvrdma_mr_state state;
 	bool loaded;			/* from a saved state, so no peer has its host key */
 
-	/* Fast registration alone; see fastreg.c. */
+	/* Only a fast-registration MR uses the remaining fields; see fastreg.c. */
 	u32 old_key;			/* the key before the last registration */
 	u32 registering;		/* registrations that have not ended */
-	u32 invalidating;		/* invalidations likewise, the module's own among them */
-	bool awaited;			/* a request waits in its ring for one of those */
-	struct pvrdma_wq *registering_on;
+	u32 invalidating;		/* invalidations that have not ended, the module's too */
+	bool awaited;			/* a WQE waits for a registration or invalidation to end */
+	struct pvrdma_wq *registering_on;	/* the queue of the latest registration */
 	struct pvrdma_deferred deferred;
 };
 
@@ -140,29 +152,29 @@ struct pvrdma_cq {
 	struct pvrdma_obj obj;
 	struct pvrdma_pins *pins;
 	struct pvrdma_ring ring;
-	u32 room;			/* free entries when we last looked */
-	u32 withheld;			/* free ones that the guest may be moving */
-	u32 withheld_until;		/* the index that its head must reach */
+	u32 room;			/* entries that we may write without reading the head */
+	u32 withheld;			/* free slots from which the guest may be moving CQEs */
+	u32 withheld_until;		/* the head at which those slots become safe again */
 	struct pvrdma_notify notify;
 	u64 created;
 	struct list_head backlog;	/* completed requests that did not fit */
-	struct list_head watched;
-	struct list_head link;		/* in its share */
+	struct list_head watched;	/* in its lane's list, or empty */
+	struct list_head link;		/* in its ctx_lane's list of CQs */
 };
 
-/* A WQE from the time it leaves its ring until its CQE is written. */
+/* A request: a WQE from the time it leaves its ring until its CQE is written. */
 struct pvrdma_req {
 	struct list_head link;
-	struct list_head backlogged;	/* in its QP's list, while in a CQ's */
+	struct list_head backlogged;	/* in its QP's list, while @link is in a CQ's backlog */
 	struct pvrdma_wq *wq;
-	struct pvrdma_qp *qp;		/* for an SRQ, known once it completes */
+	struct pvrdma_qp *qp;		/* in an SRQ, NULL until the receive completes */
 	u64 wr_id;
 
 	struct_group(state,		/* zeroed for each WQE */
-		struct pvrdma_mr *mr;	/* that it registers or invalidates */
+		struct pvrdma_mr *mr;	/* the MR that it registers or invalidates */
 		struct pvrdma_inline *payload;
 		u32 region_refs;	/* a bit for each SGE that holds a region */
-		u32 missing_refs;	/* and for each that still needs one */
+		u32 missing_refs;	/* a bit for each SGE that still needs a region */
 		u32 src_qp;
 		u8 opcode;
 		u8 nr_sges;
@@ -170,26 +182,30 @@ struct pvrdma_req {
 		u8 wc_flags;
 		u8 network;
 		bool signaled;
-		bool posted;		/* it counts in missing_cqe */
+		bool posted;		/* it is included in the counter missing_cqe */
 		bool done;
-		bool refused;		/* its QP fails when its turn comes */
+		bool refused;		/* its QP fails once it is the oldest request */
 	);
 	struct pvrdma_work work;
-	/* The SGEs and holds of @work follow, and in an SRQ the guest's own SGEs. */
+	/* The SGEs and references of @work follow, and in an SRQ also the guest's own SGEs. */
 };
 
 /*
- * What a work queue does with the entries of its ring. The state only moves to the right,
- * except where an arrow says otherwise.
+ * What a work queue does with the entries of its ring.
  *
- *           QP is ready, or          QP fails, or a          tail is           guest
- *           SRQ has a QP             request is refused      impossible        is told
- *  STOPPED ---------------> RUNNING -------------> FLUSHING ---------> CORRUPT -------> BROKEN
- *                            |  ^                     |                  ^
- *                            |  +---- SQE to RTS -----+                  |
- *                            +------------- tail is impossible ----------+
+ *            the queue             its QP fails, or a            the tail is         the guest
+ *            starts                request is refused            impossible          is told
+ *  STOPPED -----------> RUNNING ---------------------> FLUSHING -----------> CORRUPT ---> BROKEN
+ *                        |   ^                            |                     ^
+ *                        |   +-- QP goes from SQE to RTS -+                     |
+ *                        |                                                      |
+ *                        +--------------- the tail is impossible ---------------+
  *
- * The reset of a QP, or the loss of an SRQ's host side, leads back to STOPPED.
+ * A receive queue starts in INIT, a send queue in RTS, and an SRQ with its first QP. A refused
+ * request leaves an SRQ and the queues of QP1 running. These moves are not drawn:
+ *
+ * - A send queue goes from STOPPED to FLUSHING if its QP fails before RTS.
+ * - The reset of a QP, or the detaching of an SRQ, leads from any state back to STOPPED.
  */
 enum pvrdma_wq_state {
 	PVRDMA_WQ_STOPPED,	/* the ring is not read */
@@ -202,7 +218,7 @@ enum pvrdma_wq_state {
 /* What the oldest entry of a work queue is waiting for. */
 enum pvrdma_wait {
 	PVRDMA_WAIT_NONE,
-	PVRDMA_WAIT_REQUEST,	/* a free request; only a send queue notes this */
+	PVRDMA_WAIT_REQUEST,	/* a free request; only a send queue records this */
 	PVRDMA_WAIT_RECEIVES,	/* the full scan of receive rings whose number is @full_scan */
 	PVRDMA_WAIT_MR,		/* the end of another request that changes its MR */
 	PVRDMA_WAIT_MEMORY,	/* pins, or the regions that deferred work is making */
@@ -214,21 +230,21 @@ struct pvrdma_wq {
 	u32 tail;			/* the guest's index, as last checked */
 	enum pvrdma_wq_state state;
 	enum pvrdma_wait wait;
-	bool hot;			/* which list of its pvrdma_scan has it */
+	bool hot;			/* it is on the hot list of its pvrdma_scan */
 	bool rung;			/* a doorbell has named it; for a tracepoint */
 	int full_scan;
-	struct list_head scan;		/* in a pvrdma_scan of its share */
+	struct list_head scan;		/* in a pvrdma_scan of its ctx_lane */
 	u64 last_used;
-	u64 last_message;		/* when a send last needed a receive */
+	u64 last_message;		/* when it last had a send that consumes a receive */
 	u64 short_since;		/* when its oldest entry first found no pins, or 0 */
-	struct list_head pending;	/* in a run list of its lane */
+	struct list_head pending;	/* in its lane's @sends, @recvs or @waiting, or empty */
 
 	struct list_head inlines;	/* payloads of entries in the ring, in order */
-	u32 nr_captured;		/* oldest entries that have theirs, if any */
-	u32 nr_late;			/* oldest entries whose doorbells may have gone unseen */
+	u32 nr_captured;		/* oldest entries whose payloads, if any, were captured */
+	u32 nr_late;			/* oldest entries that polling may have found */
 
 	struct list_head free;
-	struct list_head active;	/* in queue order */
+	struct list_head active;	/* requests in progress, in queue order */
 	struct list_head restored;	/* saved receives that are yet to be posted again */
 	u32 nr_free;
 	u32 depth;
@@ -251,7 +267,7 @@ struct pvrdma_wq {
 	u32 max_sge;
 	u32 host_max_sge;
 	void *reqs;
-	u64 bytes;			/* what @reqs counts as queue memory */
+	u64 bytes;			/* the queue memory that is reserved for it */
 };
 
 struct pvrdma_srq {
@@ -259,40 +275,49 @@ struct pvrdma_srq {
 	struct pvrdma_pins *pins;
 	struct pvrdma_wq wq;
 	struct pvrdma_hq *hq;
-	/* Under the command lock. The first QP decides the type, and starts the queue. */
+	/* The command lock guards these two. The first QP decides the type and starts the queue. */
 	enum ib_qp_type type;
-	u32 first_limit;		/* to arm once it has started */
+	u32 first_limit;		/* the limit to arm once the queue has started */
 };
 
 /*
  * How far a QP has come in stopping. The guest sees only the QP's verbs state, which is ERR in
  * UNEXPLAINED, STUCK and HALTED.
  *
- *     +------- the guest has got an error or an event -------+
- *     v                                                      |
- *  NORMAL ---- the host flushes a request, unasked ----> UNEXPLAINED
- *     |  \
- *     |   +--- some sends can never complete ---> STUCK
- *     |                                             |
- *     +------- pvrdma_qp_stop() ---> HALTED <-------+
- *     |                                |
- *     v  a reset or destruction begins v
- *  RESETTING --- pvrdma_qp_stop() --> RESET_READY ---> NORMAL, in the verbs state RESET
+ *          ------ the host QP fails and gives no reason ----->
+ *   NORMAL                                                     UNEXPLAINED
+ *    |  |  <----- the guest gets an error CQE or an event ----
+ *    |  |
+ *    |  +--- some sends can never complete ---> STUCK
+ *    |  |                                         |
+ *    |  |                                         | pvrdma_qp_stop()
+ *    |  |                                         v
+ *    |  +---------- pvrdma_qp_stop() ---------> HALTED
+ *    |                                            |
+ *    | pvrdma_qp_mute()                           | pvrdma_qp_mute()
+ *    v                                            v
+ *  RESETTING ------ pvrdma_qp_stop() -------> RESET_READY --- the reset ends ---> NORMAL
+ *
+ * A reset or a destruction begins with pvrdma_qp_mute(). These moves are not drawn:
+ *
+ * - UNEXPLAINED leads to STUCK, HALTED and RESETTING as NORMAL does.
+ * - pvrdma_qp_mute() also leads from STUCK to RESETTING.
+ * - A QP whose verbs state is already RESET needs no stop, and goes from RESETTING to NORMAL.
  */
 enum pvrdma_qp_phase {
 	PVRDMA_QP_NORMAL,
 	PVRDMA_QP_UNEXPLAINED,	/* the guest gets a fatal event, unless an error follows */
 	PVRDMA_QP_STUCK,	/* the command thread must stop the QP */
-	PVRDMA_QP_HALTED,	/* the host QP is in RESET, and has no request */
+	PVRDMA_QP_HALTED,	/* the host QP is in RESET or destroyed, and has no request */
 	PVRDMA_QP_RESETTING,	/* in this phase and the next, the QP gets no CQE or event */
-	PVRDMA_QP_RESET_READY,	/* the host QP is halted too */
+	PVRDMA_QP_RESET_READY,	/* as RESETTING, and the host QP is halted */
 };
 
 struct pvrdma_qp {
 	struct pvrdma_obj obj;
-	struct pvrdma_wq sq, rq;	/* no @rq with an SRQ */
+	struct pvrdma_wq sq, rq;	/* @rq is unused if the QP has an SRQ */
 	struct pvrdma_cq *send_cq, *recv_cq;
-	struct list_head backlogged;
+	struct list_head backlogged;	/* its requests in the backlogs of its CQs */
 	struct pvrdma_srq *srq;
 	struct pvrdma_hq *hq;
 	struct pvrdma_pins *pins;
@@ -310,8 +335,8 @@ struct pvrdma_qp {
 	u8 max_dest_rd_atomic;
 	u8 rnr_retry;
 	bool exposed;			/* it counts in its context's @exposed_qps */
-	u32 cqes;			/* written since the last reset; it saturates */
-	u32 raised;			/* a bit for each event since the last reset */
+	u32 cqes;			/* CQEs written since the last reset; it saturates */
+	u32 raised;			/* once-only events that were raised since the last reset */
 	u32 qkey;
 	u32 dest_qpn;
 	struct pvrdma_dest dest;
@@ -327,7 +352,7 @@ static inline bool pvrdma_mr_is_valid(const struct pvrdma_mr *mr)
 	return mr->state >= PVRDMA_MR_VALID;
 }
 
-/* Whether the guest has given a QP up, so that it must get no more CQEs or events for it. */
+/* Whether a QP is being reset or destroyed, so that it must get no more CQEs or events. */
 static inline bool pvrdma_qp_is_muted(const struct pvrdma_qp *qp)
 {
 	return qp->phase >= PVRDMA_QP_RESETTING;
@@ -351,7 +376,7 @@ static inline bool pvrdma_wq_flushes(const struct pvrdma_wq *wq)
 	return wq->state >= PVRDMA_WQ_FLUSHING && wq->qp;
 }
 
-/* Moves a queue on to @state, unless it is beyond that already. */
+/* Advances a queue to @state, unless the queue is in a later state already. */
 static inline void pvrdma_wq_advance(struct pvrdma_wq *wq, enum pvrdma_wq_state state)
 {
 	wq->state = max(wq->state, state);
@@ -362,7 +387,7 @@ static inline struct pvrdma_hq *pvrdma_wq_hq(struct pvrdma_wq *wq)
 	return wq->qp ? wq->qp->hq : container_of(wq, struct pvrdma_srq, wq)->hq;
 }
 
-/* The QP or SRQ that has a queue. */
+/* The QP or SRQ that a queue belongs to. */
 static inline struct pvrdma_obj *pvrdma_wq_obj(struct pvrdma_wq *wq)
 {
 	return wq->qp ? &wq->qp->obj : &container_of(wq, struct pvrdma_srq, wq)->obj;

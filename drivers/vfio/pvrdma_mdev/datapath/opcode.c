@@ -16,7 +16,7 @@
 #define RC		BIT(4)
 #define UD		BIT(5)
 #define GSI		BIT(6)
-#define KERNEL		BIT(7)	/* a guest's library means something else by it */
+#define KERNEL		BIT(7)	/* for the guest's kernel only; the library's numbers differ */
 
 #define OPCODE(name, host, completion, flags) \
 	[PVRDMA_WR_##name] = { PVRDMA_WR_##name, IB_WR_##host, PVRDMA_WC_##completion, flags }
@@ -34,7 +34,7 @@ static const struct pvrdma_opcode pvrdma_opcodes[] = {
 	OPCODE(FAST_REG_MR, REG_MR, FAST_REG_MR, RC | KERNEL | NO_DATA),
 };
 
-/* Returns NULL if @qp may not post it. */
+/* Looks up a guest's opcode. Returns NULL if @qp may not post that opcode. */
 const struct pvrdma_opcode *pvrdma_opcode_find(const struct pvrdma_qp *qp, u32 opcode)
 {
 	bool kernel = pvrdma_ctx_is_kernel(qp->obj.ctx);

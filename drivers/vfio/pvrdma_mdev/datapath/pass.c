@@ -1,17 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The pass: one round of a lane's work. It runs in whichever thread has news: a vCPU
- * that rang, a command, or the worker.
+ * The pass: one round of a lane's work. It runs in the thread that learns of the work: a vCPU
+ * that has rung a doorbell, a thread that runs a command, or the lane's worker.
  *
- * A pass has a budget, and the lock is dropped between passes, so a guest that
- * refills its rings for ever delays neither a reset nor anybody else.
+ * A pass has a budget of requests, and the lane's lock is dropped between passes. So a guest that
+ * refills its rings for ever cannot block a reset, or any other user of the lane.
  */
 #include "datapath/private.h"
 
 #define PVRDMA_RECV_BUDGET	2048
 #define PVRDMA_SEND_BUDGET	256
 
-/* Takes the lane's flags, passes on the port's news, and decides whether waiters get a try. */
+/*
+ * Takes the lane's flags and raises the port's events among them. It also decides whether this
+ * pass tries the waiting queues again.
+ */
 static unsigned long pvrdma_lane_take_events(struct pvrdma_lane *lane)
 {
 	unsigned long flags = READ_ONCE(lane->flags) ? xchg(&lane->flags, 0) : 0;
@@ -38,7 +41,7 @@ static void pvrdma_lane_retry(struct pvrdma_lane *lane)
 	lane->retry = false;
 }
 
-/* Returns whether the list could be emptied within @budget. */
+/* Runs the queues on @list. Returns whether the list could be emptied within @budget. */
 static bool pvrdma_queues_run(struct pvrdma_pass *pass, struct list_head *list, int budget)
 {
 	struct pvrdma_wq *wq;
@@ -56,8 +59,9 @@ static bool pvrdma_queues_run(struct pvrdma_pass *pass, struct list_head *list, 
 }
 
 /*
- * Gives a starved host queue the receives of its ring. If some must stay there, the queue is
- * not told, and its message waits for them.
+ * Posts the receives in the guest's ring to a starved host queue, in which a message has found no
+ * receive. The backend is told that the ring has been read only if no receive is left there.
+ * Otherwise the message goes on waiting for those receives.
  */
 static void pvrdma_queue_feed(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
 {
@@ -76,7 +80,7 @@ static void pvrdma_queue_feed(struct pvrdma_pass *pass, struct pvrdma_hq *hq)
 		hq->ops->ring_read(hq, &pass->batch);
 }
 
-/* Reaps every host queue that is not known to be empty. They take turns at being first. */
+/* Reaps every active host queue. The list rotates, so that no queue is always the first. */
 static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 {
 	struct list_head *active = &pass->lane->group.active;
@@ -99,7 +103,7 @@ static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 	}
 }
 
-/* The direct path may copy @bytes. Returns how many requests have ended. */
+/* Runs one pass, in which backends may copy up to @bytes. Returns how many requests ended. */
 u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes)
 {
 	u32 first_cid = lane->next_cid;
@@ -115,7 +119,7 @@ u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes)
 		pvrdma_lane_retry(lane);
 	full_scan = pvrdma_poll_scan(lane, flags);
 
-	/* A receive still in its ring could lose the answer to a send. */
+	/* Receives go first, or the answer to a send could arrive before its receive is posted. */
 	receives_posted = pvrdma_queues_run(&pass, &lane->recvs, PVRDMA_RECV_BUDGET);
 	if (receives_posted && full_scan != lane->scanned)
 		/* Pairs with pvrdma_full_scan_is_done(). */
@@ -145,15 +149,15 @@ void pvrdma_lane_run(struct pvrdma_lane *lane)
 }
 
 /*
- * Runs passes until the queues that a command has observed are empty or must wait. The
- * count covers the longest ring, and ends the work of a guest that refills it meanwhile.
+ * Runs passes until the queues that a command has observed are empty or must wait. The number of
+ * passes is enough for the longest ring, and is limited because the guest may keep posting.
  */
 static void pvrdma_lane_catch_up(struct pvrdma_lane *lane)
 {
 	u32 passes = PVRDMA_MAX_QP_WR / PVRDMA_SEND_BUDGET;
 
 	pvrdma_lane_run(lane);
-	/* A message that has waited for a sweep goes in this one. */
+	/* A message that has waited for a full scan is posted in this second pass. */
 	if (pvrdma_lane_has_work(lane))
 		pvrdma_lane_run(lane);
 	while (--passes && !(list_empty(&lane->sends) && list_empty(&lane->recvs))) {
@@ -166,7 +170,7 @@ static void pvrdma_lane_catch_up(struct pvrdma_lane *lane)
 
 /**
  * pvrdma_wq_catch_up() - take what the guest posted before the command that is running
- * @wq: an SRQ, or a QP's send queue, which brings its receives along
+ * @wq: an SRQ, or a QP's send queue; for a QP, its receives are taken too
  *
  * Context: under the command lock alone.
  */

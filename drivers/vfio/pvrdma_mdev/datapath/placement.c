@@ -2,16 +2,16 @@
 /*
  * Which lane serves which queue.
  *
- * A new CQ or SRQ goes to the lane with the fewest CQs. A QP must be on one lane with
- * its CQs and its SRQ, so it brings them together. All four are of one context, and
- * what must move takes the rest of its share along, unless nothing uses it yet.
+ * A new CQ or SRQ goes to the lane with the fewest CQs. A QP must be on the same lane as its CQs
+ * and its SRQ, which all belong to its context, so creating a QP can move them. A CQ or SRQ that
+ * no QP uses yet moves alone. Otherwise everything in its ctx_lane moves with it.
  */
 #include "datapath/private.h"
 
 /**
- * pvrdma_ctx_init() - prepare a new context's shares
+ * pvrdma_ctx_init() - prepare a new context's ctx_lanes
  * @dp: the device
- * @ctx: zeroed, with room for a share in each lane
+ * @ctx: a zeroed context, with room for one ctx_lane for each lane
  *
  * Context: any.
  */
@@ -43,7 +43,10 @@ static struct pvrdma_ctx_lane *pvrdma_ctx_lane_choose(struct pvrdma_datapath *dp
 	return &ctx->lanes[best];
 }
 
-/* Polls a share that has got an object, if doorbells for that may have gone unseen. */
+/*
+ * Starts polling a ctx_lane that has gained an object, if doorbells for the object may have gone
+ * unreported. @from is the object's previous ctx_lane, or NULL for a new object.
+ */
 static void pvrdma_ctx_lane_follow(struct pvrdma_ctx_lane *to, struct pvrdma_ctx_lane *from)
 {
 	lockdep_assert_held(&to->lane->lock);
@@ -111,14 +114,14 @@ void pvrdma_cq_join(struct pvrdma_datapath *dp, struct pvrdma_cq *cq)
 	pvrdma_ctx_lane_follow(cq->obj.ctx_lane, NULL);
 	if (cq->notify.known)
 		return;
-	/* Its first arm must not go unseen; see notify.c. */
+	/* Polling could miss the CQ's first arm, so stop polling; see notify.c. */
 	atomic_inc(&cq->obj.ctx->unknown_cqs);
 	pvrdma_poll_leave(cq->obj.ctx_lane);
 }
 
 /**
  * pvrdma_cq_leave() - undo pvrdma_cq_join()
- * @cq: with no QP
+ * @cq: a CQ that no QP uses
  *
  * Context: under every lane's lock.
  */
@@ -208,7 +211,7 @@ static void pvrdma_ctx_lane_merge(struct pvrdma_ctx_lane *from, struct pvrdma_ct
 
 /**
  * pvrdma_qp_join() - give a new QP a lane, and bring its CQs and SRQ there
- * @qp: not yet counted among their users
+ * @qp: the QP, which is not yet counted among the users of its CQs and SRQ
  *
  * Context: under every lane's lock.
  */

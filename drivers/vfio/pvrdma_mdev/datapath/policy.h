@@ -24,10 +24,16 @@
 /* A spinning guest keeps storing to its doorbell page, so each read of it is a cache miss. */
 #define PVRDMA_HINTS_NS		(4 * NSEC_PER_USEC)
 
-/* How long a CQE may lie unconsumed before it is notified: if its CQ was ever armed, and if not. */
+/*
+ * How long a CQE may lie unconsumed before its CQ is notified: first for a CQ that was ever
+ * armed, and then for any other.
+ */
 #define PVRDMA_STALL_ARMED_NS	(20 * NSEC_PER_USEC)
 #define PVRDMA_STALL_NS		(2 * NSEC_PER_MSEC)
-/* How long a program may go without a notification for CQEs that it has consumed; likewise. */
+/*
+ * How long a program may go without a notification for CQEs that it has consumed: first for a CQ
+ * that was ever armed, and then for any other.
+ */
 #define PVRDMA_DEADLINE_ARMED_NS (10 * NSEC_PER_MSEC)
 #define PVRDMA_DEADLINE_NS	(100 * NSEC_PER_MSEC)
 /* A guest kernel arms a CQ within this time of creating it, or never. */
@@ -86,7 +92,7 @@ enum pvrdma_poll_step {
  * @must_leave: polling could give the context a wrong result
  * @untracked: its doorbells cause no exit
  * @idle: it has had no work on this lane for poll_idle_us
- * @all_idle: nor on any other lane
+ * @all_idle: it has had no work on any other lane either
  */
 struct pvrdma_poll_facts {
 	bool must_leave, untracked, idle, all_idle;

@@ -72,7 +72,7 @@ static void pvrdma_scan_run(struct pvrdma_lane *lane, struct pvrdma_scan *scan, 
 	}
 }
 
-/* Whether every lane that polls has posted the receives that it found in a sweep. */
+/* Whether every lane that polls has posted the receives that it found in a given full scan. */
 static bool pvrdma_full_scan_is_done(struct pvrdma_datapath *dp, int full_scan)
 {
 	struct pvrdma_lane *lane;
@@ -85,9 +85,9 @@ static bool pvrdma_full_scan_is_done(struct pvrdma_datapath *dp, int full_scan)
 }
 
 /*
- * Whether a message must wait until every receive ring has been read: for a sweep. The
- * first after a pause may begin a conversation, whose answer can come on any QP. So may
- * each of QP1's, for which its own lane has swept already.
+ * Decides whether a message must wait for a full scan of the receive rings. A queue's first
+ * message after a pause may begin an exchange whose answer can come on any QP. So may every
+ * message of QP1, but QP1's own lane has made its scan already, so only other lanes matter.
  */
 enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq)
 {
@@ -125,8 +125,8 @@ static void pvrdma_hints_clear(struct pvrdma_datapath *dp, const struct pvrdma_c
 }
 
 /*
- * Takes the doorbell words out of a context's page, but for those of other lanes. One
- * can be stale, and its object gone, so nothing about it is an error.
+ * Takes the doorbell words out of a context's page, but leaves those that name an object on
+ * another lane. A word can be stale and its object destroyed, so a bad word is not an error.
  */
 static void pvrdma_hints_take(struct pvrdma_ctx_lane *cl)
 {
@@ -145,7 +145,7 @@ static void pvrdma_hints_take(struct pvrdma_ctx_lane *cl)
 					  val & PVRDMA_UAR_HANDLE_MASK) : NULL;
 		if (obj && obj->ctx == cl->ctx && obj->ctx_lane != cl)
 			continue;
-		/* If the guest has stored again, that hint stays for the next look. */
+		/* If the guest has stored a new word meanwhile, it stays for the next read. */
 		cmpxchg(&words[i], val, 0);
 		cl->last_active = cl->lane->now;
 		if (bell->op == PVRDMA_OP_ARM || bell->op == PVRDMA_OP_ARM_SOL)
@@ -160,7 +160,7 @@ static bool pvrdma_ctx_lane_is_empty(const struct pvrdma_ctx_lane *cl)
 	return list_empty(&cl->cqs) && list_empty(&cl->rqs.hot) && !cl->rqs.nr_cold;
 }
 
-/* Begins to poll a share. It leaves again by itself if its context is seen. */
+/* Begins to poll a ctx_lane. A later pass stops polling it if its context is tracked. */
 void pvrdma_poll_enter(struct pvrdma_ctx_lane *cl)
 {
 	struct pvrdma_lane *lane = cl->lane;
@@ -187,7 +187,7 @@ static bool pvrdma_ctx_is_always_polled(struct pvrdma_datapath *dp, struct pvrdm
 	       !pvrdma_ctx_needs_exits(ctx);
 }
 
-/* Goes back to seeing each doorbell, if the route and the VFIO layer allow. */
+/* Has a context's doorbells exit again, if the doorbell mode and the VFIO layer allow it. */
 static void pvrdma_ctx_track(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 {
 	mutex_lock(&dp->track_lock);
@@ -201,21 +201,24 @@ static void pvrdma_ctx_track(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 	mutex_unlock(&dp->track_lock);
 }
 
-/* Looks at every ring of a share, cold ones too. */
+/* Reads the tail of every ring of a ctx_lane, including the cold ones. */
 void pvrdma_poll_read_all(struct pvrdma_ctx_lane *cl)
 {
 	pvrdma_scan_run(cl->lane, &cl->sqs, U32_MAX);
 	pvrdma_scan_run(cl->lane, &cl->rqs, U32_MAX);
 }
 
-/* Stops polling a share whose context is seen, and pays what missed arms are owed. */
+/*
+ * Notifies the CQs of a ctx_lane whose arms may have been missed. If the context is tracked
+ * again, or the ctx_lane is empty, this also stops polling it.
+ */
 static void pvrdma_poll_quiesce(struct pvrdma_ctx_lane *cl)
 {
 	struct pvrdma_cq *cq;
 
 	if (list_empty(&cl->polled))
 		return;
-	/* Once this is false, stores are seen. Find those that were not. */
+	/* Once @untracked is false, every store is reported. Find the earlier ones. */
 	if (!smp_load_acquire(&cl->ctx->untracked) || pvrdma_ctx_lane_is_empty(cl)) {
 		pvrdma_hints_take(cl);
 		pvrdma_poll_read_all(cl);
@@ -231,8 +234,8 @@ static void pvrdma_poll_quiesce(struct pvrdma_ctx_lane *cl)
 }
 
 /**
- * pvrdma_poll_leave() - see each doorbell of a share's context from now on, if the route allows
- * @cl: the share
+ * pvrdma_poll_leave() - stop polling a context, if the doorbell mode allows it
+ * @cl: the context's ctx_lane on the locked lane
  *
  * Context: under its lane's lock.
  */
@@ -246,7 +249,7 @@ void pvrdma_poll_leave(struct pvrdma_ctx_lane *cl)
 /**
  * pvrdma_poll_attach() - choose how a new context's doorbells arrive
  * @dp: the device
- * @ctx: with no object yet
+ * @ctx: a context that has no object yet
  *
  * Context: under every lane's lock.
  */
@@ -261,7 +264,7 @@ void pvrdma_poll_attach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 /**
  * pvrdma_poll_detach() - undo pvrdma_poll_attach()
  * @dp: the device
- * @ctx: with no object left
+ * @ctx: a context that has no object left
  *
  * Context: under every lane's lock.
  */
@@ -278,7 +281,7 @@ void pvrdma_poll_detach(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 }
 
 /**
- * pvrdma_poll_set_last_vcpu() - note which thread a lane's worker should leave a CPU to
+ * pvrdma_poll_set_last_vcpu() - record the vCPU whose CPU a lane's worker keeps off
  * @lane: the lane
  * @task: a vCPU, or NULL
  *
@@ -294,7 +297,7 @@ void pvrdma_poll_set_last_vcpu(struct pvrdma_lane *lane, struct task_struct *tas
 
 /**
  * pvrdma_poll_warm_up() - keep a context from being polled for its next few requests
- * @cl: that of a QP which can now send
+ * @cl: the ctx_lane of a QP that can now send
  *
  * A program that uses the inline flag mostly does so in its first messages.
  *
@@ -315,7 +318,10 @@ static bool pvrdma_ctx_may_be_polled(const struct pvrdma_ctx *ctx)
 	       !pvrdma_ctx_needs_exits(ctx);
 }
 
-/* Lets the doorbells of a share's context land in memory. The other lanes learn of it first. */
+/*
+ * Stops tracking a context's doorbell page, so that its doorbells only land in memory. The other
+ * lanes are told first, so that none of them misses a doorbell.
+ */
 static void pvrdma_ctx_untrack(struct pvrdma_ctx_lane *cl)
 {
 	struct pvrdma_lane *lane, *own = cl->lane;
@@ -327,11 +333,11 @@ static void pvrdma_ctx_untrack(struct pvrdma_ctx_lane *cl)
 	for (lane = dp->lanes; lane < dp->lanes + dp->nr_lanes; lane++) {
 		if (lane == own)
 			continue;
-		/* Fully ordered, so that the lane finds the context unseen. */
+		/* Fully ordered, so a lane that sees the bit finds the context untracked. */
 		test_and_set_bit(ctx->obj.handle, lane->changed);
 		pvrdma_lane_signal(lane, PVRDMA_LANE_CHANGED);
 	}
-	/* Tracked stores reach the memory too, and those have been handled. */
+	/* Tracked stores reach the page too. They have been handled, so clear their words. */
 	pvrdma_hints_clear(dp, ctx);
 	if (!dp->ops->track(dp, ctx->obj.handle, false))
 		WRITE_ONCE(ctx->untracked, false);
@@ -369,7 +375,7 @@ void pvrdma_poll_note_delay(struct pvrdma_ctx_lane *cl)
 }
 
 /**
- * pvrdma_tracking_lost() - say that stores to any UAR page may go unseen from now on
+ * pvrdma_tracking_lost() - report that a store to any UAR page may cause no exit from now on
  * @dp: an open device
  *
  * Context: any.
@@ -382,7 +388,7 @@ void pvrdma_tracking_lost(struct pvrdma_datapath *dp)
 		pvrdma_lane_signal(&dp->lanes[i], PVRDMA_LANE_TRACKING_LOST);
 }
 
-/* Polls the shares whose contexts have become unseen, or with @all, those of every context. */
+/* Starts polling the contexts that have become untracked, or with @all every context. */
 static void pvrdma_poll_changed(struct pvrdma_lane *lane, bool all)
 {
 	struct pvrdma_datapath *dp = lane->dp;
@@ -395,7 +401,7 @@ static void pvrdma_poll_changed(struct pvrdma_lane *lane, bool all)
 		ctx = page ? xa_load(&dp->tables[PVRDMA_UC].objects, page) : dp->kernel_ctx;
 		if (!ctx)
 			continue;
-		/* This also waits for a lane that is still making the context unseen. */
+		/* Taking the lock also waits for a lane that is still in pvrdma_ctx_untrack(). */
 		mutex_lock(&dp->track_lock);
 		if (all) {
 			WRITE_ONCE(ctx->untracked, true);
@@ -441,8 +447,9 @@ static void pvrdma_poll_check_idle(struct pvrdma_ctx_lane *cl)
 }
 
 /*
- * Finds new entries in every polled share, and returns the last sweep that this covers.
- * Sends come first: a receive that was posted before a send that we see is then seen too.
+ * Finds new entries in every polled ctx_lane, and returns the number of the last full scan that
+ * this covers. Send rings are read first, so that a receive that was posted before a send is
+ * always found if the send is.
  */
 int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags)
 {

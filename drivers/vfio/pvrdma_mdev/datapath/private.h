@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What the files of datapath/ share, and nobody else may call. They are listed with
- * callers first. Each function needs the lock of its object's lane unless it says not.
+ * The functions that the files of datapath/ share, and that no other folder may call. Callers are
+ * listed before the files that they call. Each function needs the lock of its object's lane,
+ * unless its comment says otherwise.
  */
 #ifndef PVRDMA_DATAPATH_PRIVATE_H
 #define PVRDMA_DATAPATH_PRIVATE_H
@@ -13,7 +14,10 @@
 /* How often a worker drops old entries from the caches of pages and address handles. */
 #define PVRDMA_TRIM_NS		NSEC_PER_SEC
 #define PVRDMA_FOREVER		U64_MAX
-/* What a vCPU may copy on the direct path in one pass. It can hold the VMM's global lock. */
+/*
+ * How many bytes a vCPU may copy in one pass. The limit is low because the vCPU may be holding
+ * the VMM's global lock.
+ */
 #define PVRDMA_VCPU_BYTES	SZ_64K
 
 /* Bits of pvrdma_lane.flags, after those of enum pvrdma_host_event. */
@@ -26,8 +30,8 @@ enum {
  * struct pvrdma_pass - one round of a lane's work
  * @lane: the lane, which is locked
  * @budget: how many more requests it may take from the list that it is running
- * @reaped: how many have ended in it
- * @batch: what its calls to backends share
+ * @reaped: how many requests have ended in this pass
+ * @batch: the state that its calls to backends share
  */
 struct pvrdma_pass {
 	struct pvrdma_lane *lane;
@@ -36,7 +40,10 @@ struct pvrdma_pass {
 	struct pvrdma_batch batch;
 };
 
-/* The one copy of a WQE. Both kinds of header begin with the ID and the number of SGEs. */
+/*
+ * The module's private copy of a WQE. Both kinds of header begin with the ID and the number of
+ * SGEs.
+ */
 struct pvrdma_wqe {
 	union {
 		struct pvrdma_sq_wqe_hdr send;
@@ -48,7 +55,7 @@ struct pvrdma_wqe {
 /* The payload of a request with the inline flag, as it was at the doorbell. */
 struct pvrdma_inline {
 	struct list_head link;
-	u32 index;			/* of its entry in the ring */
+	u32 index;			/* the ring index of its WQE */
 	struct pvrdma_copy copy;
 };
 
@@ -74,7 +81,7 @@ struct pvrdma_chain {
  * @count_posted: accounts for a chain that the backend has just been given
  * @count_refused: accounts for a request that the module or the host device would not take
  * @fails_qp: a refused request fails its QP, and the requests behind it are flushed
- * @failure: the cause of that failure
+ * @failure: the cause with which @fails_qp fails the QP
  * @on_device: its requests count in the counters and events of the host device's work
  * @copies_inline: the inline flag has a meaning
  * @always_hot: polling reads the ring in every pass, since a late receive costs too much
@@ -135,8 +142,8 @@ static inline struct pvrdma_lane *pvrdma_wq_lane(const struct pvrdma_wq *wq)
 }
 
 /*
- * Whether a doorbell of this share may have gone unseen. Another lane can begin that, and
- * so can the VMM.
+ * Whether a doorbell for this ctx_lane may have gone unreported. Another lane or the VMM can make
+ * the context untracked, so this is true even before the lane has begun to poll.
  */
 static inline bool pvrdma_is_polled(const struct pvrdma_ctx_lane *cl)
 {
@@ -145,7 +152,10 @@ static inline bool pvrdma_is_polled(const struct pvrdma_ctx_lane *cl)
 	       test_bit(cl->ctx->obj.handle, cl->lane->changed);
 }
 
-/* A send or a message has shown a little more of how a context behaves. A race loses one. */
+/*
+ * Counts a send or a received message towards the end of a context's warm-up. Two lanes can race
+ * and lose a count, which only prolongs the warm-up.
+ */
 static inline void pvrdma_ctx_note_request(struct pvrdma_ctx *ctx)
 {
 	u32 left = READ_ONCE(ctx->warm_up);
@@ -172,7 +182,7 @@ static inline enum pvrdma_verdict pvrdma_fail(struct pvrdma_req *req, u8 status)
 	pvrdma_refuse(&__req->wq->dp->obs, counter, pvrdma_fail(__req, status));	\
 })
 
-/* The other end of a connected QP. All zeros for any other queue. */
+/* The GID of a connected QP's peer, or all zeros for any other queue. */
 static inline const u8 *pvrdma_qp_peer(const struct pvrdma_qp *qp)
 {
 	return qp ? qp->dest.dgid.raw : zgid.raw;

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The states of a QP. One table holds every change, and one function makes them.
+ * The verbs states of a QP. One table lists every transition, and pvrdma_qp_apply() makes them.
  *
- * Our state follows the host QP's, late at times: Soft-RoCE can fail a QP and
- * raise no event. It then shows as a flush that no error preceded, and the
- * guest gets the fatal event that hardware would have raised.
+ * Our state follows the host QP's, and sometimes lags: Soft-RoCE can fail a QP and raise no
+ * event. Such a failure shows as a flush that no error preceded, and the guest then gets the
+ * fatal event that hardware would have raised.
  */
 #include "datapath/private.h"
 
@@ -25,10 +25,12 @@ struct pvrdma_transition {
 #define GO(state, ...)	{ true, IB_QPS_##state, __VA_ARGS__ }
 
 /*
- * The control path has moved the host QP before it applies a cause from TO_RESET to
- * TO_SQD, and only a QP whose requests have all ended goes to RESET. When the host's
- * responder refuses a packet, Soft-RoCE tells us before it sends its NAK, which a move
- * to ERR from here would suppress. So that QP is left to fail by itself.
+ * The control path has moved the host QP before it applies a cause from TO_RESET to TO_SQD, and
+ * only a QP whose requests have all ended goes to RESET.
+ *
+ * When the host's responder refuses a packet, Soft-RoCE tells us before it sends its NAK. If we
+ * moved the host QP to ERR, the NAK would never be sent. So after RESPONDER_FAILED the host QP is
+ * left to fail by itself.
  */
 #define FAILURES								\
 	[PVRDMA_CAUSE_TO_ERR]		= GO(ERR, PVRDMA_HOST_FAILS),		\
@@ -76,7 +78,7 @@ static const struct pvrdma_transition pvrdma_transitions[IB_QPS_ERR + 1][PVRDMA_
  * @event: the event
  *
  * Context: under its lane's lock.
- * Return: whether this raised it.
+ * Return: true if this call has raised the event.
  */
 bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
 {
@@ -89,10 +91,13 @@ bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event)
 }
 
 /*
- * Keeps a program from being polled while a message could overtake a receive of this QP, and
- * fail for it. What counts is the peer's rnr_retry, which we cannot see, so the QP's own
- * stands for it. In RTR it has none, and only the route auto then assumes the worst.
- * A kernel's protocols grant each credit on the QP that has the receive.
+ * Keeps a program from being polled while this QP is exposed, which means that a message could
+ * overtake one of its receives and fail as a result.
+ *
+ * The outcome depends on the peer's rnr_retry, which we cannot see, so the QP's own value stands
+ * in for it. A QP in RTR has no value yet, and only the doorbell mode auto then assumes the
+ * worst. A guest kernel's QPs are never exposed, because its protocols give each credit on the QP
+ * that has the receive.
  */
 void pvrdma_qp_check_exposure(struct pvrdma_qp *qp)
 {
@@ -111,7 +116,10 @@ void pvrdma_qp_check_exposure(struct pvrdma_qp *qp)
 		WRITE_ONCE(ctx->must_leave, true);
 }
 
-/* Brings a queue to @state. One that has refused a request or is corrupt stays further on. */
+/*
+ * Brings a queue to the @state that its QP's new state implies. Unless the QP is in RESET, a
+ * queue that has refused a request or is corrupt keeps its later state.
+ */
 static void pvrdma_wq_follow(struct pvrdma_wq *wq, enum pvrdma_wq_state state)
 {
 	if (wq->qp->state == IB_QPS_RESET)

@@ -2,10 +2,10 @@
 /*
  * Work queues: taking WQEs out of a guest ring, into requests.
  *
- * A queue has as many requests as its host queue has slots, allocated with it.
- * A WQE that finds no request stays in the ring until a completion frees one.
- * The guest gets a slot back when its request ends, as from a NIC. Programs
- * size their CQs by that.
+ * A queue has as many requests as its host queue has slots, and they are allocated with the
+ * queue. A WQE that finds no free request stays in the ring until a completion frees one. As on a
+ * NIC, the guest gets a ring slot back only when its request ends. Programs rely on that rule
+ * when they size their CQs.
  */
 #include <linux/nospec.h>
 #include <linux/prefetch.h>
@@ -14,10 +14,11 @@
 
 /**
  * pvrdma_wq_create() - give a queue its ring and its requests
- * @wq: with @wq->depth set, and the fields from @wq->dp on but for its share
+ * @wq: the queue, with @wq->depth set, and the fields from @wq->dp to @wq->host_max_sge
+ *	except @wq->ctx_lane
  * @pins: the pages of the ring
- * @first_page: where its entries begin
- * @entries: their number
+ * @first_page: the page at which the ring's entries begin
+ * @entries: the number of entries
  *
  * Context: may sleep.
  * Return: 0, -EDQUOT or -ENOMEM.
@@ -62,7 +63,7 @@ int pvrdma_wq_create(struct pvrdma_wq *wq, struct pvrdma_pins *pins, u32 first_p
 
 /**
  * pvrdma_wq_destroy() - undo pvrdma_wq_create(), if that has succeeded
- * @wq: on no lane
+ * @wq: a queue that is on no lane
  *
  * Context: may sleep.
  */
@@ -79,7 +80,7 @@ static struct pvrdma_scan *pvrdma_wq_scan(struct pvrdma_wq *wq)
 	return wq->kind == PVRDMA_OBJECT_SQ ? &wq->ctx_lane->sqs : &wq->ctx_lane->rqs;
 }
 
-/* Lists a queue in its share, as a cold one. */
+/* Adds a queue to the cold list of its ctx_lane. */
 void pvrdma_scan_add(struct pvrdma_wq *wq)
 {
 	struct pvrdma_scan *scan = pvrdma_wq_scan(wq);
@@ -95,7 +96,7 @@ void pvrdma_scan_remove(struct pvrdma_wq *wq)
 	pvrdma_wq_scan(wq)->nr_cold -= !wq->hot;
 }
 
-/* A queue was used, and so is likely to be again. */
+/* Makes a queue hot, since a queue that was just used is likely to be used again. */
 void pvrdma_wq_touch(struct pvrdma_wq *wq)
 {
 	wq->last_used = pvrdma_wq_lane(wq)->now;
@@ -107,7 +108,10 @@ void pvrdma_wq_touch(struct pvrdma_wq *wq)
 	list_add_tail(&wq->scan, &pvrdma_wq_scan(wq)->hot);
 }
 
-/* Notes what the oldest entry waits for. With PVRDMA_WAIT_NONE, ignore the result. */
+/*
+ * Records what the oldest entry waits for. It always returns PVRDMA_WAIT, which a caller that
+ * passes PVRDMA_WAIT_NONE ignores.
+ */
 enum pvrdma_verdict pvrdma_wq_wait(struct pvrdma_wq *wq, enum pvrdma_wait wait)
 {
 	struct pvrdma_obs *obs = &wq->dp->obs;
@@ -116,7 +120,7 @@ enum pvrdma_verdict pvrdma_wq_wait(struct pvrdma_wq *wq, enum pvrdma_wait wait)
 		return PVRDMA_WAIT;
 	if (wq->wait == PVRDMA_WAIT_REQUEST)
 		trace_pvrdma_sq_retry(obs->id, wq->handle, wq->nr_free, wq->depth);
-	/* The QP's sends wait while its receives lack memory; see pvrdma_wq_run(). */
+	/* Sends wait while their QP's receives lack memory, so retry them; see pvrdma_wq_run(). */
 	if (wq->wait == PVRDMA_WAIT_MEMORY)
 		pvrdma_wq_lane(wq)->retry = true;
 	if (wait == PVRDMA_WAIT_REQUEST) {
@@ -140,7 +144,7 @@ void pvrdma_wq_reset(struct pvrdma_wq *wq)
 	pvrdma_wq_wait(wq, PVRDMA_WAIT_NONE);
 }
 
-/* Has the next pass run a queue, if that has anything to do. */
+/* Has the next pass run a queue, if the queue has any work. */
 void pvrdma_wq_schedule(struct pvrdma_wq *wq)
 {
 	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
@@ -174,7 +178,7 @@ bool pvrdma_wq_observe(struct pvrdma_wq *wq)
 		pvrdma_wq_schedule(wq);
 		return false;
 	}
-	/* The entry is about to be copied, and the guest's CPU has its cache line. */
+	/* The entry is about to be copied, and its cache line is still with the guest's CPU. */
 	prefetch(pvrdma_ring_entry_at(ring, wq->tail));
 	wq->tail = tail;
 	if (pvrdma_is_polled(wq->ctx_lane))
@@ -198,7 +202,7 @@ void pvrdma_wq_copy(struct pvrdma_wq *wq, u32 index, struct pvrdma_wqe *wqe)
 		memcpy(&wqe->recv, entry, sizeof(wqe->recv));
 		sges = entry + sizeof(wqe->recv);
 	}
-	barrier();	/* from here on, only the copy */
+	barrier();	/* the guest can change the ring, so use only the copy */
 	num_sge = array_index_nospec(min(wqe->recv.num_sge, wq->max_sge), PVRDMA_MAX_SGE + 1);
 	for (i = 0; i < num_sge; i++)
 		wqe->sges[i] = sges[i];
@@ -230,8 +234,8 @@ static struct pvrdma_req *pvrdma_wq_fetch_restored(struct pvrdma_wq *wq, struct 
 }
 
 /*
- * Copies the next WQE, and finds it a request. Returns NULL if there is no WQE or no
- * room. Nothing changes for the queue until pvrdma_wq_consume().
+ * Copies the next WQE, and finds a request for it. Returns NULL if there is no WQE or no free
+ * request. The WQE stays in the ring until pvrdma_wq_consume().
  */
 struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe)
 {
@@ -258,13 +262,14 @@ struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe)
 	return req;
 }
 
+/* Takes the WQE that pvrdma_wq_fetch() has copied out of the ring, and makes @req active. */
 void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 {
 	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
 	bool restored = !list_empty(&wq->restored);
 	struct pvrdma_ring *ring = &wq->ring;
 
-	/* Each lane has numbers of its own, so that they are unique in the device. */
+	/* Each lane uses its own set of IDs, so that an ID is unique in the device. */
 	req->work.cid = lane->next_cid;
 	lane->next_cid += wq->dp->nr_lanes;
 	list_move_tail(&req->link, &wq->active);
@@ -297,7 +302,7 @@ struct pvrdma_req *pvrdma_wq_take(struct pvrdma_wq *wq)
 
 /**
  * pvrdma_wq_restore() - have a saved receive posted again, before any in the ring
- * @req: from pvrdma_wq_take(), with its ID and the guest's SGEs
+ * @req: a request from pvrdma_wq_take(), with its ID and the guest's SGEs filled in
  *
  * Context: under its lane's lock.
  */
@@ -311,7 +316,7 @@ void pvrdma_wq_restore(struct pvrdma_req *req)
 	pvrdma_wq_schedule(wq);
 }
 
-/* @req is on no list, and holds nothing. */
+/* Gives a request back to its queue. @req must be on no list and hold no reference. */
 void pvrdma_req_free(struct pvrdma_req *req)
 {
 	struct pvrdma_wq *wq = req->wq;

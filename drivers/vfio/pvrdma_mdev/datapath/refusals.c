@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The debugfs file "refusals": the set-up, addresses and saved state that the device
- * has refused, and that the guest has not since got. A guest does not try those again
- * by itself, and the log line scrolls away, so pvrdmactl doctor reads them here.
+ * The debugfs file "refusals". It lists each set-up, address and saved state that the device has
+ * refused and has not accepted since. A guest does not repeat a refused attempt by itself, and
+ * the log line scrolls away, so pvrdmactl doctor reads the refusals here.
  */
 #include <linux/debugfs.h>
 #include <linux/seq_file.h>
@@ -12,7 +12,7 @@
 
 /**
  * pvrdma_gid_format() - spell an address as an administrator would
- * @buf: of PVRDMA_GID_STRLEN bytes
+ * @buf: a buffer of PVRDMA_GID_STRLEN bytes
  * @gid: the address
  *
  * Context: any.
@@ -56,11 +56,11 @@ void pvrdma_refusals_forget(struct pvrdma_datapath *dp, enum pvrdma_refused what
 }
 
 /**
- * pvrdma_refusals_note() - list a refusal; a full list loses its oldest
+ * pvrdma_refusals_note() - record a refusal; a full list drops its oldest entry
  * @dp: the device
  * @what: its kind
  * @gid: its address, or zeros
- * @cause: a constant of one word
+ * @cause: one word, in a string that is never freed
  *
  * Context: does not sleep.
  */

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The end of a request: letting go of what it holds, and leaving its queue.
+ * The end of a request: it drops its references, and leaves its queue.
  */
 #include "datapath/private.h"
 
-/* Lets go of the memory, address and key that a request was using. */
+/* Drops a request's references to memory, to an address handle and to an MR. */
 void pvrdma_req_release(struct pvrdma_req *req)
 {
 	struct pvrdma_work *work = &req->work;
@@ -23,7 +23,10 @@ void pvrdma_req_release(struct pvrdma_req *req)
 		pvrdma_key_op_end(req, req->done && !work->status);
 }
 
-/* Takes a request that holds nothing off its queue, and gives it a CQE if it gets one. */
+/*
+ * Takes a released request off its queue. It gets a CQE if it was signaled or has failed, unless
+ * its QP is muted or unknown.
+ */
 void pvrdma_req_retire(struct pvrdma_req *req)
 {
 	struct pvrdma_wq *wq = req->wq;
@@ -38,7 +41,10 @@ void pvrdma_req_retire(struct pvrdma_req *req)
 		pvrdma_req_free(req);
 }
 
-/* Flushes every request of a queue whose backend has forgotten them. No chore has one. */
+/*
+ * Flushes every request of a queue whose backend has forgotten them. The caller has waited for
+ * the queue's deferred work.
+ */
 void pvrdma_wq_retire_all(struct pvrdma_wq *wq)
 {
 	struct pvrdma_req *req, *next;

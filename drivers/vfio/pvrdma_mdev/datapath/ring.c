@@ -7,12 +7,12 @@
 #include "datapath/private.h"
 
 /**
- * pvrdma_wqe_stride() - give the bytes of a WQE, as the guest works them out
- * @kind: its queue
- * @max_sge: how many SGEs it can have
+ * pvrdma_wqe_stride() - compute the size of a WQE's slot, as the guest does
+ * @kind: the kind of its queue
+ * @max_sge: how many SGEs the WQE can have
  *
  * Context: any.
- * Return: a power of two.
+ * Return: the size in bytes, which is a power of two.
  */
 u32 pvrdma_wqe_stride(enum pvrdma_object kind, u32 max_sge)
 {
@@ -23,12 +23,12 @@ u32 pvrdma_wqe_stride(enum pvrdma_object kind, u32 max_sge)
 }
 
 /**
- * pvrdma_ring_pages() - give the pages of a ring's entries
- * @size: their number
- * @stride: the bytes of each
+ * pvrdma_ring_pages() - compute how many pages a ring's entries take
+ * @size: the number of entries
+ * @stride: the size of an entry in bytes
  *
  * Context: any.
- * Return: pages.
+ * Return: the number of pages.
  */
 u64 pvrdma_ring_pages(u32 size, u32 stride)
 {
@@ -38,11 +38,11 @@ u64 pvrdma_ring_pages(u32 size, u32 stride)
 /**
  * pvrdma_ring_init() - describe a ring in mapped pages
  * @ring: the ring
- * @pins: its pages, which hold all of it
- * @state: where in the first its indexes are
- * @first_page: where its entries begin
- * @size: their number, a power of two
- * @stride: the bytes of each
+ * @pins: the pages that hold the whole ring
+ * @state: the offset of the ring's indexes in the first page
+ * @first_page: the page at which the entries begin
+ * @size: the number of entries, a power of two
+ * @stride: the size of an entry in bytes
  *
  * Context: any.
  */
@@ -58,10 +58,10 @@ void pvrdma_ring_init(struct pvrdma_ring *ring, struct pvrdma_pins *pins, u32 st
 
 /**
  * pvrdma_ring_room() - count the entries that we may write
- * @ring: one that we produce into
+ * @ring: a ring that the module produces into
  *
  * Context: any. The caller keeps our own index from changing.
- * Return: their number, or -EINVAL if the guest's index is impossible.
+ * Return: the number of free entries, or -EINVAL if the guest's index is impossible.
  */
 int pvrdma_ring_room(const struct pvrdma_ring *ring)
 {

@@ -2,12 +2,13 @@
 /*
  * Running a work queue: its new WQEs are checked, and go to its backend in chains.
  *
- * Nothing here waits. A WQE that cannot go yet stays in its ring, and one that needs a
- * chore is parked. Either way its queue goes on the waiting list, and the lane goes on.
+ * Nothing here waits. A WQE that cannot be posted yet stays in its ring. A request that needs
+ * deferred work is parked: it has left the ring, and the queue keeps it until that work is done.
+ * In both cases the queue goes on the lane's waiting list, and the pass serves other queues.
  */
 #include "datapath/private.h"
 
-/* After this long without pins, a request is taken to be one that will never fit. */
+/* A request that has waited this long for pins is assumed never to fit, and fails. */
 #define PVRDMA_PIN_TIMEOUT_NS	(10ULL * NSEC_PER_SEC)
 
 static void pvrdma_post_trace(const struct pvrdma_req *req)
@@ -45,7 +46,7 @@ static void pvrdma_chain_post(struct pvrdma_pass *pass, struct pvrdma_wq *wq,
 	pvrdma_pass_finish(pass);
 }
 
-/* Acts on the verdict for a request that has left its ring, and that waits no more. */
+/* Acts on the verdict for a request that has left its ring. The verdict is not PVRDMA_WAIT. */
 static void pvrdma_chain_add(struct pvrdma_pass *pass, struct pvrdma_req *req,
 			     enum pvrdma_verdict verdict, struct pvrdma_chain *chain)
 {
@@ -105,7 +106,7 @@ static void pvrdma_wq_park(struct pvrdma_wq *wq, struct pvrdma_req *req)
 	pvrdma_defer(&wq->dp->host, &wq->deferred, pvrdma_wq_register_work);
 }
 
-/* Goes on with the parked request. Returns false if the queue must still wait for it. */
+/* Resumes the parked request. Returns false if the queue must still wait for it. */
 static bool pvrdma_wq_unpark(struct pvrdma_pass *pass, struct pvrdma_wq *wq,
 			     struct pvrdma_chain *chain)
 {
@@ -170,7 +171,10 @@ static void pvrdma_wq_report_corrupt(struct pvrdma_wq *wq)
 		pvrdma_event_raise(wq->dp, PVRDMA_EVENT_SRQ_ERR, pvrdma_wq_obj(wq));
 }
 
-/* @wq is on no list. It gets back on one if it cannot be emptied now. */
+/*
+ * Runs a queue that is on none of its lane's lists. If the queue cannot be emptied now, it is
+ * scheduled again or put on the waiting list, or else the next free request schedules it.
+ */
 void pvrdma_wq_run(struct pvrdma_pass *pass, struct pvrdma_wq *wq)
 {
 	struct pvrdma_chain chain = { LIST_HEAD_INIT(chain.works) };

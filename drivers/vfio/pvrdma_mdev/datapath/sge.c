@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * From a guest's SGEs to the host's.
+ * Translating a guest's SGEs to the host's.
  *
- * Every key is looked up in the queue's own PD. The host PD's DMA key reaches
- * all host memory, so it appears only in SGEs that we make from pinned pages,
- * for a guest's DMA key. Such an SGE is split at page boundaries. If the host
- * queue has too few SGEs for that, a chore makes it a region of its own.
+ * Every key is looked up in the queue's own PD. The host PD's DMA key reaches all host memory, so
+ * it appears only in SGEs that we build ourselves. A guest's SGE with the guest's DMA key becomes
+ * one such SGE for each page that we pin. If the host queue has too few SGEs for that, deferred
+ * work registers a region for the guest's SGE instead.
  *
- * A receive is checked only against the bytes that arrive, as by a NIC. So the host device
- * checks its ranges and rights, and an SGE that we cannot translate gets a key that is
- * never valid.
+ * A NIC checks a receive only against the bytes that arrive, and so does this device. The host
+ * device therefore checks a receive's ranges and rights, and an SGE that we cannot translate gets
+ * a key that is never valid.
  */
 #include <linux/sizes.h>
 
 #include "datapath/private.h"
 
-/* Bounds the time for which one SGE can keep the chores busy. */
+/* The longest SGE that gets a region. It bounds the time that one SGE takes in deferred work. */
 #define PVRDMA_MAX_DMA_SGE	SZ_16M
-/* Their regions are host MRs, which no limit of the guest's counts. */
+/* How many SGEs can have a region at once. These host MRs count against no limit of the guest. */
 #define PVRDMA_MAX_SGE_REGIONS	1024
 
 /* Ends the use of an MR from pvrdma_sge_get(). */
@@ -27,7 +27,10 @@ void pvrdma_sge_put(struct pvrdma_mr *mr)
 		mutex_unlock(&mr->dp->keys_lock);
 }
 
-/* The MR behind an SGE that is not empty, if it allows the access. It cannot change until put. */
+/*
+ * Finds the MR of a non-empty SGE. Returns NULL unless the MR allows the access. The MR cannot
+ * change until pvrdma_sge_put().
+ */
 struct pvrdma_mr *__pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
 {
 	struct pvrdma_mr *mr = pvrdma_mr_find(wq, sge->lkey);
@@ -45,13 +48,13 @@ struct pvrdma_mr *__pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge
 	return NULL;
 }
 
-/* Likewise, and counts a refusal. */
+/* As __pvrdma_sge_get(), but it counts a failure in bad_key. */
 struct pvrdma_mr *pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write)
 {
 	return __pvrdma_sge_get(wq, sge, write) ?: pvrdma_refuse(&wq->dp->obs, bad_key, NULL);
 }
 
-/* The caller has checked their number. */
+/* Adds up the lengths of a WQE's SGEs. The caller has checked the number of SGEs. */
 u64 pvrdma_sges_length(const struct pvrdma_wqe *wqe)
 {
 	u32 count = wqe->recv.num_sge;
@@ -62,7 +65,7 @@ u64 pvrdma_sges_length(const struct pvrdma_wqe *wqe)
 	return length;
 }
 
-/* Checks the number and total length of a WQE's SGEs, and notes them. */
+/* Checks the number and the total length of a WQE's SGEs, and records both in @req. */
 enum pvrdma_verdict pvrdma_sges_measure(struct pvrdma_req *req, const struct pvrdma_wqe *wqe)
 {
 	u64 length;
@@ -110,7 +113,10 @@ static struct ib_sge pvrdma_sge_void(const struct pvrdma_req *req, u32 length)
 	return (struct ib_sge){ 0, length, req->wq->pd->hpd->never_valid->lkey };
 }
 
-/* Fails a send now. A receive fails if a byte reaches the @length bytes that come next. */
+/*
+ * Handles an SGE that cannot be translated. A send fails now. A receive fails only if data
+ * reaches the @length bytes that this SGE stands for.
+ */
 static enum pvrdma_verdict pvrdma_sge_fault(struct pvrdma_req *req, u32 length)
 {
 	if (!pvrdma_req_is_recv(req))
@@ -143,7 +149,7 @@ static enum pvrdma_verdict pvrdma_sge_split(struct pvrdma_req *req, const struct
 	return PVRDMA_POST;
 }
 
-/* Leaves an SGE for pvrdma_sges_register(). */
+/* Marks an SGE as needing a region, which pvrdma_sges_register() will make. */
 static enum pvrdma_verdict pvrdma_sge_defer(struct pvrdma_req *req, const struct pvrdma_sge *sge)
 {
 	struct pvrdma_datapath *dp = req->wq->dp;
@@ -159,7 +165,7 @@ static enum pvrdma_verdict pvrdma_sge_defer(struct pvrdma_req *req, const struct
 	return PVRDMA_POST;
 }
 
-/* Translates an SGE of the guest's DMA key to at most @room of the host's. */
+/* Translates an SGE that has the guest's DMA key to at most @room host SGEs. */
 static enum pvrdma_verdict pvrdma_dma_sge_map(struct pvrdma_req *req, const struct pvrdma_sge *sge,
 					      u32 room)
 {
@@ -198,7 +204,7 @@ static enum pvrdma_verdict pvrdma_recv_sge_map(struct pvrdma_req *req,
 	if (mr->kind == PVRDMA_MR_DMA)
 		return pvrdma_dma_sge_map(req, sge, room);
 
-	/* A fast-registration MR may get the low byte of this key only later. */
+	/* The registration that gives the MR this key's low byte may not have run yet. */
 	key = READ_ONCE(mr->hmr->key);
 	if (mr->kind == PVRDMA_MR_FAST_REG)
 		key = (key & ~U8_MAX) | (u8)sge->lkey;
@@ -207,8 +213,9 @@ static enum pvrdma_verdict pvrdma_recv_sge_map(struct pvrdma_req *req,
 }
 
 /*
- * Checks a WQE's SGEs and translates them to at most @max_host, which the queue has room
- * for. With @write they receive data. On any result @req may hold things to release.
+ * Checks a WQE's SGEs and translates them to at most @max_host host SGEs, for which the queue has
+ * room. @write says that the SGEs receive data. Whatever the verdict, @req may hold references
+ * that must be released.
  */
 enum pvrdma_verdict pvrdma_sges_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 				    const struct pvrdma_wqe *wqe, bool write, u32 max_host)

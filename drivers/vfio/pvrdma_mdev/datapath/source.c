@@ -2,9 +2,9 @@
 /*
  * Checking the addresses that a guest sends from and to.
  *
- * It can send from one that the administrator has granted, that no other guest is
- * using, and that is on the host's interface. The last can change at any time, so the
- * backend looks it up on each use.
+ * A guest can send from an address if the administrator has granted it, no other guest is using
+ * it, and it is on the host's interface. The host's addresses can change at any time, so the
+ * backend checks that last condition on each use.
  */
 #include <linux/etherdevice.h>
 #include <linux/nospec.h>
@@ -14,7 +14,7 @@
 #include "datapath/private.h"
 
 /**
- * pvrdma_gid_is_unicast() - tell whether an address can be one end of a path
+ * pvrdma_gid_is_unicast() - tell whether an address can be a source or a destination
  * @gid: the address
  *
  * Context: any.
@@ -60,7 +60,7 @@ bool pvrdma_gid_is_granted(const struct pvrdma_datapath *dp, const union ib_gid 
 }
 
 /**
- * pvrdma_gid_refuse() - say why an address of the guest's cannot be claimed
+ * pvrdma_gid_refuse() - log and record why the guest cannot claim an address
  * @dp: the device
  * @what: what the guest tried
  * @gid: the address
@@ -89,7 +89,7 @@ int pvrdma_gid_refuse(struct pvrdma_datapath *dp, enum pvrdma_refused what,
 }
 
 /**
- * pvrdma_gid_not_on_host() - say that no interface of the host has an address, or two do
+ * pvrdma_gid_not_on_host() - report an address that is on no host interface, or on two
  * @dp: the device
  * @what: what the guest tried
  * @gid: the address
@@ -117,13 +117,13 @@ int pvrdma_gid_not_on_host(struct pvrdma_datapath *dp, enum pvrdma_refused what,
 }
 
 /**
- * pvrdma_dest_init() - check the two ends of a path that the guest names
+ * pvrdma_dest_init() - check the source and the destination that the guest names
  * @dp: the device
- * @dest: receives them, with the class that the administrator allows
- * @sgid_index: unchecked
- * @dgid: unchecked
- * @traffic_class: the guest's choice
- * @sl: likewise
+ * @dest: receives both addresses, the traffic class and the service level
+ * @sgid_index: the guest's index of the source GID, not yet checked
+ * @dgid: the destination GID, not yet checked
+ * @traffic_class: the guest's traffic class, which the administrator's setting overrides
+ * @sl: the guest's service level, which the administrator's setting overrides
  *
  * Context: under the command lock or a lane's.
  * Return: 0 or a negative errno.

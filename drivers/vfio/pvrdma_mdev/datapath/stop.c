@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Ending every request of a queue, for the control path. These functions wait, so they
- * take the lane's lock only between their waits.
+ * Ending every request of a queue, for the control path. These functions wait for the host
+ * device, so they hold the lane's lock only between their waits.
  *
- * A move to RESET is the one verb that returns only when the host device has stopped
- * using a QP's buffers. But on a NIC it also deletes completions, or is refused while
- * requests are left. So such a QP first goes to ERR, and is reaped until it is empty.
+ * A move to RESET is the only verb that returns only once the host device has stopped using a
+ * QP's buffers. But a NIC also deletes completions in that move, or refuses it while requests are
+ * left. So a NIC's QP first goes to ERR, and is reaped until it is empty.
  */
 #include <linux/delay.h>
 
@@ -23,7 +23,7 @@ static bool pvrdma_qp_is_drained(struct pvrdma_qp *qp)
 		(rq->parked && list_is_singular(&rq->active)));
 }
 
-/* Returns false if the host device still has requests when the time is up. */
+/* Reaps a failed QP until it is empty. Returns false if requests are left at the timeout. */
 static bool pvrdma_qp_drain(struct pvrdma_qp *qp)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
@@ -55,7 +55,7 @@ static void pvrdma_hq_detach(struct pvrdma_lane *lane, struct pvrdma_hq **slot)
 	pvrdma_lane_lock(lane);
 }
 
-/* Waits for the chore of a queue that starts no other. */
+/* Waits for a queue's deferred work. The queue is flushing or stopped, so it starts no more. */
 static void pvrdma_wq_await_work(struct pvrdma_wq *wq)
 {
 	/* Pairs with the release in pvrdma_wq_register_work(). */
@@ -65,7 +65,7 @@ static void pvrdma_wq_await_work(struct pvrdma_wq *wq)
 
 /**
  * pvrdma_qp_stop() - move a QP to ERR, and end all its requests now
- * @qp: in any state; one in RESET stays there
+ * @qp: a QP in any state; a QP in RESET stays there
  *
  * The host QP is left in RESET. If it cannot be brought there, it is destroyed.
  *
@@ -105,8 +105,10 @@ void pvrdma_qp_stop(struct pvrdma_qp *qp)
 }
 
 /**
- * pvrdma_qp_reset() - move a QP to RESET; nothing refers to it afterwards, and it gets no CQE
- * @qp: in any state
+ * pvrdma_qp_reset() - move a QP to RESET, and drop its requests and events
+ * @qp: a QP in any state
+ *
+ * The dropped requests get no CQE, and nothing in the data path refers to the QP afterwards.
  *
  * Context: under the command lock alone. It may wait a second for the host device.
  */
@@ -138,8 +140,8 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 }
 
 /**
- * pvrdma_qp_detach() - destroy a QP's host side, and leave it dead
- * @qp: stopped, or in RESET
+ * pvrdma_qp_detach() - destroy a QP's host queue, and leave the guest its handle
+ * @qp: a QP that has been stopped, or is in RESET
  *
  * Context: under the command lock alone.
  */
@@ -154,8 +156,8 @@ void pvrdma_qp_detach(struct pvrdma_qp *qp)
 }
 
 /**
- * pvrdma_srq_detach() - destroy an SRQ's host side, and drop its receives
- * @srq: with no live QP on it, so that the host touches none of its buffers
+ * pvrdma_srq_detach() - destroy an SRQ's host queue, and drop its receives
+ * @srq: an SRQ that no host QP uses, so that the host device touches none of its buffers
  *
  * Context: under the command lock alone.
  */
@@ -180,8 +182,8 @@ void pvrdma_srq_detach(struct pvrdma_srq *srq)
  * pvrdma_qp1_rewind() - leave QP1 with no request, so that it can be saved
  * @qp: QP1
  *
- * Its sends are flushed. The guest never replaces a failed receive, so those go back
- * into their ring instead, where their entries still are.
+ * Its sends are flushed. The guest never replaces a failed receive, so the receives are not
+ * flushed. Their WQEs are still in the ring, and the queue's index is moved back to them.
  *
  * Context: under its lane's lock.
  */

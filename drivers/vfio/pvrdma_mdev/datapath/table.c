@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Turning a guest's handles, keys and flags into ours. There is one table for each
- * type of object, per device, and it is no larger than the type's limit.
+ * Translating a guest's handles, keys and access flags. A device has one table for each type of
+ * object, and a table is no larger than the limit for its type.
  */
 #include "datapath/private.h"
 
 #define PVRDMA_ACCESS_FLAGS	(IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE | \
 				 IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_ATOMIC)
-/* Hints, and the right to bind windows, which the device lacks. */
+/* These flags are hints, or allow the binding of memory windows, which the device lacks. */
 #define PVRDMA_ACCESS_IGNORED	(IB_ACCESS_MW_BIND | IB_ACCESS_HUGETLB | IB_ACCESS_OPTIONAL)
 
 /**
  * pvrdma_obj_find() - look a handle up, and count a bad one
  * @dp: the device
- * @type: its type
- * @handle: unchecked
- * @ctx: if set, the objects of other contexts are as unknown as any
+ * @type: the object's type
+ * @handle: the guest's handle, not yet checked
+ * @ctx: if set, an object of another context is treated as a bad handle
  *
  * Context: under the command lock.
  * Return: the object, or NULL.
@@ -34,7 +34,7 @@ void *pvrdma_obj_find(struct pvrdma_datapath *dp, enum pvrdma_type type, u32 han
 /**
  * pvrdma_ctx_find() - as pvrdma_obj_find(), for a context; 0 is the guest's kernel
  * @dp: the device
- * @handle: unchecked
+ * @handle: the guest's handle, not yet checked
  *
  * Context: under the command lock.
  * Return: the context, or NULL.
@@ -45,7 +45,7 @@ struct pvrdma_ctx *pvrdma_ctx_find(struct pvrdma_datapath *dp, u32 handle)
 	return handle ? pvrdma_obj_find(dp, PVRDMA_UC, handle, NULL) : dp->kernel_ctx;
 }
 
-/* The MR of a queue's PD that has this key, apart from its low byte. */
+/* Finds the MR that has this key in the queue's PD. The key's low byte is ignored. */
 struct pvrdma_mr *pvrdma_mr_find(struct pvrdma_wq *wq, u32 key)
 {
 	struct pvrdma_mr *mr = xa_load(&wq->dp->keys, key >> 8);
@@ -54,10 +54,10 @@ struct pvrdma_mr *pvrdma_mr_find(struct pvrdma_wq *wq, u32 key)
 }
 
 /**
- * pvrdma_obj_count() - move the gauge of a type's objects
+ * pvrdma_obj_count() - adjust the counter of the objects of one type that are in use
  * @dp: the device
  * @type: the type
- * @n: by how many
+ * @n: the change, which may be negative
  *
  * Context: any.
  */
@@ -103,8 +103,8 @@ void pvrdma_obj_free(struct pvrdma_datapath *dp, enum pvrdma_type type, struct p
 /**
  * pvrdma_access_check() - translate a guest's access flags
  * @dp: the device
- * @flags: unchecked
- * @of_mr: whether they are an MR's, which a peer can change only if its owner can
+ * @flags: the guest's flags, not yet checked
+ * @of_mr: the flags are an MR's, so remote write and atomic access need local write access
  *
  * Context: under the command lock or a lane's.
  * Return: the host's flags, or -EINVAL.

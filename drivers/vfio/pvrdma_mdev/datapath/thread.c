@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Starting, waking and stopping a device's threads.
+ * Starting, waking and stopping a device's threads. A round is one call of a thread's function.
  *
- * Where the kernel allows, a thread joins the VMM's process, as vhost's do. It
- * then stops and freezes with the VMM, between two rounds. It also dies with the
- * VMM, before the device is closed, so teardown must never wait for a round.
+ * Where the kernel allows, a thread joins the VMM's process, as vhost's threads do. It then stops
+ * and freezes with the VMM, between two rounds. It also dies with the VMM, before the device is
+ * closed, so teardown must never depend on another round.
  *
- * On other kernels it is a kthread in the VMM's cgroups. The cgroup freezer
- * counts a kthread but cannot freeze it, so freezing the VMM never completes.
+ * On other kernels the thread is a kthread in the VMM's cgroups. The cgroup freezer counts a
+ * kthread but cannot freeze it, so freezing the VMM never completes.
  */
 #include <linux/cgroup.h>
 #include <linux/kthread.h>
@@ -36,11 +36,11 @@ void pvrdma_thread_kick(struct pvrdma_thread *thread)
 
 /**
  * pvrdma_thread_sleep() - sleep until a kick or a signal
- * @thread: the current one
- * @until: if set, at most until then
+ * @thread: the current thread
+ * @until: if set, the time at which the sleep ends at the latest
  *
  * Context: the end of a round, with no lock held.
- * Return: whether that time came.
+ * Return: true if the sleep lasted until @until.
  */
 bool pvrdma_thread_sleep(struct pvrdma_thread *thread, ktime_t *until)
 {
@@ -59,7 +59,7 @@ static void pvrdma_thread_run(struct pvrdma_thread *thread)
 	struct mem_cgroup *old = set_active_memcg(thread->memcg);
 
 	WRITE_ONCE(thread->task, current);
-	/* Fully ordered, so the round sees the work of every kick that this swallows. */
+	/* Fully ordered, so the round sees the work of every kick that this clears. */
 	test_and_clear_bit(PVRDMA_THREAD_KICKED, &thread->flags);
 	kcov_remote_start_common(thread->kcov);
 	thread->round(thread);
@@ -70,7 +70,7 @@ static void pvrdma_thread_run(struct pvrdma_thread *thread)
 
 #ifdef PVRDMA_USER_THREADS
 
-/* The caller handles signals and the stop, and expects to sleep if we return false. */
+/* vhost_task handles signals and the stop. It would sleep if this returned false. */
 static bool pvrdma_thread_main(void *thread)
 {
 	__set_current_state(TASK_RUNNING);
@@ -109,7 +109,10 @@ struct pvrdma_launch {
 	int err;
 };
 
-/* The thread moves itself: an unprivileged VMM may not put it into a cpuset. */
+/*
+ * The thread joins the VMM's cgroups itself, since an unprivileged VMM may not move it into a
+ * cpuset.
+ */
 static int pvrdma_thread_main(void *arg)
 {
 	struct pvrdma_launch *launch = arg;
@@ -147,9 +150,9 @@ static void pvrdma_thread_join(void *handle)
 /**
  * pvrdma_thread_start() - start a thread named pvrdma-ROLE/ID
  * @thread: the thread
- * @round: what it calls over and over
- * @role: part of its name
- * @id: the rest
+ * @round: the function that the thread calls over and over
+ * @role: ROLE in the thread's name
+ * @id: ID in the thread's name
  *
  * Context: a thread of the VMM.
  * Return: 0 or a negative errno.

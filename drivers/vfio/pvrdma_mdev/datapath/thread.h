@@ -10,12 +10,12 @@
 #include <linux/wait.h>
 
 /**
- * struct pvrdma_thread - a thread whose time and memory the VMM pays for
- * @round: does what there is to do, and may end in pvrdma_thread_sleep()
+ * struct pvrdma_thread - a thread whose CPU time and memory are charged to the VMM
+ * @round: does the pending work, and may end in pvrdma_thread_sleep()
  * @wait: where the thread sleeps
  * @flags: whether it has been kicked, and told to stop
- * @task: the thread, once it runs; only compared, since a signal can end it
- * @handle: what stops it
+ * @task: the thread, once it runs; never dereferenced, since a signal can end the thread
+ * @handle: the vhost_task or kthread, which is needed to stop the thread
  * @memcg: the VMM's memory cgroup
  * @kcov: where a fuzzer that opened the device collects the thread's coverage
  */

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A lane's worker: the thread that runs a pass when no doorbell does, and when it does so.
+ * A lane's worker: the thread that runs the passes that no doorbell or command runs.
  *
- * With no context polled it sleeps until the host device wakes it. Otherwise it
- * spins if nothing else wants its CPU. If something does, it naps, for several
- * times as long as a wake-up costs on this machine. A guest mostly answers a
- * CQE with a post, so after one the worker first waits for about the cost of a
- * wake-up. It keeps off the CPU of the vCPU that it is waiting for.
+ * While no context is polled, the worker sleeps until the host device wakes it. Otherwise it
+ * spins, if no other task wants its CPU. If another task does, the worker naps between passes,
+ * for several times as long as a wake-up costs on this machine. A guest mostly answers a CQE with
+ * a post, so after writing a CQE the worker first spins for about the cost of a wake-up. The
+ * worker also keeps off the CPU of the last vCPU, whose doorbell started the polling.
  */
 #include <linux/moduleparam.h>
 #include <linux/sched/stat.h>
@@ -17,7 +17,7 @@
 #define PVRDMA_SLICE_NS		(100 * NSEC_PER_USEC)
 #define PVRDMA_WAKES_PER_NAP	12
 #define PVRDMA_NAP_MAX_NS	NSEC_PER_MSEC
-/* What the worker may copy on the direct path in one pass. */
+/* How many bytes the worker may copy in one pass. */
 #define PVRDMA_WORKER_BYTES	SZ_256K
 #define PVRDMA_PAGE_LIFETIME	(2 * HZ)
 
@@ -37,9 +37,9 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
  * @last_trim: when it last trimmed the caches
  * @begun: whether it has asked for its time slice
  * @avoid: the CPU to keep off, or -1
- * @avoiding: the one that it does keep off
- * @allowed: its affinity before that
- * @narrowed: and after
+ * @avoiding: the CPU that it keeps off now, or -1
+ * @allowed: its affinity before it left out @avoiding
+ * @narrowed: the affinity that it has set for itself
  */
 struct pvrdma_pace {
 	u64 wake_cost;
@@ -50,7 +50,7 @@ struct pvrdma_pace {
 	cpumask_t allowed, narrowed;
 };
 
-/* Gives back what the caches hold for work that has ended. */
+/* Drops old entries from the caches of pages and address handles. */
 static void pvrdma_caches_trim(struct pvrdma_lane *lane)
 {
 	if (lane->now < lane->pace->last_trim + PVRDMA_TRIM_NS)
@@ -61,8 +61,9 @@ static void pvrdma_caches_trim(struct pvrdma_lane *lane)
 }
 
 /*
- * A connection message that was in flight at a teardown has kept its address handle.
- * That holds a host GID, and would keep its network interface from being deleted.
+ * Expires address handles while the device is not running, and returns how long to sleep. A
+ * connection message that was in flight at a teardown has kept its address handle. The handle
+ * holds a host GID, which would keep that GID's network interface from being deleted.
  */
 static u64 pvrdma_worker_idle(struct pvrdma_host *host)
 {
@@ -80,7 +81,7 @@ static bool pvrdma_worker_spins(struct pvrdma_lane *lane, u64 idle)
 	       (!lane->last_vcpu || task_cpu(lane->last_vcpu) != raw_smp_processor_id());
 }
 
-/* Runs a pass, and returns for how many nanoseconds there need be no other. */
+/* Runs a pass, and returns how many nanoseconds the worker may sleep before the next one. */
 static u64 pvrdma_worker_round(struct pvrdma_lane *lane)
 {
 	u64 idle = 0, nap = (u64)READ_ONCE(poll_nap_us) * NSEC_PER_USEC;
@@ -116,7 +117,10 @@ static u64 pvrdma_worker_round(struct pvrdma_lane *lane)
 			 pvrdma_lane_max_sleep(lane);
 }
 
-/* An affinity that somebody else has set meanwhile becomes the one to narrow. */
+/*
+ * Changes the worker's affinity so that it keeps off the CPU @avoid. If somebody else has set the
+ * affinity meanwhile, that new affinity is the one to narrow.
+ */
 static void pvrdma_worker_place(struct pvrdma_pace *pace)
 {
 	if (pace->avoid < 0 ? pace->avoiding < 0 :
@@ -146,7 +150,10 @@ static void pvrdma_worker_sleep(struct pvrdma_lane *lane, u64 ns)
 					pace->wake_cost + pace->wake_cost / 8 + NSEC_PER_USEC);
 }
 
-/* Where the scheduler knows short slices, one lets a wake-up preempt. */
+/*
+ * Asks for a short time slice. A scheduler that supports this lets the worker preempt other tasks
+ * when it wakes.
+ */
 static void pvrdma_worker_begin(struct pvrdma_pace *pace)
 {
 	struct sched_attr attr = {
@@ -179,7 +186,10 @@ static void pvrdma_worker_wake(struct pvrdma_poll_group *group)
 	pvrdma_thread_kick(&container_of(group, struct pvrdma_lane, group)->worker);
 }
 
-/* Every lane may be waiting for a retry. The first passes on what the port says. */
+/*
+ * Passes on an event of the host. A retry goes to every lane, since any may be waiting. The
+ * port's events go to the first lane, which raises them in the guest.
+ */
 static void pvrdma_lanes_signal(struct pvrdma_host *host, enum pvrdma_host_event event)
 {
 	struct pvrdma_datapath *dp = container_of(host, struct pvrdma_datapath, host);
@@ -201,7 +211,8 @@ static void pvrdma_mem_wake(struct pvrdma_mem *mem)
 
 /**
  * pvrdma_datapath_init() - prepare a new mdev's data path
- * @dp: zeroed, but for its callbacks, its command lock, its port and its VFIO device
+ * @dp: a data path that is zeroed, except for its callbacks, its command lock, its port and its
+ *	VFIO device
  *
  * Context: any.
  */
@@ -259,7 +270,7 @@ static int pvrdma_lane_start(struct pvrdma_datapath *dp, struct pvrdma_lane *lan
 
 /**
  * pvrdma_lanes_stop() - end the workers and free the lanes
- * @dp: an idle device that nobody can ring or tell any more
+ * @dp: an idle device that gets no more doorbells or host events
  *
  * Context: under the command lock. It waits for one round of each worker.
  */
@@ -281,7 +292,7 @@ void pvrdma_lanes_stop(struct pvrdma_datapath *dp)
 /**
  * pvrdma_lanes_start() - make the lanes and start their workers
  * @dp: an idle device
- * @count: how many
+ * @count: the number of lanes
  *
  * Context: under the command lock, in a thread of the VMM.
  * Return: 0 or a negative errno.

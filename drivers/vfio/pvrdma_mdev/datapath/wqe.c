@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * From our copy of a WQE to a backend's work. Opcodes and flags are translated from
- * lists; nothing of the guest's is passed on unchecked.
+ * Building a backend's work from our copy of a WQE. Opcodes and flags are translated from lists
+ * of known values, so nothing that the guest wrote is passed on unchecked.
  */
 #include "datapath/private.h"
 
@@ -47,7 +47,7 @@ static enum pvrdma_verdict pvrdma_ud_build(struct pvrdma_req *req,
 		work->ah = ah;
 		return PVRDMA_POST;
 	case -EAGAIN:
-		/* The backend waits for the address, so that the queue need not. */
+		/* The backend waits for the MAC address, so the queue does not have to. */
 		return PVRDMA_POST;
 	case -EHOSTUNREACH:
 		return pvrdma_refuse(&dp->obs, unresolved, PVRDMA_DROP);
@@ -122,7 +122,7 @@ static u32 pvrdma_send_max_sge(const struct pvrdma_wq *wq, const struct pvrdma_o
 	return wq->host_max_sge;
 }
 
-/* Checks what every send has: its opcode, which is NULL if unknown, and its flags. */
+/* Checks the opcode and the flags of any send. @op is NULL if the opcode is not allowed. */
 static enum pvrdma_verdict pvrdma_send_start(struct pvrdma_req *req,
 					     const struct pvrdma_opcode *op,
 					     const struct pvrdma_sq_wqe_hdr *wqe)
@@ -166,7 +166,10 @@ enum pvrdma_verdict pvrdma_ud_send_build(struct pvrdma_pass *pass, struct pvrdma
 	return pvrdma_send_build(pass, req, wqe) ?: pvrdma_ud_build(req, &wqe->send);
 }
 
-/* The flow label is dropped: each connection has its own, and would need an address handle. */
+/*
+ * Builds a connection message. Its flow label is dropped, because each connection has a label of
+ * its own and each label would need its own address handle.
+ */
 enum pvrdma_verdict pvrdma_qp1_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
 					  const struct pvrdma_wqe *wqe)
 {

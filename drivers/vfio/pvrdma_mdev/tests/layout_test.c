@@ -17,8 +17,8 @@ struct layout {
 };
 
 /*
- * The model keeps one base for each of its pages, and adds the offset in the guest's
- * address. It works if that finds the true DMA address of every 4 KiB page.
+ * The model NIC keeps one base address for each of its pages, and adds the offset from the
+ * guest's address. A page size works if that gives the true DMA address of every 4 KiB page.
  */
 static bool model_works(struct layout *l, u64 size, u32 max_entries)
 {
@@ -45,7 +45,10 @@ static bool model_works(struct layout *l, u64 size, u32 max_entries)
 	return entries <= max_entries;
 }
 
-/* Runs of whole blocks at aligned addresses, as huge pages give, with a flaw now and then. */
+/*
+ * Makes a random layout: runs of whole, aligned blocks as huge pages give, with an occasional
+ * flaw.
+ */
 static void layout_make(struct layout *l, struct rnd_state *seed)
 {
 	u64 block = SZ_4K << (prandom_u32_state(seed) % 7), dma = 0, length;
@@ -99,7 +102,10 @@ static void agrees_with_the_model(struct kunit *test)
 	KUNIT_EXPECT_GT(test, refused, LAYOUTS / 10);
 }
 
-/* An IOMMU gives one aligned range. Only padding makes its offset the guest's. */
+/*
+ * An IOMMU gives one aligned DMA range. Only padding gives that range the same offset in a large
+ * page as the guest's address has.
+ */
 static void a_gibibyte_behind_an_iommu(struct kunit *test)
 {
 	u64 start = 0x7f0000123456ULL, length = SZ_1G - PAGE_SIZE, sizes = GENMASK(30, 12);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * KUnit tests of the limits and capabilities that follow from a host device's.
- * Soft-RoCE's are all large, so these are of devices that the lab lacks.
+ * KUnit tests of the limits and capabilities that follow from those of a host device. Soft-RoCE's
+ * limits are all large, so these tests model devices that the lab lacks.
  */
 #include <kunit/test.h>
 #include <linux/sizes.h>

@@ -110,7 +110,7 @@ static void an_unconsumed_cqe_is_notified(struct kunit *test)
 	KUNIT_EXPECT_FALSE(test, pvrdma_notify_is_pending(&n));
 }
 
-/* When a program's CQ that gets a CQE every millisecond is first overdue. */
+/* The time at which a program's CQ first becomes overdue, if it gets a CQE every millisecond. */
 static u64 first_overdue(bool was_armed)
 {
 	struct pvrdma_notify n = { .was_armed = was_armed };

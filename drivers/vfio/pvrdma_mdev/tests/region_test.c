@@ -88,7 +88,7 @@ static void region_check(struct kunit *test, struct model *m, struct pvrdma_hmr 
 		KUNIT_EXPECT_PTR_EQ(test, nic_reach(m, hmr->start + i * PAGE_SIZE), m->pages[i]);
 }
 
-/* Returns what pvrdma_region_describe() does. */
+/* Maps and checks a region with one page size. Returns pvrdma_region_describe()'s result. */
 static int region_try(struct kunit *test, struct model *m, struct pvrdma_hmr *hmr, u64 size,
 		      u64 pad, bool merge)
 {
@@ -124,7 +124,9 @@ static void padding_gives_scattered_pages_a_large_size(struct kunit *test)
 	m->ibdev.ops.map_mr_sg = nic_map_mr_sg;
 	m->mr.device = &m->ibdev;
 	m->port.ibdev = &m->ibdev;
-	/* The first page of the guest's may follow it, and then shares its entry. */
+	/*
+	 * The guest's first page may directly follow the padding, and then shares its list entry.
+	 */
 	m->port.padding = virt_to_page(ram);
 	m->host.port = &m->port;
 	m->hpd.host = &m->host;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * KUnit tests of the QP state table: one case for each cell. Each applies a cause to a
- * QP with a backend of its own, and looks at what the guest and the host would see.
+ * KUnit tests of the QP state table, with one case for each cell. A case applies a cause to a QP
+ * that has a mock backend, and checks what the guest and the host would see.
  */
 #include <kunit/test.h>
 
@@ -51,7 +51,7 @@ static void bench_fail(struct pvrdma_hq *hq, bool by_itself)
 	container_of(hq, struct bench, hq)->moved += !by_itself;
 }
 
-/* The number of each queue's state, for each state of its QP. */
+/* In these two functions, digit N is the queue's state while the QP is in verbs state N. */
 static enum pvrdma_wq_state send_state(enum ib_qp_state state)
 {
 	return (enum pvrdma_wq_state)("0001122"[state] - '0');
