@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Guest memory: page directories, pins and unmap notices. Its functions
- * may be called from any thread while the VFIO device is open.
+ * Access to guest memory: page directories, pins and unmap notices. These functions may be
+ * called from any thread while the VFIO device is open.
  */
 #ifndef PVRDMA_MEM_H
 #define PVRDMA_MEM_H
@@ -15,10 +15,13 @@
 
 struct vfio_device;
 
-/* A set of more pages than this is unpinned later, in steps of this many. */
+/* A released set of more pages than this is unpinned later, in steps of this many pages. */
 #define PVRDMA_FEW_PAGES	512
 
-/* For what grows with a guest's queue: a shortage refuses the queue, and kills no process. */
+/*
+ * The flags for allocations that grow with a guest's queue. A shortage of memory then refuses
+ * the queue, and does not invoke the OOM killer.
+ */
 #define PVRDMA_GFP_LARGE	(GFP_KERNEL_ACCOUNT | __GFP_RETRY_MAYFAIL | __GFP_NOWARN)
 
 /* The pins are for a user program, and must leave the reserve to the guest's kernel. */
@@ -29,10 +32,11 @@ struct vfio_device;
 struct pvrdma_mem {
 	struct vfio_device *vdev;
 	struct pvrdma_obs *obs;
-	/* There are released pages to unpin. Called with any mutex held. */
+	/* Reports that there may be released pages to unpin. The caller may hold any mutex. */
 	void (*wake)(struct pvrdma_mem *mem);
 	unsigned long max_pins;
-	bool abandoned;			/* a device may still use any page */
+	/* The mdev has leaked: the host device may still use any page. */
+	bool abandoned;
 
 	/* The VMM, whose RLIMIT_MEMLOCK applies. @task is NULL if it is exempt. */
 	struct task_struct *task;
@@ -43,14 +47,14 @@ struct pvrdma_mem {
 
 	spinlock_t lock;		/* guards all below */
 	struct list_head sets;		/* every struct pvrdma_pins in use */
-	struct list_head released;	/* large ones that are still to be unpinned */
+	struct list_head released;	/* large released sets that are still to be unpinned */
 	unsigned long pins;
 
-	/* How often VFIO has refused for RLIMIT_MEMLOCK of late, and when it last did. */
+	/* When VFIO last refused a pin because of RLIMIT_MEMLOCK, and how often it recently has. */
 	unsigned long memlock_time;
 	unsigned int memlock_refusals;
 
-	/* The range of the last unmap notice, and how often it was repeated. */
+	/* The range and time of the last unmap notice, and how often the notice was repeated. */
 	u64 leaving_first, leaving_last;
 	unsigned long leaving_time;
 	unsigned int leaving_repeats;
@@ -59,8 +63,8 @@ struct pvrdma_mem {
 /**
  * struct pvrdma_page_list - where the addresses of an object's pages are
  * @pdir: a page directory in guest memory, unchecked
- * @runs: or, if set, the runs of a saved state
- * @nr_runs: and their number
+ * @runs: the page runs of a saved state; if set, they are used instead of @pdir
+ * @nr_runs: the number of @runs
  * @flags: PVRDMA_PIN_*
  */
 struct pvrdma_page_list {
@@ -70,7 +74,10 @@ struct pvrdma_page_list {
 	unsigned int flags;
 };
 
-/* Pinned pages in the guest's order. @vaddr is set for rings and slots. */
+/*
+ * A set of pinned pages, in the guest's order. @vaddr is set only if the set is mapped for the
+ * CPU, as rings and slots are.
+ */
 struct pvrdma_pins {
 	struct pvrdma_mem *mem;
 	struct list_head link;
@@ -78,16 +85,16 @@ struct pvrdma_pins {
 	u64 *iovas;
 	struct page **pages;
 	void *vaddr;
-	ktime_t due;			/* once it is released: when its unpinning begins */
+	ktime_t due;			/* for a released set, the time when its unpinning begins */
 };
 
-/* How many pages a range touches. The caller has ruled out an overflow. */
+/* Returns how many pages a range touches. The caller has ruled out an overflow. */
 static inline u64 pvrdma_span_pages(u64 start, u64 length)
 {
 	return DIV_ROUND_UP(offset_in_page(start) + length, PAGE_SIZE);
 }
 
-/* Whether a failure to pin can pass once other pins have gone. */
+/* Tells whether a failure to pin is temporary, so that a retry can succeed once other pins go. */
 static inline bool pvrdma_pin_may_pass(int err)
 {
 	return err == -EAGAIN || err == -EDQUOT || err == -ENOMEM;
@@ -120,7 +127,7 @@ ktime_t pvrdma_pins_expire(struct pvrdma_mem *mem);
 void pvrdma_pins_reap(struct pvrdma_mem *mem);
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last);
 
-/* As pvrdma_mem_read(), from the page that holds the guest's address @addr. */
+/* Acts as pvrdma_mem_read(), reading from @page at the offset of the guest address @addr. */
 static inline int pvrdma_page_read(void *to, struct page *page, u64 addr, size_t length)
 {
 	return pvrdma_mem_read(to, page_address(page) + offset_in_page(addr), length);

@@ -6,8 +6,9 @@
  * number. The pin is also the bounds check: VFIO knows only the addresses that
  * the VMM mapped as guest RAM.
  *
- * Two limits apply: ours, and the VMM's RLIMIT_MEMLOCK. User programs may not take
- * the last part of either, the reserve, so that the guest's storage goes on.
+ * Two limits apply: the mdev's own, and the VMM's RLIMIT_MEMLOCK. The last part of each limit
+ * is a reserve for the guest's kernel. User programs may not take the reserve, so that the
+ * guest's storage keeps working.
  */
 #include <linux/cred.h>
 #include <linux/iommu.h>
@@ -28,7 +29,7 @@ static_assert(PAGE_SIZE == PVRDMA_PAGE_SIZE, "the host must use 4 KiB pages");
 
 /**
  * pvrdma_mem_open() - begin to pin for a VMM
- * @mem: with its first three fields set
+ * @mem: the guest's memory, with its vdev, obs and wake fields set
  *
  * Context: a thread of that VMM.
  */
@@ -49,7 +50,7 @@ void pvrdma_mem_open(struct pvrdma_mem *mem)
 
 /**
  * pvrdma_mem_close() - let go of the VMM
- * @mem: with nothing pinned
+ * @mem: the guest's memory, with nothing pinned
  *
  * Context: may sleep.
  */
@@ -81,7 +82,7 @@ static bool pvrdma_memlock_allows(struct pvrdma_mem *mem, u32 npages, unsigned i
 /**
  * pvrdma_mem_is_tight() - tell whether more pins might exceed either limit
  * @mem: the guest's memory
- * @npages: how many
+ * @npages: the number of pages to pin
  * @flags: PVRDMA_PIN_*
  *
  * Context: any. The answer can be stale.
@@ -96,7 +97,7 @@ bool pvrdma_mem_is_tight(struct pvrdma_mem *mem, u32 npages, unsigned int flags)
 /**
  * pvrdma_mem_reserve() - count pages against the mdev's limit
  * @mem: the guest's memory
- * @npages: how many
+ * @npages: the number of pages
  * @flags: PVRDMA_PIN_*
  *
  * Context: does not sleep.
@@ -114,7 +115,10 @@ int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages, unsigned int flags)
 
 	if (fits)
 		return 0;
-	/* A pass cannot wait for released pages to be unpinned, but it tries again. */
+	/*
+	 * A pass cannot wait for released pages to be unpinned, so request that before its
+	 * retry.
+	 */
 	mem->wake(mem);
 	return pvrdma_refuse(mem->obs, over_limit, -EDQUOT);
 }
@@ -122,7 +126,7 @@ int pvrdma_mem_reserve(struct pvrdma_mem *mem, u32 npages, unsigned int flags)
 /**
  * pvrdma_mem_unreserve() - undo pvrdma_mem_reserve()
  * @mem: the guest's memory
- * @npages: how many
+ * @npages: the number of pages
  *
  * Context: does not sleep.
  */
@@ -137,15 +141,15 @@ void pvrdma_mem_unreserve(struct pvrdma_mem *mem, u32 npages)
  * pvrdma_mem_leaving() - note that the VMM is unmapping a range
  * @mem: the guest's memory
  * @first: the range's first address
- * @last: and its last
+ * @last: the range's last address
  *
- * VFIO repeats its notice while the range holds pins, and hits a BUG_ON after
- * ten repeats. It never says when it has finished, so a guest that pins again
- * at once could drive it there. Each repeat therefore doubles the time for
- * which new pins in the range wait, up to a second.
+ * VFIO repeats its unmap notice while the range holds pins, and hits a BUG_ON after ten
+ * repeats. VFIO never says when the unmap has finished, so a guest that pins again at once
+ * could drive it to the BUG_ON. Each repeat therefore doubles the time for which new pins in
+ * the range wait, up to a second.
  *
  * Context: does not sleep.
- * Return: false if even that has not helped, and the device must stop.
+ * Return: false if the notice has been repeated too often, and the device must stop.
  */
 bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last)
 {
@@ -184,8 +188,9 @@ static int pvrdma_mem_await_unmap(struct pvrdma_mem *mem, u64 first, u64 last, u
 }
 
 /*
- * VFIO logs each refusal by RLIMIT_MEMLOCK, with no rate limit. We mostly refuse
- * first. If it does refuse several times in a row, we stop asking for a while.
+ * Tells whether to stop asking VFIO for pins for a while. VFIO logs each refusal for
+ * RLIMIT_MEMLOCK with no rate limit. The module's own check usually refuses first, but if VFIO
+ * refuses several times in a row, the module backs off. @refused records a new refusal.
  */
 static bool pvrdma_mem_backs_off(struct pvrdma_mem *mem, bool refused)
 {
@@ -206,7 +211,7 @@ static bool pvrdma_mem_backs_off(struct pvrdma_mem *mem, bool refused)
 static int pvrdma_mem_pin_failed(struct pvrdma_mem *mem, u64 iova, u32 npages, int err)
 {
 	trace_pvrdma_dma_map_err(mem->obs->id, iova, (u64)npages << PAGE_SHIFT, err);
-	/* The VMM has mapped the page, but the kernel will not pin it for long. */
+	/* The VMM has mapped the page, but the kernel refuses a long-term pin of it. */
 	if (err == -EFAULT)
 		pvrdma_log(mem->obs,
 			   "cannot pin guest memory; if it is a shared mapping of a file on disk, use memfd or huge pages instead\n");
@@ -220,14 +225,14 @@ static int pvrdma_mem_pin_failed(struct pvrdma_mem *mem, u64 iova, u32 npages, i
 /**
  * pvrdma_mem_pin() - pin consecutive guest pages, all or none
  * @mem: the guest's memory
- * @iova: any value from the guest
- * @npages: at most VFIO_PIN_PAGES_MAX_ENTRIES
- * @pages: receives them
+ * @iova: the first page's guest address, unchecked
+ * @npages: the number of pages, at most VFIO_PIN_PAGES_MAX_ENTRIES
+ * @pages: receives the pages
  * @flags: PVRDMA_PIN_*
  *
  * Context: takes VFIO's container mutex and the VMM's mmap_lock. Without
  * PVRDMA_PIN_NOWAIT it sleeps for up to a second while the VMM unmaps the range.
- * Return: 0, -EFAULT if that is not writable guest RAM, -ENOMEM or -EAGAIN.
+ * Return: 0, -EFAULT if the range is not writable guest RAM, -ENOMEM or -EAGAIN.
  */
 int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **pages,
 		   unsigned int flags)
@@ -252,7 +257,7 @@ int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **p
 	if (err < 0)
 		return pvrdma_mem_pin_failed(mem, iova, npages, err);
 
-	/* Pages that were pinned already cost nothing, so only now is the price known. */
+	/* Pages that were already pinned are not charged again, so the charge is known only now. */
 	err = pvrdma_mem_locked(mem) > locked && !pvrdma_memlock_allows(mem, 0, flags) ?
 	      -ENOMEM : 0;
 	/* The VMM also maps the BARs of other devices, which are not RAM. */
@@ -271,11 +276,11 @@ int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **p
  * pvrdma_mem_unpin() - undo pvrdma_mem_pin()
  * @mem: the guest's memory
  * @iova: the first page's address
- * @npages: how many
- * @pages: the pages, if a device was given them
+ * @npages: the number of pages
+ * @pages: the pages if the host device was given them, or else NULL
  *
- * VFIO must always get its pins back. If the host device could not be stopped, the
- * pages get a reference of ours first, which keeps them from every other use.
+ * VFIO must always get its pins back. If the host device could not be stopped, the module first
+ * takes its own reference to each page, so that the page is never reused.
  *
  * Context: takes VFIO's container mutex.
  */

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Sets of pinned pages: those of a ring or a memory region.
+ * Sets of pinned pages. A set holds the pages of a ring or of a memory region.
  *
- * A page directory is copied once, and only the copy is used. A set is pinned
- * whole or not at all, and stays listed so that an unmap notice can find it.
+ * A page directory is copied once, and only the copy is used. A set is pinned whole or not at
+ * all, and stays on a list so that an unmap notice can find it.
  *
- * A large set that is released stays pinned for a second, since programs often register
- * the same buffer again. It counts against the limits, and goes as soon as they are tight.
+ * A large set stays pinned for a second after its release, since programs often register the
+ * same buffer again. The set still counts against the limits, and is unpinned as soon as a
+ * limit is nearly reached.
  */
 #include <linux/highmem.h>
 #include <linux/sched/signal.h>
@@ -25,14 +26,14 @@ static_assert(PVRDMA_FEW_PAGES <= VFIO_PIN_PAGES_MAX_ENTRIES, "one call pins a r
 /**
  * pvrdma_pins_run() - count the pages of a set that are consecutive in the guest
  * @pins: the set
- * @first: where to begin
- * @end: where to end at the latest
+ * @first: the index at which the run begins
+ * @end: the index at which the run ends at the latest
  *
  * A run never crosses a multiple of PVRDMA_FEW_PAGES in the set. Pinning from the front and
  * unpinning from the back thus use identical ranges, which iommufd requires.
  *
  * Context: any.
- * Return: from 1 to as many as VFIO pins at once.
+ * Return: the run's length, from 1 to the number of pages that VFIO pins at once.
  */
 u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end)
 {
@@ -44,7 +45,7 @@ u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end)
 	return n;
 }
 
-/* Unpins the last pages of a set. Returns whether none is left. */
+/* Unpins up to PVRDMA_FEW_PAGES pages at the end of a set. Returns whether no page is left. */
 static bool pvrdma_pins_shrink(struct pvrdma_pins *pins)
 {
 	u32 i, n, keep = pins->npages ? round_down(pins->npages - 1, PVRDMA_FEW_PAGES) : 0;
@@ -65,7 +66,10 @@ static void pvrdma_pins_free(struct pvrdma_pins *pins)
 	kfree(pins);
 }
 
-/* Ends a set that is on no list, and whose first @pinned pages are pinned. */
+/*
+ * Disposes of a set that is on no list, and whose first @pinned pages are pinned. A small set
+ * is freed now, and a large set joins the released list.
+ */
 static void pvrdma_pins_drop(struct pvrdma_pins *pins, u32 pinned)
 {
 	struct pvrdma_mem *mem = pins->mem;
@@ -84,7 +88,10 @@ static void pvrdma_pins_drop(struct pvrdma_pins *pins, u32 pinned)
 	mem->wake(mem);
 }
 
-/* Unpins a few pages of the oldest released set, if that is due by @now. Returns when it is. */
+/*
+ * Unpins a few pages of the oldest released set, if that set is due by @now. Returns the time
+ * at which the set is due, or KTIME_MAX if there is no released set.
+ */
 static ktime_t pvrdma_pins_reap_due(struct pvrdma_mem *mem, ktime_t now)
 {
 	struct pvrdma_pins *pins;
@@ -105,7 +112,7 @@ static ktime_t pvrdma_pins_reap_due(struct pvrdma_mem *mem, ktime_t now)
 	return due;
 }
 
-/* Likewise whether it is due or not. Returns false if there was none. */
+/* Unpins a few pages of the oldest released set, due or not. Returns false if there is none. */
 static bool pvrdma_pins_reap_some(struct pvrdma_mem *mem)
 {
 	return pvrdma_pins_reap_due(mem, KTIME_MAX) != KTIME_MAX;
@@ -143,7 +150,7 @@ static struct pvrdma_pins *pvrdma_pins_alloc(struct pvrdma_mem *mem, u32 npages,
 	struct pvrdma_pins *pins;
 	int err;
 
-	/* What the guest has released must not count against it. */
+	/* Sets that the guest has released must not count against its limits. */
 	while (pvrdma_mem_is_tight(mem, npages, flags) && pvrdma_pins_reap_some(mem))
 		cond_resched();
 	err = pvrdma_mem_reserve(mem, npages, flags);
@@ -166,7 +173,7 @@ static struct pvrdma_pins *pvrdma_pins_alloc(struct pvrdma_mem *mem, u32 npages,
 	return pins;
 }
 
-/* Takes over the pins of a released set with the same addresses, if one of the newest has them. */
+/* Takes over the pins of a recently released set that has the same addresses, if there is one. */
 static bool pvrdma_pins_adopt(struct pvrdma_pins *pins)
 {
 	struct pvrdma_pins *old, *found = NULL;
@@ -200,7 +207,7 @@ static bool pvrdma_pins_adopt(struct pvrdma_pins *pins)
 	return true;
 }
 
-/* Pins and lists a set whose addresses are filled in, or frees it. */
+/* Pins a set whose addresses are filled in, and lists it. On failure the set is dropped. */
 static struct pvrdma_pins *pvrdma_pins_commit(struct pvrdma_pins *pins, unsigned int flags)
 {
 	struct pvrdma_mem *mem = pins->mem;
@@ -277,9 +284,9 @@ static int pvrdma_runs_read(struct pvrdma_pins *pins, const struct pvrdma_run *r
 /**
  * pvrdma_pins_from_list() - pin the first pages of a page directory, or saved runs
  * @mem: the guest's memory
- * @list: the pages
- * @npages: how many, unchecked
- * @object: what they are for
+ * @list: where the pages' addresses are
+ * @npages: the number of pages, unchecked
+ * @object: the kind of object that the pages are for
  *
  * Context: may sleep for seconds.
  * Return: the set, or an error pointer.
@@ -320,8 +327,8 @@ struct pvrdma_pins *pvrdma_pins_from_list(struct pvrdma_mem *mem,
 /**
  * pvrdma_pins_from_range() - pin the pages under a range of guest addresses
  * @mem: the guest's memory
- * @iova: unchecked
- * @length: not 0
+ * @iova: the range's first address, unchecked
+ * @length: the range's length in bytes, not 0
  *
  * Context: may sleep for seconds.
  * Return: the set, or an error pointer.
@@ -386,10 +393,10 @@ struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins)
  * pvrdma_pins_within() - tell whether any set has a page in a range
  * @mem: the guest's memory
  * @first: the range's first address
- * @last: and its last
+ * @last: the range's last address
  *
- * Context: may sleep. The caller keeps sets from coming and going.
- * Return: true if one has.
+ * Context: may sleep. The caller ensures that no set is added or released meanwhile.
+ * Return: true if a set in use has such a page.
  */
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last)
 {

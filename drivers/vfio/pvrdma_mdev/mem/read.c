@@ -2,8 +2,9 @@
 /*
  * Reading a guest's payload with the CPU.
  *
- * An uncorrected memory error under an ordinary load in the kernel panics the host, where
- * the guest's own load would have cost only that guest. copy_mc_to_kernel() survives it.
+ * If an ordinary load in the kernel hits an uncorrected memory error, the host panics, whereas
+ * the guest's own load would have harmed only that guest. copy_mc_to_kernel() survives the
+ * error.
  */
 #include <linux/debugfs.h>
 #include <linux/fault-inject.h>
@@ -19,7 +20,7 @@ static DECLARE_FAULT_ATTR(pvrdma_fail_read);
  * pvrdma_mem_faults_create() - let tests inject memory errors, if the kernel can
  *
  * Context: may sleep.
- * Return: the folder in debugfs, for debugfs_remove().
+ * Return: the debugfs directory, for debugfs_remove().
  */
 struct dentry *pvrdma_mem_faults_create(void)
 {
@@ -58,7 +59,7 @@ static bool pvrdma_read_overlapping(void *to, const void *from, size_t length)
 int pvrdma_mem_read(void *to, const void *from, size_t length)
 {
 #ifdef CONFIG_FAULT_INJECTION_DEBUG_FS
-	/* Without the first test, /proc/PID/fail-nth would take this for an allocation. */
+	/* Without the first test, /proc/PID/fail-nth would count this read as an allocation. */
 	if (pvrdma_fail_read.probability && should_fail(&pvrdma_fail_read, length))
 		return -EHWPOISON;
 #endif
