@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Addressing: from a pair of GIDs to a path or an address handle.
+ * Turning a pair of GIDs into a path or an address handle.
  *
- * The guest's MAC addresses and GID indexes mean nothing to the host, so both
- * are looked up again. Finding a MAC can take a second. A queue is told to come
- * back, and finds the result in a bounded cache of address handles.
+ * The guest's MAC addresses and GID indexes mean nothing to the host, so the module looks both
+ * up again. Finding a MAC address can take a second. A queue is therefore told to retry, and
+ * later finds the result in a bounded cache of address handles.
  *
- * On a NIC, the command that connects a QP waits for the MAC address. It must not on
- * Soft-RoCE, where guests answer ARP themselves: two that connect at once would each
- * have their vCPU blocked. There the QP's first send waits instead.
+ * On a NIC, the command that connects a QP waits for the MAC address. The command must not wait
+ * on Soft-RoCE, where guests answer ARP themselves: two guests that connect at once would each
+ * have a vCPU blocked. On Soft-RoCE, the QP's first send waits instead.
  */
 #include <linux/jhash.h>
 #include <rdma/ib_cache.h>
@@ -16,7 +16,7 @@
 #include "backend/private.h"
 
 #define PVRDMA_LOOKUP_MS	1000
-/* Each holds an entry of the host's neighbour table. */
+/* Lookups in progress are limited, because each occupies an entry of the host's neighbour table. */
 #define PVRDMA_MAX_LOOKUPS	64
 #define PVRDMA_HOP_LIMIT	64
 /* A handle is looked up again after this long, in case the peer has moved. */
@@ -35,8 +35,9 @@ static void pvrdma_lookup_done(int status, struct sockaddr *src,
 }
 
 /*
- * Fails only if the source has no entry, or two; other errors end up in @status. Without
- * @on_link, the MAC address of a destination that is not local stays zero.
+ * Starts a lookup. Fails only if the source has no GID entry, or has entries on two VLANs.
+ * Other errors end up in @lookup->status. Without @on_link the network is not asked, so the MAC
+ * address of a destination that is not local stays zero.
  */
 static int pvrdma_lookup_start(struct pvrdma_lookup *lookup, struct pvrdma_host *host,
 			       const struct pvrdma_dest *dest, bool on_link)
@@ -50,7 +51,7 @@ static int pvrdma_lookup_start(struct pvrdma_lookup *lookup, struct pvrdma_host 
 	if (IS_ERR(lookup->sgid_attr))
 		return -EADDRNOTAVAIL;
 
-	/* The neighbour table has another guest's NIC for its address, not us. */
+	/* For another guest's address, the neighbour table has that guest's NIC, not this port. */
 	if (pvrdma_local_mac(host->port, lookup->sgid_attr, &dest->dgid,
 			     lookup->addr.dst_dev_addr) || !on_link) {
 		lookup->addr.hoplimit = PVRDMA_HOP_LIMIT;
@@ -81,7 +82,7 @@ static void pvrdma_lookup_end(struct pvrdma_lookup *lookup)
 	rdma_put_gid_attr(lookup->sgid_attr);
 }
 
-/* @attr borrows the lookup's GID reference. */
+/* Fills @attr from a finished lookup. @attr borrows the lookup's GID reference. */
 static void pvrdma_lookup_result(const struct pvrdma_lookup *lookup,
 				 const struct pvrdma_dest *dest,
 				 struct rdma_ah_attr *attr)
@@ -99,8 +100,8 @@ static void pvrdma_lookup_result(const struct pvrdma_lookup *lookup,
 /**
  * pvrdma_path_get() - find the path for a connected QP
  * @host: an open host
- * @dest: with a source that the guest may use
- * @attr: receives it; release it with rdma_destroy_ah_attr()
+ * @dest: the addresses, with a source that the guest may use
+ * @attr: receives the path, which the caller releases with rdma_destroy_ah_attr()
  *
  * Context: on a NIC, waits for up to a second.
  * Return: 0, -EADDRNOTAVAIL if the host lacks the source, or -EHOSTUNREACH.
@@ -126,9 +127,9 @@ int pvrdma_path_get(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 }
 
 /*
- * Gives the next path from the port to itself; @cursor starts at 0. Those of claimed
- * addresses come first, since a device that is itself a guest's may allow no others.
- * Release the path with rdma_destroy_ah_attr().
+ * Gives the next path from the port to itself. @cursor starts at 0. The paths of claimed
+ * addresses come first, because a host device that is itself a guest's device may allow no
+ * other address. The caller releases the path with rdma_destroy_ah_attr().
  */
 int pvrdma_self_path_get(struct pvrdma_port *port, u32 *cursor, struct rdma_ah_attr *attr)
 {
@@ -191,7 +192,10 @@ static void pvrdma_ah_destroy(struct pvrdma_host *host, struct pvrdma_ah *ah)
 	kfree(ah);
 }
 
-/* Frees one entry. One still being looked up stays: its queue waits for it. */
+/*
+ * Frees one idle entry. An entry whose lookup is still running stays, since a queue waits for
+ * it.
+ */
 static bool pvrdma_ahs_make_room(struct pvrdma_host *host)
 {
 	struct pvrdma_ah *ah;
@@ -269,9 +273,9 @@ static int pvrdma_ah_finish(struct pvrdma_ah *ah)
 
 /**
  * pvrdma_ah_get() - find or make the address handle for a datagram
- * @host: the caller's share of the port
+ * @host: an open host
  * @pd: the PD of the QP that will send
- * @dest: with a source that the guest may use
+ * @dest: the addresses, with a source that the guest may use
  *
  * Context: may sleep in the driver, but never waits for a peer.
  * Return: a handle to put when the send has completed; -EAGAIN to try again
@@ -304,7 +308,7 @@ struct pvrdma_ah *pvrdma_ah_get(struct pvrdma_host *host, struct ib_pd *pd,
 }
 
 /**
- * pvrdma_ahs_expire() - stop using old address handles, and free those that no send holds
+ * pvrdma_ahs_expire() - stop using old address handles, and free the ones that no send uses
  * @host: the host
  * @all: whether every handle counts as old
  *
@@ -324,7 +328,7 @@ void pvrdma_ahs_expire(struct pvrdma_host *host, bool all)
 	mutex_unlock(&host->ah_lock);
 }
 
-/* Frees the entries of a PD that has no send outstanding. */
+/* Frees the cached address handles of a PD, which must have no send outstanding. */
 void pvrdma_ahs_destroy(struct pvrdma_host *host, struct ib_pd *pd)
 {
 	struct pvrdma_ah *ah, *next;

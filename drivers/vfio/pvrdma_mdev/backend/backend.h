@@ -1,16 +1,17 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Backends: what carries a guest's requests once the data path has checked them.
+ * A backend carries out a guest's requests once the data path has checked them.
  *
- * A backend never reads a guest ring, and trusts the values that it is given. It owns
- * a work from its post until it puts the work on a turn's list of those that are done.
- * It never calls back into the data path, so no completion can surprise a caller.
+ * A backend never reads a guest ring, and trusts the values that it is given. It gets each
+ * request as a work (struct pvrdma_work), and owns the work from the post until it puts the
+ * work on a batch's done list. A backend never calls back into the data path, so no completion
+ * is handled in the middle of a caller's operation.
  *
- *   verbs   a QP or SRQ of the host device
- *   direct  stacked on verbs; copies what it can between two local QPs
- *   ud      stacked on verbs; receives datagrams into buffers of its own
- *   gsi     the guest's QP1, relayed through the host's
- *   dead    what is left when the host device is gone
+ *   verbs     a QP or SRQ of the host device
+ *   direct    stacked on verbs; copies what it can between two local QPs
+ *   ud        stacked on verbs; receives datagrams into the module's own buffers
+ *   gsi       the guest's QP1, relayed through the host's QP1
+ *   detached  a queue that has lost its host QP or SRQ in a migration or a failure
  */
 #ifndef PVRDMA_BACKEND_H
 #define PVRDMA_BACKEND_H
@@ -20,22 +21,22 @@
 #include "backend/port.h"
 
 #define PVRDMA_MAX_SGE		32
-/* Works in one post to the host device, and completions in one poll of it. */
+/* The most works in one post to the host device, and the most completions in one poll. */
 #define PVRDMA_CHAIN		32
-/* The rnr_retry that has no limit. */
+/* The value of rnr_retry that means unlimited retries. */
 #define PVRDMA_RNR_FOREVER	7
-/* The opcode of a receive, beside those of enum ib_wr_opcode. */
+/* The opcode of a receive. All other works have an opcode of enum ib_wr_opcode. */
 #define PVRDMA_WORK_RECV	0xff
 
 struct pvrdma_hpd {
 	struct pvrdma_host *host;
 	struct ib_pd *pd;
-	struct ib_mr *never_valid;	/* its key fails a receive once a byte arrives */
+	struct ib_mr *never_valid;	/* a receive with this MR's key fails once a byte arrives */
 	struct pvrdma_private_qp reg_qp;
-	u64 bytes;			/* of the registrar, from its first use on */
+	u64 bytes;			/* memory reserved for @reg_qp; 0 until its first use */
 };
 
-/* A guest page in the cache: pinned, and mapped for the host device. */
+/* A guest page in the module's page cache. It is pinned, and mapped for the host device. */
 struct pvrdma_page {
 	u64 iova;
 	u64 dma;
@@ -46,8 +47,9 @@ struct pvrdma_page {
 };
 
 /*
- * A host MR. A region has @pins, which never change. A guest's fast-registration MR
- * has @pages instead. The direct path may use it while it is @open, inside its @access_lock.
+ * A host MR. A region has @pins, which never change. A guest's fast-registration MR has @pages
+ * instead. The direct path may use the MR only while it is @open, and holds @access_lock for
+ * reading during each copy.
  */
 struct pvrdma_hmr {
 	struct pvrdma_hpd *hpd;
@@ -69,14 +71,14 @@ struct pvrdma_hmr {
 	struct pvrdma_page *pages[];
 };
 
-/* Bytes of our own that the host device can read, by the DMA key. */
+/* A buffer of the module's, which the host device reads through the PD's DMA key. */
 struct pvrdma_copy {
 	void *data;
 	u64 dma;
 	u32 length;
 };
 
-/* Where a packet goes. It is hashed and compared whole, so it has no hole. */
+/* A packet's addresses. The structure is hashed and compared whole, so it must have no padding. */
 struct pvrdma_dest {
 	union ib_gid sgid;
 	union ib_gid dgid;
@@ -85,7 +87,7 @@ struct pvrdma_dest {
 	u16 sl;
 };
 
-/* What keeps the memory of one host SGE mapped. */
+/* The reference that keeps the memory of one host SGE mapped. */
 union pvrdma_sge_ref {
 	struct pvrdma_page *page;
 	struct pvrdma_hmr *region;
@@ -94,22 +96,25 @@ union pvrdma_sge_ref {
 /* How a work ended. */
 enum pvrdma_ending {
 	PVRDMA_END_COMPLETED,
-	PVRDMA_END_SILENT,	/* with no completion of its own */
-	PVRDMA_END_REFUSED,	/* the host device would not take it */
+	PVRDMA_END_SILENT,	/* it ended with no completion of its own */
+	PVRDMA_END_REFUSED,	/* the host device did not accept it */
 };
 
-/* A checked request. QP1's SGEs hold guest addresses, and all others the host's. */
+/*
+ * A work is the part of a checked request that a backend gets. The SGEs of QP1 hold guest
+ * addresses. All other SGEs hold addresses that the host device can use.
+ */
 struct pvrdma_work {
 	struct list_head link;
 	struct ib_sge *sges;
 	union pvrdma_sge_ref *refs;	/* one for each SGE */
 
 	struct_group(state,		/* zeroed for each WQE */
-		struct pvrdma_copy *copy;	/* if set, what the one SGE points to */
+		struct pvrdma_copy *copy;	/* if set, the buffer that the only SGE points to */
 		struct pvrdma_ah *ah;
 		u32 cid;
-		u32 length;		/* of a receive that is done: what it got */
-		u32 page_refs;		/* a bit for each SGE that holds a page */
+		u32 length;		/* in bytes; for a completed receive, the bytes received */
+		u32 page_refs;		/* a bit for each SGE whose reference is to a page */
 		u32 imm;		/* immediate data, or a key to invalidate */
 		u32 vendor_err;
 		u8 opcode;
@@ -121,7 +126,7 @@ struct pvrdma_work {
 		u8 ending;
 		u8 status;
 		u8 wc_flags;
-		bool no_source;		/* it failed because the host lacks its address */
+		bool no_source;		/* it failed because the host lacks its source address */
 	);
 	union {
 		struct {
@@ -132,12 +137,13 @@ struct pvrdma_work {
 			struct pvrdma_dest dest;
 			u32 qpn, qkey;
 		} ud;
-		struct pvrdma_hmr *hmr;	/* to register */
+		struct pvrdma_hmr *hmr;	/* the MR that IB_WR_REG_MR registers */
 		struct {
-			struct pvrdma_hq *taker;	/* the QP that took it from an SRQ */
+			/* The QP that took the receive from an SRQ. */
+			struct pvrdma_hq *taker;
 			u32 src_qp;
 			u8 network;
-			bool written;	/* it got a write's immediate data */
+			bool written;	/* an RDMA write with immediate data consumed the receive */
 		} recv;
 	};
 };
@@ -150,14 +156,17 @@ union pvrdma_send_wr {
 	struct ib_reg_wr reg;
 };
 
-/* The host queues that one thread at a time serves, under a lock of the caller's. */
+/*
+ * A poll group is a set of host queues that one thread at a time serves, under the caller's
+ * lock.
+ */
 struct pvrdma_poll_group {
-	struct mutex *lock;		/* only asserted */
-	/* A queue has become ready. Called in any context. */
+	struct mutex *lock;		/* the caller's lock; the backends only assert it */
+	/* Tells the group's thread that a queue has become ready. Called in any context. */
 	void (*wake)(struct pvrdma_poll_group *group);
-	struct list_head ready;		/* under the host's ready_lock */
-	struct list_head active;	/* polled, not armed */
-	struct list_head blocked;	/* have works that wait for a retry */
+	struct list_head ready;		/* notified queues; under the host's ready_lock */
+	struct list_head active;	/* queues that are polled instead of armed */
+	struct list_head blocked;	/* queues whose works wait for a retry */
 	union {
 		struct ib_wc wcs[PVRDMA_CHAIN];
 		union pvrdma_send_wr sends[PVRDMA_CHAIN];
@@ -167,10 +176,10 @@ struct pvrdma_poll_group {
 };
 
 /**
- * struct pvrdma_batch - what the calls to backends in one pass share
- * @group: the one whose lock the caller holds
+ * struct pvrdma_batch - the state that all calls to backends in one pass share
+ * @group: the poll group whose lock the caller holds
  * @done: works that have ended, oldest first
- * @bytes: how many may still be copied, by the direct path or from datagrams
+ * @bytes: how many more bytes may be copied, by the direct path or from datagrams
  */
 struct pvrdma_batch {
 	struct pvrdma_poll_group *group;
@@ -180,25 +189,28 @@ struct pvrdma_batch {
 
 /**
  * struct pvrdma_backend - the operations of a host queue
- * @post_send: takes over a list of works
- * @post_recv: likewise
- * @reap: hands back works that have ended, and goes on with those that waited
- * @ring_read: the queue was starved, and has now had every receive of the guest's ring
- * @arm: asks to be made ready by the next completion; false if there is work already
- * @fail: the QP has entered ERR; with @by_itself the host QP is on its way there
- * @forget: drops every work without a word, once @halt has returned
- * @is_drained: for a QP that @drains and that failed at the given time: whether the host
- *	device is done with it, apart from the guest's own receives
- * @keeps_receives: optional, in any context; see pvrdma_hq_keeps_receives()
- * @modify: as ib_modify_qp(), to neither ERR nor RESET; @dest goes with IB_QP_AV
- * @query: as ib_query_qp()
+ * @post_send: takes over a list of sends
+ * @post_recv: takes over a list of receives
+ * @reap: hands back the works that have ended, and resumes the works that waited
+ * @ring_read: tells a starved queue that it now has every receive of the guest's ring
+ * @arm: asks that the next completion make the queue ready; returns false if the queue must be
+ *	reaped again instead
+ * @fail: tells the backend that the QP has entered ERR; @by_itself means that the host QP is
+ *	already on its way to ERR
+ * @forget: drops every work without completing it, once @halt has returned
+ * @is_drained: tells whether the host device has finished with a QP that failed at the given
+ *	time, apart from the guest's own receives; only for a queue that has @drains set
+ * @keeps_receives: optional, and called in any context; see pvrdma_hq_keeps_receives()
+ * @modify: acts as ib_modify_qp(), but never moves to ERR or RESET; @dest goes with IB_QP_AV
+ * @query: acts as ib_query_qp()
  * @set_limit: arms the limit event of an SRQ
  * @get_limit: reads an SRQ's limit, which is 0 once its event has been raised
- * @halt: moves the QP to RESET; if that fails, only @destroy can end its DMA
- * @destroy: frees the queue, which is on no channel
+ * @halt: moves the QP to RESET; if the move fails, only @destroy can end the QP's DMA
+ * @destroy: frees the queue, which must be in no poll group
  *
- * The first eight run under the channel's lock, and the last six outside it. But
- * @query runs under it too, once a request of a UD QP has failed.
+ * The operations from @post_send to @is_drained run under the poll group's lock. The operations
+ * from @modify to @destroy run outside that lock, except that @query also runs under it once a
+ * request of a UD QP has failed.
  */
 struct pvrdma_backend {
 	void (*post_send)(struct pvrdma_hq *hq, struct list_head *works,
@@ -223,21 +235,24 @@ struct pvrdma_backend {
 
 /* Bits of pvrdma_hq.events, above those of enum ib_event_type. */
 enum {
-	PVRDMA_HQ_UNLINKED = 30,	/* it has stopped keeping its receives */
+	PVRDMA_HQ_UNLINKED = 30,	/* the queue has stopped keeping its receives */
 	PVRDMA_HQ_STUCK,	/* some sends will never complete; only a halt ends them */
 };
 
-/* A host queue: a backend's side of a guest's QP or SRQ. Each backend embeds it in its own type. */
+/*
+ * A host queue is a backend's side of a guest's QP or SRQ. Each backend embeds this structure
+ * in its own type.
+ */
 struct pvrdma_hq {
 	const struct pvrdma_backend *ops;
 	struct pvrdma_host *host;
-	void *owner;			/* the caller's */
-	u32 handle;			/* the guest's, for events */
+	void *owner;			/* the data path's QP or SRQ */
+	u32 handle;			/* the guest's handle of the queue, for events */
 	u32 qpn;
 	u32 cq_id;
 	u32 send_depth;
 	bool is_srq;
-	bool drains;			/* it must be emptied in ERR before it is halted */
+	bool drains;			/* the QP must be emptied in ERR before it is halted */
 	unsigned long events;		/* a bit for each ib_event_type that was raised */
 	u32 starved;			/* a message waits for the guest's ring to be read again */
 
@@ -246,7 +261,7 @@ struct pvrdma_hq {
 	u32 empty_polls;
 };
 
-/* What a new QP needs. */
+/* The parameters of a new QP. */
 struct pvrdma_hq_init {
 	enum ib_qp_type type;
 	struct ib_qp_cap cap;
@@ -266,9 +281,9 @@ static inline bool pvrdma_hq_is_detached(const struct pvrdma_hq *hq)
 }
 
 /*
- * Whether a message that finds no receive on an RC QP makes the data path read the guest's
- * ring again. Otherwise the host device refuses the message, whatever the ring holds. When the
- * answer becomes false, the queue gets the event PVRDMA_HQ_UNLINKED.
+ * Tells whether a message that finds no receive on an RC QP makes the data path read the
+ * guest's ring again. If not, the host device refuses the message, whatever the ring holds.
+ * When the answer becomes false, the queue gets the event PVRDMA_HQ_UNLINKED.
  */
 static inline bool pvrdma_hq_keeps_receives(struct pvrdma_hq *hq)
 {
@@ -305,7 +320,7 @@ bool pvrdma_hmr_release_pages(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy_later(struct pvrdma_hmr *hmr);
 
-/* The page of a valid MR at an address within it. */
+/* Returns the page that holds @addr, which must lie within the valid MR. */
 static inline struct page *pvrdma_hmr_page(const struct pvrdma_hmr *hmr, u64 addr)
 {
 	u64 index = (addr >> PAGE_SHIFT) - (hmr->start >> PAGE_SHIFT);

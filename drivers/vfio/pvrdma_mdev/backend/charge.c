@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The host memory that a guest's queues and MRs take.
+ * Accounting for the host memory that a guest's queues and MRs take.
  *
- * All of it counts against the mdev's max_queue_bytes. What the module allocates is charged
- * to the VMM's memory cgroup by its allocation. What the host driver allocates for a kernel
- * user is charged to nobody, and the kernel exports no way to charge it. So we add it to the
- * cgroup's page counters ourselves. That is an unsupported use of the kernel, and all of it is
- * in this file. It shows in memory.current and counts against memory.max, but memory.stat has
- * no line for it.
+ * All of this memory counts against the mdev's max_queue_bytes. The module's own allocations
+ * are charged to the VMM's memory cgroup as they are made. The host driver's allocations for a
+ * kernel user are charged to nobody, and the kernel exports no way to charge them. So the
+ * module adds them to the cgroup's page counters itself. This is an unsupported use of the
+ * kernel, and is confined to this file. The charge shows in memory.current and counts against
+ * memory.max, but memory.stat has no line for it.
  */
 #include <linux/memcontrol.h>
 #include <linux/mm.h>
@@ -22,7 +22,7 @@ module_param(charge_driver, bool, 0444);
 MODULE_PARM_DESC(charge_driver,
 		 "Charge the host driver's queues to the VMM's memory cgroup (default: Y)");
 
-/* No queue may take the host's last free pages: a sixteenth of all, or at most these. */
+/* Queues must leave a sixteenth of the host's pages available, but at most this many pages. */
 #define PVRDMA_HOST_RESERVE	(SZ_256M / PAGE_SIZE)
 
 /**
@@ -62,7 +62,10 @@ void pvrdma_host_unreserve(struct pvrdma_host *host, u64 bytes)
 	pvrdma_sub(host->obs, queue_bytes, bytes);
 }
 
-/* Moves the charge of the VMM's cgroup and its ancestors. Returns whether all are within limits. */
+/*
+ * Adds @bytes, which may be negative, to the charge of the VMM's cgroup and its ancestors.
+ * Returns whether all of these cgroups are within their limits.
+ */
 static bool pvrdma_memcg_move(struct pvrdma_host *host, s64 bytes)
 {
 	bool fits = true;
@@ -81,7 +84,7 @@ static bool pvrdma_memcg_move(struct pvrdma_host *host, s64 bytes)
 	return fits;
 }
 
-/* A real allocation has the cgroup reclaim, and fails if that does not make room. */
+/* Makes the cgroup reclaim memory by trying a real allocation. Returns whether there was room. */
 static bool pvrdma_memcg_make_room(struct pvrdma_host *host, u64 bytes)
 {
 	struct mem_cgroup *old = set_active_memcg(host->memcg);
@@ -93,7 +96,7 @@ static bool pvrdma_memcg_make_room(struct pvrdma_host *host, u64 bytes)
 	return made;
 }
 
-/* As pvrdma_host_reserve(), for memory that the host driver is about to allocate. May sleep. */
+/* Acts as pvrdma_host_reserve() for memory that the host driver will allocate. May sleep. */
 int pvrdma_driver_reserve(struct pvrdma_host *host, u64 bytes)
 {
 	int err = pvrdma_host_reserve(host, bytes);

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Buffers of ours, of at most a page, from which the host device sends. Each counts
- * as a page against the mdev's limit for queue memory: however short it is, its
- * mapping can take a page of an IOMMU's address space.
+ * The module's own send buffers, each at most a page long. Each buffer counts as a whole page
+ * against the mdev's limit for queue memory, because even the mapping of a short buffer can
+ * take a page of an IOMMU's address space.
  */
 #include "backend/private.h"
 
 /**
  * pvrdma_copy_alloc() - allocate a buffer for the caller to fill
  * @host: an open host
- * @copy: receives it
- * @length: not 0
+ * @copy: receives the buffer
+ * @length: its size in bytes, not 0
  *
  * Context: may sleep.
  * Return: 0 or a negative errno.

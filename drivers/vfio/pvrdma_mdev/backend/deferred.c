@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Chores: the steps of the data path that wait for the host device, such as a
- * registration through the registrar. A pass hands one over and goes on.
+ * Deferred work runs the steps of the data path that wait for the host device, such as a
+ * request on a PD's registration QP. A pass hands such a step over and continues.
  *
- * An mdev's chores run one at a time on a workqueue, and not in one of its threads,
- * which can die with the VMM before teardown has waited for them.
+ * An mdev's deferred work runs one item at a time on a workqueue. It does not run in one of the
+ * mdev's threads, because they can die with the VMM before teardown has waited for the work.
  */
 #include <linux/sched/mm.h>
 
@@ -26,10 +26,10 @@ void pvrdma_deferred_run(struct work_struct *work)
 }
 
 /**
- * pvrdma_defer() - have a function run soon, and a retry follow it
+ * pvrdma_defer() - run a function soon, and then signal PVRDMA_HOST_RETRY
  * @host: an open host
- * @deferred: not pending
- * @run: it must take neither the command lock nor a lane's
+ * @deferred: an item that is not pending
+ * @run: the function, which must take neither the command lock nor a lane's lock
  *
  * Context: any.
  */
@@ -42,7 +42,7 @@ void pvrdma_defer(struct pvrdma_host *host, struct pvrdma_deferred *deferred,
 }
 
 /**
- * pvrdma_deferred_flush() - wait for the chores that were added so far
+ * pvrdma_deferred_flush() - wait for all deferred work that has been queued so far
  * @host: the host
  *
  * Context: may sleep for seconds.

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The backend of a queue that has no host side: after a migration, or once the device
- * has failed. Its QP is in ERR or RESET, where the data path posts nothing. It cannot
- * leave RESET, since the guest knows it by a number that is no longer its own.
+ * The backend of a detached queue, which has no host QP or SRQ. A queue is detached after a
+ * migration, or once the device has failed. Its QP is in ERR or RESET, where the data path
+ * posts nothing. The QP cannot leave RESET, because the guest knows it by a QP number that it
+ * no longer owns on the host.
  */
 #include "backend/private.h"
 
@@ -74,9 +75,9 @@ const struct pvrdma_backend pvrdma_detached_backend = {
 };
 
 /**
- * pvrdma_hq_init_detached() - make the queue that stands for every dead one of an mdev
- * @hq: zeroed
- * @host: its host
+ * pvrdma_hq_init_detached() - set up the host queue that all detached queues of an mdev share
+ * @hq: a zeroed host queue
+ * @host: the mdev's host
  *
  * Context: any.
  */

@@ -2,9 +2,10 @@
 /*
  * Choosing the entry of the port's GID table that stands for an address.
  *
- * The table has an entry for each interface above the port that has the address, in
- * any network namespace. Such entries are twins. The entry decides a packet's VLAN,
- * and the guest names none, so the first twin will not do: it may be a container's.
+ * The table has an entry for each interface above the port that has the address, in any network
+ * namespace. The code calls entries with the same address twins. The entry decides a packet's
+ * VLAN, and the guest names no VLAN. So the module cannot just take the first twin, which may
+ * belong to a container.
  */
 #include <linux/if_vlan.h>
 #include <rdma/ib_cache.h>
@@ -13,7 +14,7 @@
 
 #define PVRDMA_HOLDER_VLAN	4094
 
-/* Where an entry's interface is. The pointers are only compared. */
+/* The interface, namespace and VLAN of a GID entry. The pointers are only compared. */
 struct pvrdma_site {
 	const struct net_device *netdev;
 	const struct net *net;
@@ -44,7 +45,7 @@ static const struct ib_gid_attr *pvrdma_twin_first(struct pvrdma_port *port,
 	return IS_ERR(attr) ? NULL : attr;
 }
 
-/* Releases @prev. */
+/* Returns the twin after @prev, or NULL. Drops the reference to @prev. */
 static const struct ib_gid_attr *pvrdma_twin_next(struct pvrdma_port *port, const union ib_gid *gid,
 						  const struct ib_gid_attr *prev)
 {
@@ -78,7 +79,10 @@ void pvrdma_gids_measure(struct pvrdma_port *port)
 	spin_unlock(&port->claim_lock);
 }
 
-/* Whether a namespace is the host's, or that of the port's own interface, which has entry 0. */
+/*
+ * Tells whether @net is the host's namespace, or the namespace of the port's own interface. GID
+ * entry 0 belongs to that interface.
+ */
 bool pvrdma_net_is_home(struct pvrdma_port *port, const struct net *net)
 {
 	const struct ib_gid_attr *attr;
@@ -94,7 +98,7 @@ bool pvrdma_net_is_home(struct pvrdma_port *port, const struct net *net)
 	return same;
 }
 
-/* Keeps @attr in place of @best. Either may be an error. */
+/* Replaces the reference in @best with a reference to @attr. Either may be an error pointer. */
 static void pvrdma_twin_keep(const struct ib_gid_attr **best, const struct ib_gid_attr *attr)
 {
 	if (!IS_ERR(*best))
@@ -109,11 +113,12 @@ static void pvrdma_twin_keep(const struct ib_gid_attr **best, const struct ib_gi
  * @port: the port
  * @gid: the address
  *
- * A container's entry never counts. A link-local address may rightly be on every VLAN,
- * and is taken untagged.
+ * A container's entry is never chosen. A link-local address may legitimately be on every VLAN,
+ * so its untagged entry is preferred.
  *
  * Context: any.
- * Return: an entry for rdma_put_gid_attr(); -ENOENT; or -ENOTUNIQ if that leaves two VLANs.
+ * Return: an entry for rdma_put_gid_attr(); -ENOENT if there is none; or -ENOTUNIQ if the best
+ * entries are on two VLANs.
  */
 const struct ib_gid_attr *pvrdma_source_get(struct pvrdma_port *port, const union ib_gid *gid)
 {
@@ -144,13 +149,13 @@ const struct ib_gid_attr *pvrdma_source_get(struct pvrdma_port *port, const unio
  * @port: the port
  * @source: the entry that the packets are sent from
  * @gid: the destination
- * @mac: receives it, unless NULL
+ * @mac: receives the MAC address, unless it is NULL
  *
  * An entry in both another namespace and another VLAN belongs to another network, which
  * may use the same addresses as the source's.
  *
  * Context: any.
- * Return: false if the destination must be looked for on the link.
+ * Return: false if the destination must be looked up on the network.
  */
 bool pvrdma_local_mac(struct pvrdma_port *port, const struct ib_gid_attr *source,
 		      const union ib_gid *gid, u8 *mac)
@@ -169,13 +174,16 @@ bool pvrdma_local_mac(struct pvrdma_port *port, const struct ib_gid_attr *source
 	return best_rank;
 }
 
-/* A priority tag names no VLAN, and pvrdmactl keeps untagged guests' addresses on the last. */
+/*
+ * Returns the VLAN that a tag stands for on the wire, or 0 for none. A priority tag names no
+ * VLAN. Neither does PVRDMA_HOLDER_VLAN, on which pvrdmactl keeps untagged guests' addresses.
+ */
 static u16 pvrdma_vlan_of_wire(u16 vlan)
 {
 	return vlan >= PVRDMA_HOLDER_VLAN ? 0 : vlan;
 }
 
-/* Whether a packet from @vlan, which is VLAN_N_VID or more if it had no tag, is for @gid. */
+/* Tells whether @gid is on a packet's @vlan, which is VLAN_N_VID or more if it had no tag. */
 bool pvrdma_source_is_on_vlan(struct pvrdma_port *port, const union ib_gid *gid, u16 vlan)
 {
 	const struct ib_gid_attr *attr = pvrdma_source_get(port, gid);
@@ -188,7 +196,7 @@ bool pvrdma_source_is_on_vlan(struct pvrdma_port *port, const union ib_gid *gid,
 	return same;
 }
 
-/* The interface that an address sends from, only to compare, or NULL. */
+/* Returns the interface that an address sends from, or NULL. The pointer may only be compared. */
 const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *gid)
 {
 	const struct ib_gid_attr *attr = pvrdma_source_get(port, gid);
@@ -207,7 +215,7 @@ const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *g
  * @gid: the address
  *
  * Context: any, while a host of the port is open.
- * Return: 0, -ENOENT if the host's interfaces lack it, or -ENOTUNIQ if it is on two VLANs.
+ * Return: 0, -ENOENT if no host interface has the address, or -ENOTUNIQ if it is on two VLANs.
  */
 int pvrdma_source_check(struct pvrdma_port *port, const union ib_gid *gid)
 {
@@ -224,7 +232,7 @@ int pvrdma_source_check(struct pvrdma_port *port, const union ib_gid *gid)
  * @path: from pvrdma_path_get()
  *
  * Context: any.
- * Return: true if so.
+ * Return: true if the path's destination is an address of this port.
  */
 bool pvrdma_path_is_local(struct pvrdma_port *port, const struct rdma_ah_attr *path)
 {

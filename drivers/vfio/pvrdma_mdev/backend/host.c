@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The life of a port and of each mdev's use of it, and the port's events.
+ * Setting up and tearing down a port and each mdev's use of it, and handling the port's events.
  */
 #include <linux/memcontrol.h>
 #include <rdma/ib_cache.h>
@@ -12,7 +12,7 @@
 
 /**
  * pvrdma_port_init() - take the first port of a device that can carry guests
- * @port: zeroed
+ * @port: a zeroed port
  * @ibdev: the device
  *
  * Context: may sleep.
@@ -48,7 +48,7 @@ int pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev)
 
 /**
  * pvrdma_port_exit() - end every use of a port's device
- * @port: with no open host; its attributes and quirks stay readable
+ * @port: a port with no open host; its attributes and quirks stay readable
  *
  * Context: may sleep.
  */
@@ -91,7 +91,7 @@ static int pvrdma_port_attr_fetch(struct pvrdma_host *host)
 	struct ib_port_attr attr;
 	int err;
 
-	/* Set first, so that an event during the query outdates its result. */
+	/* The time is set first, so that an event during the query marks the result as stale. */
 	WRITE_ONCE(host->port_attr_time, jiffies);
 	err = ib_query_port(host->port->ibdev, host->port->num, &attr);
 	if (err)
@@ -112,7 +112,7 @@ static void pvrdma_port_query_run(struct work_struct *work)
 
 /**
  * pvrdma_host_init() - prepare a new mdev's host
- * @host: zeroed, but for its first four fields
+ * @host: zeroed, except for its port, obs, mem and signal fields
  *
  * Context: any.
  */
@@ -135,9 +135,9 @@ void pvrdma_host_init(struct pvrdma_host *host)
 
 /**
  * pvrdma_host_open() - begin to use the host device
- * @host: with its limits set
+ * @host: a host whose limits are set
  *
- * Context: a thread of the VMM, whose memory cgroup pays for chores.
+ * Context: a thread of the VMM. Deferred work is charged to that thread's memory cgroup.
  * Return: 0 or a negative errno.
  */
 int pvrdma_host_open(struct pvrdma_host *host)
@@ -162,7 +162,7 @@ int pvrdma_host_open(struct pvrdma_host *host)
 
 /**
  * pvrdma_host_close() - end every use of the host device
- * @host: with no PD and no claim left
+ * @host: a host with no PD and no claim left
  *
  * Context: may sleep.
  */
@@ -179,11 +179,12 @@ void pvrdma_host_close(struct pvrdma_host *host)
 /**
  * pvrdma_host_query_port() - give the port's attributes
  * @host: a host that has been open
- * @refresh: whether it still is
- * @attr: receives them
+ * @refresh: whether the host is still open, so that the device may be queried
+ * @attr: receives the attributes
  *
- * A query takes the RTNL, which a guest must neither hog nor wait long for. So it runs on a
- * workqueue, at most once a second or after an event. If it is slow, the last result serves.
+ * A query takes the RTNL, which a guest must neither hog nor wait long for. So the query runs
+ * on a workqueue, at most once a second or after an event. If the query is slow, the caller
+ * gets the previous result.
  *
  * Context: waits for up to 50 ms. One caller at a time.
  */

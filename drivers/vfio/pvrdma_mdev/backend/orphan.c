@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Destroying the host's objects, and keeping those that its driver cannot destroy.
+ * Destroying the host's objects, and keeping the objects that its driver cannot destroy.
  *
- * A NIC whose firmware has failed a destroy may still use the object, and through it
- * any page that the mdev has mapped. The mdev is then wedged: it keeps those pages and
- * mappings for good, and serves its guest no more. The object becomes an orphan of
- * the port, and gets a second try when the device is removed.
+ * A NIC whose firmware has failed a destroy may still use the object, and through it any page
+ * that the mdev has mapped. The mdev has then leaked: it keeps those pages and mappings for
+ * good, and stops serving its guest. The object becomes an orphan of the port, and the module
+ * tries to destroy it again when the device is removed.
  */
 #include <linux/module.h>
 
@@ -43,7 +43,11 @@ static int __pvrdma_res_destroy(struct pvrdma_port *port, enum pvrdma_resource k
 	}
 }
 
-/* Destroys an object, or wedges the mdev. A wedged one keeps its own memory too. */
+/*
+ * Destroys an object. On failure the object becomes an orphan, and the mdev is marked as having
+ * leaked. From then on memory (PVRDMA_RES_MEMORY) is kept as an orphan too, instead of being
+ * freed.
+ */
 void pvrdma_res_destroy(struct pvrdma_host *host, enum pvrdma_resource kind, void *object)
 {
 	bool leaked = pvrdma_host_has_leaked(host);
@@ -76,7 +80,10 @@ void pvrdma_res_destroy(struct pvrdma_host *host, enum pvrdma_resource kind, voi
 	host->mem->wake(host->mem);
 }
 
-/* Oldest first, so that each goes before what it was built on. Stops at a failure. */
+/*
+ * Destroys the port's orphans, oldest first, so that each object goes before the objects that
+ * it was built on. After a failure the remaining objects are left alone.
+ */
 void pvrdma_orphans_destroy(struct pvrdma_port *port)
 {
 	struct pvrdma_orphan *orphan, *next;

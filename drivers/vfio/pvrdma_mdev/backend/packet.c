@@ -7,8 +7,8 @@
 #include "backend/private.h"
 
 /*
- * Fills @packet from @header. @network is the completion's, which only @typed makes valid.
- * Returns false if the datagram is not RoCE v2.
+ * Fills @packet from @header. @network is the header type from the completion, and is valid
+ * only if @typed is set. Returns false if the datagram is not RoCE v2.
  */
 bool pvrdma_packet_parse(struct pvrdma_packet *packet, const union rdma_network_hdr *header,
 			 bool typed, enum rdma_network_type network)

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Single guest pages, pinned and mapped on demand.
+ * A cache of single guest pages, which are pinned and mapped on demand.
  *
- * Guest kernels name memory by DMA address in each request, and mostly the same
- * pages again. A pin costs a page-table walk under a mutex of the VFIO
- * container, so the last PVRDMA_CACHE_PAGES stay pinned after their use.
+ * A guest kernel names memory by DMA address in each request, and mostly names the same pages
+ * again. A pin costs a page-table walk under a mutex of the VFIO container, so the last
+ * PVRDMA_CACHE_PAGES pages stay pinned after their use.
  */
 #include "backend/private.h"
 
-/* Pins that the cache keeps although no request uses them. */
+/* The most pages that the cache keeps pinned although no request uses them. */
 #define PVRDMA_CACHE_PAGES	4096
 
 static void pvrdma_page_evict(struct pvrdma_host *host, struct pvrdma_page *page)
@@ -34,7 +34,7 @@ static struct pvrdma_page *pvrdma_page_oldest(struct pvrdma_host *host)
 /**
  * pvrdma_pages_trim() - unpin the pages that have been idle for a while
  * @host: the host
- * @age: for how many jiffies at least; with 0, all
+ * @age: the least idle time in jiffies; 0 unpins every idle page
  *
  * Context: may sleep.
  */
@@ -57,7 +57,7 @@ static void __pvrdma_pages_make_room(struct pvrdma_host *host, u32 npages, unsig
 /**
  * pvrdma_pages_make_room() - unpin idle pages that could make a pin exceed a limit
  * @host: the host
- * @npages: how many are about to be pinned
+ * @npages: how many pages are about to be pinned
  * @flags: PVRDMA_PIN_*
  *
  * Context: may sleep.
@@ -113,9 +113,9 @@ free:
 }
 
 /**
- * pvrdma_page_get() - hold a guest page
+ * pvrdma_page_get() - take a reference to a guest page, and pin the page if necessary
  * @host: an open host
- * @iova: any value from the guest; an unaligned one fails in the pin
+ * @iova: the page's guest address, unchecked; the pin rejects an unaligned address
  *
  * Context: takes VFIO's container mutex on a miss, but waits for nothing else.
  * Return: the page, or an error pointer; see pvrdma_pin_may_pass().
@@ -141,7 +141,7 @@ struct pvrdma_page *pvrdma_page_get(struct pvrdma_host *host, u64 iova)
  * @host: the host
  * @page: the page
  *
- * Context: as there.
+ * Context: as pvrdma_page_get().
  */
 void pvrdma_page_put(struct pvrdma_host *host, struct pvrdma_page *page)
 {
@@ -160,10 +160,10 @@ void pvrdma_page_put(struct pvrdma_host *host, struct pvrdma_page *page)
  * pvrdma_pages_revoke() - unpin the idle pages of a range
  * @host: the host
  * @first: the range's first address
- * @last: and its last
+ * @last: the range's last address
  *
  * Context: may sleep.
- * Return: false if some are in use.
+ * Return: false if a page of the range is still in use.
  */
 bool pvrdma_pages_revoke(struct pvrdma_host *host, u64 first, u64 last)
 {

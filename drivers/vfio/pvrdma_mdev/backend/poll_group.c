@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Channels: learning which host queues need attention.
+ * Poll groups track which host queues need attention.
  *
- * A queue is armed, or on the ready list because it was notified, or on the active
- * list, where it is polled without costing an interrupt. Only those on a list are
- * ever looked at, so an idle queue costs nothing.
+ * A queue is armed, or on the ready list because it was notified, or on the active list, where
+ * it is polled without costing an interrupt. A pass looks only at the queues on a list, so an
+ * idle queue costs nothing.
  */
 #include "backend/private.h"
 
@@ -12,10 +12,10 @@
 #define PVRDMA_EMPTY_POLLS	64
 
 /**
- * pvrdma_group_create() - make a channel with no queue
- * @group: the channel
- * @lock: the caller's, which guards it
- * @wake: called when one of its queues becomes ready
+ * pvrdma_group_create() - set up an empty poll group
+ * @group: the poll group
+ * @lock: the caller's lock, which guards the group
+ * @wake: called when one of the group's queues becomes ready
  *
  * Context: may sleep.
  * Return: 0 or -ENOMEM.
@@ -34,7 +34,7 @@ int pvrdma_group_create(struct pvrdma_poll_group *group, struct mutex *lock,
 
 /**
  * pvrdma_group_destroy() - undo pvrdma_group_create()
- * @group: with no queue left
+ * @group: a poll group with no queue left
  *
  * Context: any.
  */
@@ -51,7 +51,7 @@ void pvrdma_hq_init(struct pvrdma_hq *hq, struct pvrdma_host *host)
 	INIT_LIST_HEAD(&hq->blocked);
 }
 
-/* Has the queue's own thread reap it. Any context. */
+/* Puts a queue on its group's ready list, so that the group's thread reaps it. Any context. */
 void pvrdma_hq_ready(struct pvrdma_hq *hq)
 {
 	unsigned long flags;
@@ -71,7 +71,7 @@ static void pvrdma_hq_activate(struct pvrdma_hq *hq)
 		list_add_tail(&hq->active, &hq->group->active);
 }
 
-/* As pvrdma_hq_ready(), but with no wake-up if the caller is that thread. */
+/* Acts as pvrdma_hq_ready(), but skips the wake-up if the caller is serving the queue's group. */
 void pvrdma_hq_schedule(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	if (READ_ONCE(hq->group) == batch->group)
@@ -80,7 +80,10 @@ void pvrdma_hq_schedule(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 		pvrdma_hq_ready(hq);
 }
 
-/* Has the queue's own thread read the guest's ring, and then call its ring_read operation. */
+/*
+ * Marks a queue as starved. The queue's own thread then reads the guest's receive ring, and
+ * calls the queue's ring_read operation.
+ */
 void pvrdma_hq_starve(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	WRITE_ONCE(hq->starved, true);
@@ -92,7 +95,7 @@ static bool pvrdma_hq_arm(struct pvrdma_hq *hq)
 	return !READ_ONCE(hq->starved) && hq->ops->arm(hq);
 }
 
-/* Has the queue reaped at the channel's next retry. */
+/* Puts a queue on the blocked list, so that it is reaped at its poll group's next retry. */
 void pvrdma_hq_block(struct pvrdma_hq *hq)
 {
 	if (list_empty(&hq->blocked))
@@ -107,11 +110,11 @@ void pvrdma_works_flush(struct list_head *works, struct pvrdma_batch *batch)
 }
 
 /**
- * pvrdma_hq_move() - put a queue on a channel, or take it off
+ * pvrdma_hq_move() - move a queue into a poll group, or out of its group
  * @hq: the queue
- * @group: the new one, or NULL
+ * @group: the new poll group, or NULL
  *
- * Context: under the locks of both channels.
+ * Context: under the locks of both poll groups.
  */
 void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_poll_group *group)
 {
@@ -132,12 +135,12 @@ void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_poll_group *group)
 }
 
 /**
- * pvrdma_group_collect() - put every queue that may have news on the active list
- * @host: the channel's host
- * @group: the channel
- * @retry: whether those that are blocked count too
+ * pvrdma_group_collect() - put every queue that may have completions or events on the active list
+ * @host: the poll group's host
+ * @group: the poll group
+ * @retry: whether the blocked queues are activated too
  *
- * Context: under the channel's lock.
+ * Context: under the poll group's lock.
  */
 void pvrdma_group_collect(struct pvrdma_host *host, struct pvrdma_poll_group *group, bool retry)
 {
@@ -161,9 +164,9 @@ void pvrdma_group_collect(struct pvrdma_host *host, struct pvrdma_poll_group *gr
 /**
  * pvrdma_group_polled() - note the result of a reap, and arm a queue that has gone quiet
  * @hq: an active queue
- * @found: whether it had completions
+ * @found: whether the reap found completions
  *
- * Context: under the channel's lock.
+ * Context: under the poll group's lock.
  */
 void pvrdma_group_polled(struct pvrdma_hq *hq, bool found)
 {
@@ -175,11 +178,11 @@ void pvrdma_group_polled(struct pvrdma_hq *hq, bool found)
 }
 
 /**
- * pvrdma_group_arm() - stop polling a channel's queues
- * @group: the channel
+ * pvrdma_group_arm() - arm a poll group's active queues, and stop polling them
+ * @group: the poll group
  *
- * Context: under the channel's lock.
- * Return: false if the caller must reap again instead.
+ * Context: under the poll group's lock.
+ * Return: false if a queue could not be armed, so that the caller must reap again.
  */
 bool pvrdma_group_arm(struct pvrdma_poll_group *group)
 {

@@ -2,10 +2,11 @@
 /*
  * Sharing the host device's QPs, CQs, MRs, PDs, SRQs and address handles among guests.
  *
- * A guest's limits are what it may ask for, and together they can exceed the device. So a
- * guest gets another object only while it holds fewer than remain free, which always leaves
- * some for a later guest. An administrator who sets a limit lifts that rule. No guest gets
- * the last sixteenth, which is the host's. The module's own objects count for their guest.
+ * A guest's limits say what it may ask for, and the limits of all guests together can exceed
+ * the device. So each guest also has a quota: it gets another object only while it has fewer
+ * than remain free, which always leaves some for a later guest. An administrator who sets a
+ * limit lifts the quota for that kind of object. No guest gets the last sixteenth of a pool,
+ * which is kept for the host. The module's own objects count against the guest that they serve.
  */
 #include "backend/private.h"
 
@@ -21,7 +22,7 @@ static u32 pvrdma_pool_size(const struct pvrdma_port *port, enum pvrdma_resource
 	return sizes[kind] - sizes[kind] / 16;
 }
 
-/* Returns whether the guest may have one more, which then counts until pvrdma_pool_put(). */
+/* Returns whether the guest may have one more object, which then counts until pvrdma_pool_put(). */
 bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_resource kind)
 {
 	struct pvrdma_port *port = host->port;
@@ -37,7 +38,7 @@ bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_resource kind)
 	return granted;
 }
 
-/* Changes the count whatever the rule says. */
+/* Adds @n to the guest's count of objects without checking its quota. */
 void pvrdma_pool_add(struct pvrdma_host *host, enum pvrdma_resource kind, int n)
 {
 	spin_lock(&host->port->pool_lock);
@@ -51,7 +52,7 @@ void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_resource kind)
 	pvrdma_pool_add(host, kind, -1);
 }
 
-/* As pvrdma_pool_try(), but logs a refusal. Returns NULL, or an error pointer. */
+/* Acts as pvrdma_pool_try(), but logs a refusal. Returns NULL on success, or an error pointer. */
 void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_resource kind)
 {
 	static const char * const names[PVRDMA_NUM_POOLS] = {
@@ -68,7 +69,10 @@ void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_resource kind)
 	return pvrdma_refuse(host->obs, over_limit, ERR_PTR(-EDQUOT));
 }
 
-/* Passes on what the driver has made after pvrdma_pool_take(). An error gives the place back. */
+/*
+ * Returns @object, which the driver has created after pvrdma_pool_take(). If @object is an
+ * error pointer, the count that was taken is given back.
+ */
 void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_resource kind, void *object)
 {
 	if (IS_ERR(object))

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What the mdevs of a port share: who has claimed each address, and the
- * rdma cgroup's charge for a guest's objects.
+ * State that the mdevs of a port share: which guest has claimed each address, and the rdma
+ * cgroup's charge for a guest's objects.
  */
 #include <linux/dma-mapping.h>
 #include <rdma/ib_cache.h>
@@ -19,11 +19,11 @@ bool pvrdma_port_is_active(struct pvrdma_port *port)
 /**
  * pvrdma_port_may_invalidate() - check a send with invalidate to a QP of this port
  * @port: the port
- * @qpn: the QP that it goes to
- * @at_guest: whether it goes to a guest's address, where that QP could yet appear
- * @key: the key
+ * @qpn: the destination QP
+ * @at_guest: whether the destination is a guest's address, where that QP could still be created
+ * @key: the key to invalidate
  *
- * Soft-RoCE checks no PD there, so we do.
+ * Soft-RoCE does not check the PD of a key that a peer invalidates, so the module does.
  *
  * Context: any.
  * Return: true if the key is in the QP's PD, or neither belongs to a guest.
@@ -58,7 +58,7 @@ struct pvrdma_host *__pvrdma_claim_owner(struct pvrdma_port *port, const union i
  * @gid: the address
  *
  * Context: does not sleep.
- * Return: its host, which may only be compared, or NULL.
+ * Return: the guest's host, which may only be compared, or NULL.
  */
 struct pvrdma_host *pvrdma_claim_owner(struct pvrdma_port *port, const union ib_gid *gid)
 {
@@ -73,10 +73,10 @@ struct pvrdma_host *pvrdma_claim_owner(struct pvrdma_port *port, const union ib_
 /**
  * pvrdma_claim() - take an address, and the connection messages for it
  * @host: an open host
- * @claim: with the address filled in; it may be held already
+ * @claim: a claim with its address filled in; it may be held already
  *
  * Context: does not sleep.
- * Return: 0, or -EADDRINUSE if another guest has it.
+ * Return: 0, or -EADDRINUSE if another guest has the address.
  */
 int pvrdma_claim(struct pvrdma_host *host, struct pvrdma_claim *claim)
 {
@@ -95,7 +95,7 @@ int pvrdma_claim(struct pvrdma_host *host, struct pvrdma_claim *claim)
 
 /**
  * pvrdma_unclaim() - give an address up
- * @claim: held or not
+ * @claim: a claim, which need not be held
  *
  * Context: does not sleep.
  */
@@ -115,7 +115,7 @@ void pvrdma_unclaim(struct pvrdma_claim *claim)
  * pvrdma_host_charge() - charge the current thread's rdma cgroup
  * @host: an open host
  * @cgroup: receives the cgroup
- * @context: whether it is for a user context, or else for an object
+ * @context: true to charge for a user context, false for an object
  *
  * Context: may sleep.
  * Return: 0 or -EDQUOT.
@@ -130,8 +130,8 @@ int pvrdma_host_charge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bo
 /**
  * pvrdma_host_uncharge() - undo pvrdma_host_charge(), unless that has been done
  * @host: the host
- * @cgroup: as filled in there; it is cleared
- * @context: as passed there
+ * @cgroup: the pointer that pvrdma_host_charge() filled in; it is cleared
+ * @context: the value that was passed to pvrdma_host_charge()
  *
  * Context: may sleep.
  */
@@ -143,8 +143,9 @@ void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup **cgroup,
 }
 
 /*
- * Whether the device and the CPU see the same bytes through a mapping. Guest pages
- * stay mapped while the guest uses them, and nothing tells us when to sync one.
+ * Tells whether the device and the CPU see the same bytes through a mapping without a sync.
+ * Guest pages stay mapped while the guest uses them, and nothing tells the module when to sync
+ * a page.
  */
 bool pvrdma_dma_is_shared(struct pvrdma_host *host, u64 dma)
 {

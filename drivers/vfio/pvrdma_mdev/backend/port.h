@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * A port of a host device, and each open mdev's use of it.
+ * A port of a host device (struct pvrdma_port), and one mdev's use of that port (struct
+ * pvrdma_host).
  */
 #ifndef PVRDMA_PORT_H
 #define PVRDMA_PORT_H
@@ -16,38 +17,38 @@
 
 /**
  * struct pvrdma_quirks - how a host driver differs from what the verbs promise
- * @name: as the parameter treat_as takes it
- * @driver_id: its enum rdma_driver_id
- * @refused: why it must not serve guests, or NULL
- * @max_entries: how many entries of a page list are safe, or 0 for all that it reports
- * @page_sizes: those that it registers rightly, or 0 for all that it reports
- * @send_bytes: its memory for each send slot, without the SGEs
+ * @name: the driver's name, as the module parameter treat_as takes it
+ * @driver_id: the driver's enum rdma_driver_id
+ * @refused: why the driver must not serve guests, or NULL
+ * @max_entries: how many entries of a page list are safe, or 0 to trust the driver's report
+ * @page_sizes: the page sizes that it registers correctly, or 0 to trust the driver's report
+ * @send_bytes: the memory that it allocates for each send slot, without the SGEs
  * @extra_sends: the send slots that it adds to each QP
- * @mr_bytes: its memory for each MR, without the page list
- * @no_atomics: a kernel QP cannot post them, or a kernel MR be their target
+ * @mr_bytes: the memory that it allocates for each MR, without the page list
+ * @no_atomics: a kernel QP cannot post atomics, or a kernel MR cannot be their target
  * @no_local_inv: it cannot invalidate a key
  * @no_srq: it gives a kernel user no SRQ
- * @no_ud: nor a UD QP
+ * @no_ud: it gives a kernel user no UD QP
  * @no_sqd: it lacks the SQD state
  * @no_reuse: a QP that has been used cannot leave RESET
- * @no_last_wqe: it never says that a QP has taken its last receive from an SRQ
- * @limits_sq_bytes: it refuses a send queue whose depth and SGEs are each allowed
+ * @no_last_wqe: it never reports that a QP has taken its last receive from an SRQ
+ * @limits_sq_bytes: it can refuse a send queue although depth and SGEs are each within limits
  * @relaxes_order: its kernel MRs use PCIe relaxed ordering
  * @resets_cleanly: a move to RESET ends all DMA and deletes no completion
  * @any_entries: it takes a page list of any length, whatever it reports
  * @places_first: it acknowledges a request only after the data is in memory
  * @ignores_mac: it sends through the IP stack, and needs a MAC address only to loop back
- * @fails_on_drop: it fails a UD QP over one packet that the host drops, and takes
- *	connection messages from any QP
- * @resets_twice: after one reset, it would run the slots of dropped sends again
+ * @fails_on_drop: it fails a UD QP if the host drops a single packet, and accepts connection
+ *	messages from any QP
+ * @resets_twice: after a single reset, it would run the slots of dropped sends again
  * @flat_page_list: an MR's page list is one physically contiguous block
  * @copies_late: a copy can still be running after an invalidation has completed
  * @cq_tasklet: older versions free a CQ without waiting for its handler
  * @invalidates_any: a peer can invalidate a fast-registration MR of any PD
- * @needs_route: it fails a QP, the host's QP1 too, over a datagram that has no IP route
+ * @needs_route: it fails a QP, even the host's QP1, if a datagram has no IP route
  *
- * The last six are the group "software": Soft-RoCE needs them even when it stands in
- * for a NIC.
+ * The last six quirks form the group "software". Soft-RoCE keeps them even when treat_as gives
+ * it the quirks of a NIC.
  */
 struct pvrdma_quirks {
 	const char *name;
@@ -62,13 +63,13 @@ struct pvrdma_quirks {
 	bool limits_sq_bytes, relaxes_order, resets_cleanly, any_entries;
 	bool places_first, ignores_mac, fails_on_drop;
 
-	struct_group(software,		/* kept under treat_as */
+	struct_group(software,		/* treat_as does not replace these */
 		bool resets_twice, flat_page_list, copies_late, cq_tasklet, needs_route;
 		bool invalidates_any;
 	);
 };
 
-/* What pvrdma_res_destroy() can destroy. All but the last come from the device's pools. */
+/* The kinds of object that pvrdma_res_destroy() destroys. All but memory count against a pool. */
 enum pvrdma_resource {
 	PVRDMA_RES_QP,
 	PVRDMA_RES_SRQ,
@@ -98,20 +99,22 @@ struct pvrdma_port {
 	struct ib_device *ibdev;
 	u32 num;
 	struct pvrdma_quirks quirks;
-	struct ib_device_attr attrs;	/* less what the quirks rule out */
-	u32 max_entries;		/* of a page list */
+	struct ib_device_attr attrs;	/* the device's attributes, less what the quirks rule out */
+	u32 max_entries;		/* the most entries in an MR's page list */
 	u64 page_sizes;
-	struct page *padding;		/* mapped before some regions, but outside every MR */
+	/* A page that is mapped before some regions, but lies outside every MR. */
+	struct page *padding;
 
 	struct xarray mrs;		/* each struct pvrdma_hmr, by key index; RCU */
-	struct xarray qp_owner;		/* the PD of each QP number; only compared */
+	struct xarray qp_owner;		/* the PD of each QP number, only for comparison */
 
 	struct mutex link_lock;		/* guards @endpoints, and the making of direct links */
 	struct xarray endpoints;	/* by QP number */
 
-	spinlock_t claim_lock;		/* guards these two, and every relay's inbox */
+	spinlock_t claim_lock;		/* guards @claims, @gids_end and every relay's inbox */
 	struct list_head claims;
-	u32 gids_end;			/* no GID was seen from this index on; only grows */
+	/* No GID has been seen at or above this index; it only grows. */
+	u32 gids_end;
 
 	spinlock_t pool_lock;		/* guards @taken, here and in every host */
 	u32 taken[PVRDMA_NUM_POOLS];
@@ -122,14 +125,14 @@ struct pvrdma_port {
 	struct pvrdma_hook hook;
 };
 
-/* An address of a guest. @host is set while the guest has it to itself. */
+/* A guest's claim to an address. @host is set while the guest has the address to itself. */
 struct pvrdma_claim {
 	union ib_gid gid;
 	struct pvrdma_host *host;
 	struct list_head link;
 };
 
-/* Work that may wait for the host device, and so must not run in a pass. */
+/* Deferred work: a function that may wait for the host device, and so must not run in a pass. */
 struct pvrdma_deferred {
 	struct llist_node node;
 	void (*run)(struct pvrdma_deferred *deferred);
@@ -144,15 +147,17 @@ struct pvrdma_private_qp {
 	struct ib_cq *cq;
 	struct ib_qp *qp;
 	struct completion done;
-	bool admitted;			/* it may be built beyond the guest's share of the pools */
+	/* The QP may be built even beyond the guest's quota; see pool.c. */
+	bool admitted;
 };
 
 /* An open mdev's connection messages; see gsi/relay.c. */
 struct pvrdma_relay {
 	struct ib_mad_agent *agent;
 	atomic_t sending;
-	struct pvrdma_private_qp sender;	/* with the quirk fails_on_drop */
-	struct llist_head outgoing;		/* newest first */
+	/* Sends the messages if the port has the quirk fails_on_drop. */
+	struct pvrdma_private_qp sender;
+	struct llist_head outgoing;		/* messages for @sender, newest first */
 	struct work_struct send_work;
 	bool closing;
 	struct pvrdma_hq *qp1;		/* under the port's claim_lock, like the inbox */
@@ -166,9 +171,9 @@ enum pvrdma_direct {
 	PVRDMA_DIRECT_ALL,
 };
 
-/* What a host tells its owner. */
+/* The events that pvrdma_host.signal reports to the data path. */
 enum pvrdma_host_event {
-	PVRDMA_HOST_RETRY,	/* what a request waits for may have come */
+	PVRDMA_HOST_RETRY,	/* a waiting request may now be able to continue */
 	PVRDMA_HOST_PORT_DOWN,
 	PVRDMA_HOST_PORT_UP,
 	PVRDMA_HOST_FATAL,
@@ -179,7 +184,7 @@ struct pvrdma_host {
 	struct pvrdma_port *port;
 	struct pvrdma_obs *obs;
 	struct pvrdma_mem *mem;
-	/* Called in any context. */
+	/* Reports an event to the data path. Called in any context. */
 	void (*signal)(struct pvrdma_host *host, enum pvrdma_host_event event);
 	enum pvrdma_direct direct;
 	u64 max_queue_bytes;
@@ -190,11 +195,13 @@ struct pvrdma_host {
 	struct ib_event_handler handler;
 	struct pvrdma_relay relay;
 	atomic64_t queue_bytes;
-	atomic64_t driver_bytes;	/* the part of those that we have charged to @memcg */
+	/* The part of @queue_bytes that charge.c has added to @memcg. */
+	atomic64_t driver_bytes;
 
 	spinlock_t port_lock;		/* guards @port_attr */
 	struct ib_port_attr port_attr;
-	unsigned long port_attr_time;	/* 0 if it is out of date */
+	/* Jiffies at the last query, or 0 if @port_attr is out of date. */
+	unsigned long port_attr_time;
 	struct work_struct port_query;
 	struct completion port_queried;
 
@@ -202,7 +209,7 @@ struct pvrdma_host {
 	struct work_struct deferred_work;
 	struct mem_cgroup *memcg;
 
-	spinlock_t ready_lock;		/* guards the ready list of each channel */
+	spinlock_t ready_lock;		/* guards the ready list of each poll group */
 	struct list_head endpoints;	/* under the port's link_lock */
 
 	struct mutex page_lock;		/* guards the page cache */
@@ -217,7 +224,7 @@ struct pvrdma_host {
 	atomic_t lookups;
 };
 
-/* Whether the driver has failed to stop something, which may go on using any memory. */
+/* Tells whether the driver has failed to destroy an object, which may go on using any memory. */
 static inline bool pvrdma_host_has_leaked(const struct pvrdma_host *host)
 {
 	return READ_ONCE(host->mem->abandoned);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What the files of backend/ share, and nobody else may call.
+ * The declarations that the files of backend/ share. No other code may use them.
  */
 #ifndef PVRDMA_BACKEND_PRIVATE_H
 #define PVRDMA_BACKEND_PRIVATE_H
@@ -31,9 +31,9 @@ struct pvrdma_ah {
 	struct list_head link;
 };
 
-/* What the network header of a received datagram says. */
+/* The contents of a received datagram's network header. */
 struct pvrdma_packet {
-	union rdma_network_hdr header;	/* with no stale byte */
+	union rdma_network_hdr header;	/* its unused bytes are zeroed */
 	enum rdma_network_type network;
 	union ib_gid sgid;
 	union ib_gid dgid;
@@ -58,17 +58,18 @@ struct pvrdma_verbs_queue {
 	struct ib_qp *qp;
 	struct ib_srq *srq;
 	struct ib_cq *cq;
-	u64 bytes;			/* what it counts as queue memory */
-	struct list_head posted;	/* sends that the host device has */
+	u64 bytes;			/* the amount reserved as queue memory */
+	struct list_head posted;	/* sends that are posted to the host device */
 	struct list_head parked;	/* sends that wait for a MAC address */
-	struct pvrdma_dest sought;	/* an RC QP's peer, while @seeks */
-	bool seeks;			/* its first send must wait for the peer's MAC address */
-	u32 key_ops;			/* posted sends that change a key */
-	bool has_failed;		/* a send has failed, or the whole QP */
+	/* The addresses of an RC QP's connection, while @seeks is set. */
+	struct pvrdma_dest sought;
+	bool seeks;			/* the first send must wait for the peer's MAC address */
+	u32 key_ops;			/* the number of posted sends that change a key */
+	bool has_failed;		/* a send or the whole QP has failed */
 	bool stopped;			/* the QP is in ERR */
 	bool used;			/* the QP has been beyond INIT */
 	bool took_last_wqe;		/* the QP takes no more receives from its SRQ */
-	bool orphaned;			/* its handlers must not touch the host; under RCU */
+	bool orphaned;			/* the handlers must not touch @hq.host; read under RCU */
 	union {				/* the backend on top, if any */
 		struct pvrdma_endpoint *ep;
 		struct pvrdma_ud *ud;
@@ -80,7 +81,7 @@ static inline struct pvrdma_verbs_queue *to_verbs(struct pvrdma_hq *hq)
 	return container_of(hq, struct pvrdma_verbs_queue, hq);
 }
 
-/* Hands back a work that is on some list. */
+/* Ends a work, and moves it from its current list to the batch's done list. */
 static inline void pvrdma_work_end(struct pvrdma_work *work, struct pvrdma_batch *batch,
 				   enum pvrdma_ending ending, enum ib_wc_status status)
 {
@@ -89,7 +90,7 @@ static inline void pvrdma_work_end(struct pvrdma_work *work, struct pvrdma_batch
 	list_move_tail(&work->link, &batch->done);
 }
 
-/* Whether a send takes a receive of the peer. */
+/* Tells whether a send consumes a receive of the peer. */
 static inline bool pvrdma_work_is_message(const struct pvrdma_work *work)
 {
 	return work->opcode == IB_WR_SEND || work->opcode == IB_WR_SEND_WITH_IMM ||
@@ -128,7 +129,7 @@ void pvrdma_pool_put(struct pvrdma_host *host, enum pvrdma_resource kind);
 void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_resource kind);
 void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_resource kind, void *object);
 
-/* Evaluates the verb @create only if the guest may have another object of that @kind. */
+/* Evaluates the verb call @create only if the guest may have another object of @kind. */
 #define pvrdma_pool_create(host, kind, create) ({					\
 	struct pvrdma_host *__host = (host);						\
 	enum pvrdma_resource __kind = (kind);						\

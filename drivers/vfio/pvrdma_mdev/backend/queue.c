@@ -21,10 +21,10 @@ static struct pvrdma_hq *pvrdma_hq_alloc(struct pvrdma_hpd *hpd)
 /**
  * pvrdma_hq_create_qp() - make the host's side of a QP
  * @hpd: its PD
- * @init: its type and sizes; it may get a smaller send_depth
+ * @init: the QP's type and sizes; the queue's send_depth may come out smaller than requested
  *
  * Context: may sleep.
- * Return: a queue that is on no channel, or an error pointer.
+ * Return: a queue that is in no poll group, or an error pointer.
  */
 struct pvrdma_hq *pvrdma_hq_create_qp(struct pvrdma_hpd *hpd, const struct pvrdma_hq_init *init)
 {
@@ -52,11 +52,11 @@ struct pvrdma_hq *pvrdma_hq_create_qp(struct pvrdma_hpd *hpd, const struct pvrdm
  * pvrdma_hq_create_srq() - make the host's side of an SRQ
  * @hpd: its PD
  * @depth: its size
- * @max_sge: not 0
- * @type: of its QPs
+ * @max_sge: the most SGEs in a receive, not 0
+ * @type: the type of the QPs that will use the SRQ
  *
  * Context: may sleep.
- * Return: a queue that is on no channel, or an error pointer.
+ * Return: a queue that is in no poll group, or an error pointer.
  */
 struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 max_sge,
 				       enum ib_qp_type type)

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The table of host drivers. No other file asks which driver it has.
+ * The table of host drivers and their quirks. No other file tests which driver a port has.
  *
- * Only Soft-RoCE and vmw_pvrdma have been run. The other rows were read from the
- * drivers' source; Documentation/nics.rst names the functions.
+ * Only Soft-RoCE and vmw_pvrdma have been tested, and no real RoCE hardware. The other rows
+ * come from reading the drivers' source, and Documentation/nics.rst names the functions.
  */
 #include <linux/moduleparam.h>
 #include <linux/pci.h>
@@ -36,7 +36,7 @@ static const struct pvrdma_quirks pvrdma_drivers[] = {
 		.name = "bnxt_re", .driver_id = RDMA_DRIVER_BNXT_RE,
 		.send_bytes = 192, .extra_sends = 129, .mr_bytes = PAGE_SIZE,
 	}, {
-		/* Above 512 entries it may build two levels, and post them as one. */
+		/* Above 512 entries, irdma may build a two-level list but post it as one level. */
 		.name = "irdma", .driver_id = RDMA_DRIVER_IRDMA,
 		.max_entries = 512, .page_sizes = SZ_4K | SZ_2M | SZ_1G,
 		.send_bytes = 192, .extra_sends = 258,
@@ -46,7 +46,7 @@ static const struct pvrdma_quirks pvrdma_drivers[] = {
 		.send_bytes = 72, .mr_bytes = PAGE_SIZE,
 		.no_local_inv = true, .no_sqd = true,
 	}, {
-		/* Above 8192 entries it writes data pages over its own top level. */
+		/* Above 8192 entries, qedr writes data pages over its list's top level. */
 		.name = "qedr", .driver_id = RDMA_DRIVER_QEDR,
 		.max_entries = 8192, .send_bytes = 432, .mr_bytes = 2 * PAGE_SIZE,
 		.no_ud = true, .no_last_wqe = true,
@@ -64,7 +64,7 @@ static const struct pvrdma_quirks pvrdma_drivers[] = {
 		.name = "erdma", .driver_id = RDMA_DRIVER_ERDMA,
 		.refused = "its receives have only one SGE",
 	}, {
-		/* The last row is for all others. It takes the cautious side of each hazard. */
+		/* The last row is for all other drivers. It is cautious about each hazard. */
 		.name = "unlisted",
 		.max_entries = 512, .page_sizes = PAGE_SIZE,
 		.send_bytes = 432, .mr_bytes = 2 * PAGE_SIZE, .no_last_wqe = true,
@@ -75,7 +75,7 @@ static const struct pvrdma_quirks pvrdma_drivers[] = {
 
 /**
  * pvrdma_quirks_apply() - work out what a port can safely do
- * @port: with its quirks chosen
+ * @port: a port whose quirks have been chosen
  * @attrs: what its driver reports
  *
  * Context: any.
@@ -112,8 +112,8 @@ static const struct pvrdma_quirks *pvrdma_quirks_named(void)
 }
 
 /*
- * With relaxed ordering, a program that polls a message's last byte may read old data. The
- * setting can change at any time, so this is asked at each open.
+ * Refuses a device that uses PCIe relaxed ordering, with which a program that polls a message's
+ * last byte may read old data. The setting can change at any time, so each open checks it.
  */
 int pvrdma_quirks_check_order(struct pvrdma_host *host)
 {
@@ -131,7 +131,10 @@ int pvrdma_quirks_check_order(struct pvrdma_host *host)
 	return 0;
 }
 
-/* Finds the port's row. Returns -EOPNOTSUPP, and logs why, if it must not serve guests. */
+/*
+ * Chooses the port's quirks. Returns -EOPNOTSUPP, and logs why, if the port must not serve
+ * guests.
+ */
 int pvrdma_quirks_choose(struct pvrdma_port *port)
 {
 	const struct pvrdma_quirks *own = pvrdma_drivers, *row;

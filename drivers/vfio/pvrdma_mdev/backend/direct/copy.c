@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Moving the bytes of one piece of a request.
+ * Copying one piece of a request on the direct path.
  *
- * Each key is looked up again for each piece, and checked as the host device would:
- * in its QP's PD, whole, with the right and the range. Its MR's gate stays entered
- * during the copy, so whoever closes the MR knows that no byte moves afterwards.
+ * Each key is looked up again for each piece, and checked as the host device would check it:
+ * the MR must be in the QP's PD, match the whole key, allow the access and cover the range. The
+ * copy holds the MR's access lock, so whoever closes the MR knows that no byte moves
+ * afterwards.
  */
 #include <linux/nospec.h>
 
@@ -13,11 +14,12 @@
 /* A position in a list of SGEs. */
 struct pvrdma_cursor {
 	struct pvrdma_hpd *hpd;
-	const struct pvrdma_work *work;	/* whose SGEs they are; NULL for a remote key */
+	const struct pvrdma_work *work;	/* the work that has the SGEs; NULL for a remote key */
 	const struct ib_sge *sge;
-	u32 offset;			/* in @sge, or beyond it */
-	int access;			/* what its MR must allow */
-	struct pvrdma_hmr *hmr;		/* whose gate we are in */
+	/* The offset from the start of @sge; may lie beyond its end. */
+	u32 offset;
+	int access;			/* the access that the SGE's MR must allow */
+	struct pvrdma_hmr *hmr;		/* the MR whose access lock the cursor holds, or NULL */
 };
 
 static void pvrdma_cursor_leave(struct pvrdma_cursor *at)
@@ -30,8 +32,9 @@ static void pvrdma_cursor_leave(struct pvrdma_cursor *at)
 }
 
 /*
- * Checks the part of the SGE that the @left bytes of the request reach. The gate is only
- * tried: we may be in another, and a writer could be waiting for that.
+ * Locks the SGE's MR, and checks the part of the SGE that the remaining @left bytes of the
+ * request reach. The access lock is only tried, because the other cursor may hold an access
+ * lock for which a writer is waiting.
  */
 static bool pvrdma_cursor_enter(struct pvrdma_cursor *at, u32 left)
 {
@@ -41,7 +44,7 @@ static bool pvrdma_cursor_enter(struct pvrdma_cursor *at, u32 left)
 
 	if (!hmr || hmr->hpd != at->hpd || !read_trylock(&hmr->access_lock))
 		return false;
-	/* The cursor owns the gate now, which sparse cannot follow. */
+	/* The cursor owns the access lock now, which sparse cannot follow. */
 	__release(&hmr->access_lock);
 	at->hmr = hmr;
 	return hmr->open && hmr->key == sge->lkey && (hmr->access & at->access) == at->access &&
@@ -56,7 +59,10 @@ static void *pvrdma_hmr_bytes_at(const struct pvrdma_hmr *hmr, u64 addr)
 	return page_address(pvrdma_hmr_page(hmr, addr)) + offset_in_page(addr);
 }
 
-/* Returns the next bytes, or NULL for a bad key. Cuts @count to how many follow in memory. */
+/*
+ * Returns the address of the cursor's next bytes, or NULL for a bad key. Reduces @count to the
+ * number of bytes that are contiguous in memory.
+ */
 static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count, u32 left)
 {
 	const struct pvrdma_work *work = at->work;
@@ -86,7 +92,7 @@ static void *pvrdma_cursor_bytes(struct pvrdma_cursor *at, u32 *count, u32 left)
 	return bytes;
 }
 
-/* With @left bytes of the request to go. Two buffers of one guest can overlap. */
+/* Copies @count of the request's remaining @left bytes. Two buffers of one guest can overlap. */
 static int pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *from, u32 count,
 			       u32 left)
 {
@@ -115,9 +121,9 @@ static int pvrdma_cursors_copy(struct pvrdma_cursor *to, struct pvrdma_cursor *f
 }
 
 /*
- * Copies @count bytes of @work from @offset on: into @recv, which is long enough, or with
- * NULL through the remote key. Returns -EACCES at a bad key, and -EHWPOISON at a memory
- * error. The caller is in an RCU section.
+ * Copies @count bytes of @work, starting at @offset. The other side is @recv, which must be
+ * long enough, or the work's remote key if @recv is NULL. Returns -EACCES for a bad key, and
+ * -EHWPOISON for a memory error. The caller is in an RCU read-side section.
  */
 int pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
 		       struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count)

@@ -2,9 +2,9 @@
 /*
  * The direct path: copying between two QPs of this module, from page to page.
  *
- * It is stacked on the verbs backend. The host QPs stay connected, and get every
- * request that is not sure to succeed. So errors, retries and timeouts have no second
- * implementation. A copy moves neither host PSN, and the two stay in step.
+ * The direct backend is stacked on the verbs backend. The host QPs stay connected, and get
+ * every request that is not sure to succeed. So errors, retries and timeouts need no second
+ * implementation. A copy advances the PSN of neither host QP, so the two QPs stay in step.
  */
 #ifndef PVRDMA_DIRECT_H
 #define PVRDMA_DIRECT_H
@@ -12,11 +12,12 @@
 #include "backend/private.h"
 
 /*
- * One end of a possible link: an RC QP.
+ * An endpoint is an RC QP that has a link, or may get one.
  *
- * No verb takes a receive back from a host QP, so an end keeps its receives from INIT
- * on. It lends the host one for each message that its peer sends that way, and all of
- * them once it is clear that there will be no link.
+ * No verb takes a receive back from a host QP, so an endpoint keeps its receives from INIT on
+ * instead of posting them. It lends (posts) one receive to the host QP for each message that
+ * its peer sends through the host device. It lends all receives once it is clear that there
+ * will be no link.
  */
 struct pvrdma_endpoint {
 	struct pvrdma_hq *hq;
@@ -25,42 +26,45 @@ struct pvrdma_endpoint {
 
 	/* Under the port's link_lock. */
 	struct list_head link;
-	bool unlinkable;		/* until the next reset */
+	bool unlinkable;		/* no link can be made until the next reset */
 	bool has_path, has_sq_psn;
 	struct pvrdma_dest dest;
 	u32 dest_qpn, rq_psn, sq_psn;
 	enum ib_mtu mtu;
-	u32 early;			/* messages that it sent before it had a peer */
+	u32 early;			/* the number of messages sent before there was a peer */
 
 	/*
-	 * The responder. The peer's thread holds @lock while it copies, and this end is
-	 * alive for as long as @peer names that thread's. @peer changes under both locks.
+	 * The responder's state. The peer's thread holds @lock while it copies, and this
+	 * endpoint stays alive for as long as @peer points to that thread's endpoint. @peer
+	 * changes under both @lock and the port's link_lock.
 	 */
 	spinlock_t lock;
 	struct pvrdma_endpoint __rcu *peer;
-	bool open;			/* its host QP has reached RTR */
+	bool open;			/* the host QP has reached RTR, and copies may arrive */
 	bool keeps;
 	bool serves_reads;
 	bool armed;			/* a filled receive must make the queue ready */
-	bool peer_waits;		/* for a receive */
+	bool peer_waits;		/* the peer is waiting for a receive */
 	enum {
 		PVRDMA_RING_UNREAD,
-		PVRDMA_RING_ASKED,	/* the peer's next message has starved the queue */
-		PVRDMA_RING_READ,	/* and the guest's ring had no receive for it */
+		PVRDMA_RING_ASKED,	/* the peer's next message has asked for a ring read */
+		PVRDMA_RING_READ,	/* the ring was read, and had no receive for it */
 	} ring;
 	int access;
 	u32 to_lend;			/* receives to lend as soon as there are some */
 	struct list_head kept;
 	struct list_head filled;
 
-	/* The requester, under its channel's lock. */
+	/* The requester's state, under its poll group's lock. */
 	struct list_head queue;
-	u32 copied;			/* of the oldest in @queue */
-	unsigned long asked;		/* when it had the peer's ring read */
-	bool yielded;			/* it goes on in the next turn */
-	bool behind_keys;		/* the host has a key operation of ours */
-	bool reads;			/* it may have a read outstanding */
-	bool waits;			/* for a receive, without end */
+	u32 copied;			/* the bytes copied so far of the oldest work in @queue */
+	unsigned long asked;		/* jiffies when it asked for the peer's ring to be read */
+	bool yielded;			/* the copying continues in the next batch */
+	/* The host device has a send of this QP that changes a key. */
+	bool behind_keys;
+	bool reads;			/* the QP is allowed to issue RDMA reads */
+	/* A message waits for a receive without limit (RNR retry). */
+	bool waits;
 };
 
 /* link.c */

@@ -2,8 +2,8 @@
 /*
  * Making and breaking links.
  *
- * A link grants no more than the wire would. It is made when the second of two QPs
- * enters RTR, if each names the other. Once broken, it stays so until a reset.
+ * A link allows no more than the wire would. It is made when the second of two QPs enters RTR,
+ * if each QP names the other. A broken link stays broken until a reset.
  */
 #include <rdma/ib_cache.h>
 
@@ -25,7 +25,7 @@ static bool pvrdma_ep_must_lend(const struct pvrdma_endpoint *ep)
 	return !list_empty(&ep->kept) && (ep->to_lend || !ep->keeps);
 }
 
-/* Gives the host QP a chain of the receives that it must have, oldest first. */
+/* Posts up to PVRDMA_CHAIN of the receives that the host QP must have, oldest first. */
 void pvrdma_ep_lend(struct pvrdma_endpoint *ep)
 {
 	struct pvrdma_work *work;
@@ -34,7 +34,7 @@ void pvrdma_ep_lend(struct pvrdma_endpoint *ep)
 	lockdep_assert_held(&ep->lock);
 	for (i = 0; i < PVRDMA_CHAIN && pvrdma_ep_must_lend(ep); i++) {
 		work = list_first_entry(&ep->kept, struct pvrdma_work, link);
-		/* First, since the completion can be reaped before the post returns. */
+		/* Unlist it first, since its completion can be reaped before the post returns. */
 		list_del_init(&work->link);
 		ep->to_lend -= !!ep->to_lend;
 		if (!pvrdma_verbs_lend(ep->hq, work))
@@ -46,7 +46,7 @@ void pvrdma_ep_lend(struct pvrdma_endpoint *ep)
 	}
 }
 
-/* The caller holds the end's lock, and has changed what it must lend. */
+/* Lends every receive that is due, and releases the endpoint's lock, which the caller holds. */
 static void pvrdma_ep_lend_and_unlock(struct pvrdma_endpoint *ep) __releases(&ep->lock)
 {
 	for (pvrdma_ep_lend(ep); pvrdma_ep_must_lend(ep); pvrdma_ep_lend(ep)) {
@@ -74,7 +74,7 @@ static void pvrdma_ep_set_peer(struct pvrdma_endpoint *ep, struct pvrdma_endpoin
 		pvrdma_hq_ready(hq);
 }
 
-/* On return the host QP has every receive, and no copy reaches this end. */
+/* Rules out a link. On return the host QP has every receive, and no copy reaches the endpoint. */
 static void pvrdma_ep_give_up(struct pvrdma_endpoint *ep)
 {
 	WRITE_ONCE(ep->unlinkable, true);
@@ -86,7 +86,10 @@ static void pvrdma_ep_give_up(struct pvrdma_endpoint *ep)
 	pvrdma_hq_ready(ep->hq);
 }
 
-/* The ends part last, since each must make the other lend until all is lent. */
+/*
+ * Breaks a link. The peer pointers are cleared last, because each endpoint must be able to make
+ * the other lend a receive for a message until all receives have been lent.
+ */
 static void __pvrdma_ep_unlink(struct pvrdma_endpoint *ep, enum pvrdma_reason reason)
 {
 	struct pvrdma_endpoint *peer = pvrdma_ep_peer(ep);
@@ -109,8 +112,8 @@ void pvrdma_ep_unlink(struct pvrdma_endpoint *ep, enum pvrdma_reason reason)
 }
 
 /*
- * Counts a message that an end without a peer gives the host, for a later peer to lend
- * a receive. Returns false if the end has a peer after all.
+ * Counts a message that an endpoint without a peer sends through the host device, so that a
+ * later peer lends a receive for it. Returns false if the endpoint has a peer after all.
  */
 bool pvrdma_ep_send_early(struct pvrdma_endpoint *ep)
 {
@@ -129,7 +132,10 @@ static bool pvrdma_hosts_consent(const struct pvrdma_host *a, const struct pvrdm
 	       (a == b ? PVRDMA_DIRECT_SELF : PVRDMA_DIRECT_ALL);
 }
 
-/* Whether both addresses are on one interface, and so in one namespace and VLAN. */
+/*
+ * Tells whether the port is active and both addresses are on one interface, and therefore in
+ * one namespace and VLAN.
+ */
 static bool pvrdma_ep_has_wire(const struct pvrdma_endpoint *ep)
 {
 	struct pvrdma_port *port = pvrdma_ep_port(ep);
@@ -145,7 +151,7 @@ static bool pvrdma_ep_names(const struct pvrdma_endpoint *ep, const struct pvrdm
 	       !memcmp(&ep->dest.dgid, &peer->dest.sgid, sizeof(ep->dest.dgid));
 }
 
-/* Whether the host QP of @peer would accept the packets of @ep. */
+/* Tells whether the host QP of @peer would accept the packets of @ep. */
 static bool pvrdma_ep_reaches(const struct pvrdma_endpoint *ep, const struct pvrdma_endpoint *peer)
 {
 	return pvrdma_ep_names(ep, peer) && ep->mtu == peer->mtu &&
@@ -153,7 +159,10 @@ static bool pvrdma_ep_reaches(const struct pvrdma_endpoint *ep, const struct pvr
 	       pvrdma_claim_owner(pvrdma_ep_port(ep), &ep->dest.sgid) == ep->hq->host;
 }
 
-/* An end has learned its path. It links, gives up, or waits for its peer to get that far. */
+/*
+ * Called when an endpoint has learned its path. The endpoint links to its peer, gives up on a
+ * link, or waits until the peer has learned its own path.
+ */
 static void pvrdma_ep_pair(struct pvrdma_endpoint *ep)
 {
 	struct pvrdma_port *port = pvrdma_ep_port(ep);
@@ -172,13 +181,16 @@ static void pvrdma_ep_pair(struct pvrdma_endpoint *ep)
 		return;
 	}
 	pvrdma_ep_give_up(ep);
-	/* A peer that would take our packets must have its receives on the host. */
+	/* A peer that would accept this QP's packets must post its receives to the host. */
 	if (peer && peer->has_path && !pvrdma_ep_peer(peer) &&
 	    !memcmp(&peer->dest.dgid, &ep->dest.sgid, sizeof(ep->dest.sgid)))
 		pvrdma_ep_give_up(peer);
 }
 
-/* What must be settled before the host QP changes, and packets can arrive. */
+/*
+ * Records the new attributes, and makes or breaks the link. This must happen before the host QP
+ * changes state, because packets can arrive from then on.
+ */
 static void pvrdma_ep_prepare(struct pvrdma_endpoint *ep, const struct ib_qp_attr *attr, int mask,
 			      const struct pvrdma_dest *dest)
 {
@@ -232,7 +244,7 @@ int pvrdma_ep_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 	return 0;
 }
 
-/* Makes an end that has no peer as new. It forgets its works. */
+/* Returns an endpoint that has no peer to its initial state, and drops its works. */
 void pvrdma_ep_reset(struct pvrdma_endpoint *ep)
 {
 	mutex_lock(&pvrdma_ep_port(ep)->link_lock);
@@ -258,8 +270,8 @@ void pvrdma_ep_reset(struct pvrdma_endpoint *ep)
  * @host: the mdev whose setting, port or addresses have changed
  * @port_failed: whether the host device may have failed every QP
  *
- * Soft-RoCE can fail a QP with no event. We learn of that from a flushed receive, so
- * the host QP must have them.
+ * Soft-RoCE can fail a QP without an event. The module learns of such a failure only from a
+ * flushed receive, so after a port failure the host QP must have the receives.
  *
  * Context: may sleep.
  */

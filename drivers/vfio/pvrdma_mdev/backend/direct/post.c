@@ -1,21 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Choosing a path for each request of a linked QP.
+ * Choosing between a copy and the host device for each request of a linked QP.
  *
- * Requests take one path at a time. After a copy the host may have the next at once.
- * After a request on the host, one that could be copied waits until the host has none
- * left; otherwise a busy queue would never return. So fences need no code here.
+ * A QP's requests use only one of the two paths at a time. After a copy, the next request may
+ * go to the host device at once. After a request on the host device, a request that could be
+ * copied waits until the host device has no request left. If it followed instead, a busy queue
+ * would never return to copying. Because of this ordering, fences need no code here.
  *
- * That wait proves placement only on Soft-RoCE. A NIC may acknowledge data that is still
- * crossing PCIe, and a copy would overtake it. There the link ends when the host gets data.
+ * The wait proves that the data is in memory only on Soft-RoCE. A NIC may acknowledge data that
+ * is still crossing PCIe, and a copy would overtake that data. So on a NIC the link is broken
+ * when the host device gets a request that carries data.
  */
 #include "backend/direct/direct.h"
 
-/* The most that is copied with the peer's lock held. */
+/* The most bytes that are copied at a time with the peer's lock held. */
 #define PVRDMA_COPY_MAX		SZ_64K
-/* A request this short is copied even when the turn has no bytes left. */
+/* A request this short is copied even when the batch has no bytes left. */
 #define PVRDMA_SMALL_COPY		256
-/* Behind a key operation, a request this short is done sooner if it follows to the host. */
+/*
+ * A request this short follows a key operation to the host device, because that is faster than
+ * waiting for the key operation and then copying.
+ */
 #define PVRDMA_FOLLOW_MAX		SZ_8K
 /* How long a message waits for the peer's worker, which may be frozen, to read its ring. */
 #define PVRDMA_RING_TIMEOUT	HZ
@@ -23,7 +28,7 @@
 /* What became of the oldest request of an endpoint. */
 enum pvrdma_outcome {
 	PVRDMA_COPIED,
-	PVRDMA_PARTLY_COPIED,	/* it gets another step at once */
+	PVRDMA_PARTLY_COPIED,	/* the request gets another step at once */
 	PVRDMA_WAITS,
 	PVRDMA_FALLS_BACK,	/* the host device gets it, although the QP is linked */
 	PVRDMA_UNLINKED,	/* the host device gets it */
@@ -48,7 +53,7 @@ static void pvrdma_direct_fill(struct pvrdma_endpoint *peer, struct pvrdma_work 
 	peer->armed = false;
 }
 
-/* Returns 0 if the peer's QP would let the request in, or else the reason for the host. */
+/* Returns 0 if the request may be copied to @peer, or else the reason to use the host device. */
 static int pvrdma_direct_admit(const struct pvrdma_endpoint *ep, const struct pvrdma_endpoint *peer,
 			       const struct pvrdma_work *work)
 {
@@ -68,14 +73,17 @@ static int pvrdma_direct_admit(const struct pvrdma_endpoint *ep, const struct pv
 	case IB_WR_SEND_WITH_IMM:
 		return peer->keeps ? 0 : PVRDMA_REASON_SRQ;
 	default:
-		/* One device must order all atomics on a word, and its MRs must follow each key. */
+		/*
+		 * One device must order all atomics on a word, and the host device's MRs must
+		 * see every change of a key.
+		 */
 		return PVRDMA_REASON_OPCODE;
 	}
 }
 
 /*
- * Whether a message must wait because the peer's ring may hold a receive that we have not
- * seen. The host device would spend the message's retries meanwhile.
+ * Tells whether a message must wait because the peer's ring may hold a receive that the module
+ * has not read yet. On the host device, the message would use up its retries meanwhile.
  */
 static bool pvrdma_direct_awaits_ring(struct pvrdma_endpoint *ep, struct pvrdma_endpoint *peer,
 				      struct pvrdma_batch *batch)
@@ -115,7 +123,10 @@ static enum pvrdma_outcome pvrdma_direct_fall_back(struct pvrdma_endpoint *ep,
 	return PVRDMA_FALLS_BACK;
 }
 
-/* Copies a piece of the oldest request, if it can. @behind: the host is about to get others. */
+/*
+ * Copies a piece of the oldest request, if possible. @behind says that earlier requests are
+ * about to be posted to the host device.
+ */
 static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_endpoint *ep,
 					     struct pvrdma_endpoint *peer,
 					     struct pvrdma_work *work, bool behind,
@@ -138,7 +149,7 @@ static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_endpoint *ep,
 		       pvrdma_direct_fall_back(ep, peer, work, PVRDMA_REASON_ORDER) : PVRDMA_WAITS;
 	if (pvrdma_work_is_message(work)) {
 		recv = list_first_entry_or_null(&peer->kept, struct pvrdma_work, link);
-		/* If the retries have an end, the host device must time them. */
+		/* If the number of RNR retries is limited, the host device must time them. */
 		peer->peer_waits = !recv && ep->waits;
 		if (peer->peer_waits)
 			return PVRDMA_WAITS;
@@ -170,7 +181,7 @@ static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_endpoint *ep,
 	return PVRDMA_COPIED;
 }
 
-/* Whether a request that the host carries could land after a later copy. */
+/* Tells whether the data of a request on the host device could land after a later copy. */
 static bool pvrdma_work_may_land_late(const struct pvrdma_hq *hq, const struct pvrdma_work *work)
 {
 	return !hq->host->port->quirks.places_first && work->length &&
@@ -198,14 +209,17 @@ static enum pvrdma_outcome pvrdma_direct_step(struct pvrdma_endpoint *ep, struct
 	if ((result == PVRDMA_FALLS_BACK || result == PVRDMA_UNLINKED) &&
 	    !READ_ONCE(ep->unlinkable) && pvrdma_work_may_land_late(ep->hq, work))
 		pvrdma_ep_unlink(ep, PVRDMA_REASON_ORDER);
-	/* A link may be half made. Once the port's lock is ours, it is whole or absent. */
+	/* A link may be half made. Under the port's link_lock it is either complete or absent. */
 	if (result == PVRDMA_UNLINKED && pvrdma_work_is_message(work) &&
 	    !READ_ONCE(ep->unlinkable) && !pvrdma_ep_send_early(ep))
 		return PVRDMA_PARTLY_COPIED;
 	return result;
 }
 
-/* Soft-RoCE would read the same page and panic, so this is the one error that we make here. */
+/*
+ * Fails a request whose memory is poisoned. This is the only error that the direct path reports
+ * itself, because Soft-RoCE would read the same page and panic.
+ */
 static void pvrdma_direct_poisoned(struct pvrdma_hq *hq, struct pvrdma_work *work,
 				   struct pvrdma_batch *batch)
 {
@@ -232,7 +246,7 @@ static void pvrdma_direct_run(struct pvrdma_endpoint *ep, struct pvrdma_batch *b
 			break;
 		if (result == PVRDMA_PARTLY_COPIED)
 			continue;
-		/* If a key or the link has gone half way, the host gets the whole request. */
+		/* If a key or the link went away midway, the host device gets the whole request. */
 		ep->copied = 0;
 		if (result == PVRDMA_POISONED) {
 			pvrdma_direct_poisoned(hq, work, batch);
@@ -271,7 +285,10 @@ static void pvrdma_ep_wake_peer(struct pvrdma_endpoint *ep, struct pvrdma_batch 
 	struct pvrdma_endpoint *peer = rcu_dereference_protected(ep->peer,
 								 lockdep_is_held(&ep->lock));
 
-	/* A starved queue is fed among the reaps of a pass, and the peer's may be over. */
+	/*
+	 * A pass reads a starved queue's ring between its reaps, and may already have reaped
+	 * the peer. So the peer goes on the ready list, which causes another pass.
+	 */
 	if (peer && ep->peer_waits && ep->ring != PVRDMA_RING_UNREAD)
 		pvrdma_hq_ready(peer->hq);
 	else if (peer && ep->peer_waits)
@@ -322,7 +339,7 @@ static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 	pvrdma_verbs_reap(hq, batch);
 	if (list_empty(&ep->queue))
 		return;
-	/* An MR opens only once the caller has seen its registration end. */
+	/* An MR opens only after the data path has seen its registration end, so yield first. */
 	ep->yielded = vq->key_ops < key_ops;
 	if (ep->yielded)
 		pvrdma_hq_schedule(hq, batch);
@@ -395,7 +412,7 @@ static const struct pvrdma_backend pvrdma_direct_backend = {
 	.destroy	= pvrdma_direct_destroy,
 };
 
-/* Puts the direct backend on top of a new RC QP's. */
+/* Stacks the direct backend on the verbs backend of a new RC QP. */
 int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq)
 {
 	struct pvrdma_endpoint *ep = kzalloc(sizeof(*ep), GFP_KERNEL_ACCOUNT);

@@ -2,14 +2,14 @@
 /*
  * Receives connection messages from the host's QP1.
  *
- * A port has one receiver for the CM class, and that is the host's ib_cm. To
- * share the port with it, we put a function of ours in the host driver's
- * process_mad operation, which ib_core offers every message to first. This is
- * an unsupported use of the kernel. It is all in this file, and
- * in place only while an mdev of the port is open.
+ * A port has only one receiver for the CM class, and that receiver is the host's ib_cm. To
+ * share the port with ib_cm, the module puts its own function in the host driver's process_mad
+ * operation, to which ib_core offers every message first. This is an unsupported use of the
+ * kernel. It is confined to this file, and the hook is in place only while an mdev of the port
+ * is open.
  *
- * With cm_hook=0 we register for the class like any MAD agent instead. That
- * works only if we come before ib_cm, which then ignores the device.
+ * With cm_hook=0 the module registers for the class like any MAD agent instead. The
+ * registration works only if it comes before ib_cm's, and ib_cm then ignores the device.
  */
 #include <linux/module.h>
 #include <linux/rculist.h>
@@ -22,7 +22,7 @@ module_param(cm_hook, bool, 0444);
 MODULE_PARM_DESC(cm_hook,
 		 "Share QP1 with the host's rdma_cm by hooking process_mad (default: Y)");
 
-/* The hook gets no context, so it finds its port here. */
+/* The hook gets no context pointer, so it finds its port in this list. */
 static LIST_HEAD(pvrdma_hooks);
 static DEFINE_MUTEX(pvrdma_hooks_lock);
 DEFINE_STATIC_SRCU(pvrdma_cm_srcu);
@@ -67,7 +67,7 @@ static void pvrdma_unhook_sent(struct ib_mad_agent *agent, struct ib_mad_send_wc
 	complete(&port->hook.unhooked);
 }
 
-/* Gives a handle by which the host's QP1 reaches itself, or NULL. */
+/* Creates an address handle by which the host's QP1 reaches itself. Returns NULL on failure. */
 static struct ib_ah *pvrdma_self_ah_create(struct pvrdma_port *port)
 {
 	struct ib_ah *ah = ERR_PTR(-EHOSTUNREACH);
@@ -84,10 +84,10 @@ static struct ib_ah *pvrdma_self_ah_create(struct pvrdma_port *port)
 }
 
 /*
- * ib_core tests the pointer and then calls it, with no lock, so putting NULL
- * back could race with a receive. Send completions run in the same work item
- * as receives. We therefore send the port a message that no agent takes, and
- * restore the pointer in its completion handler.
+ * ib_core tests the process_mad pointer and then calls it, with no lock, so putting NULL back
+ * could race with a receive. Send completions run in the same work item as receives. This
+ * function therefore sends the port a message that no agent takes, and the message's completion
+ * handler restores the pointer.
  */
 static struct ib_ah *pvrdma_unhook_in_order(struct pvrdma_port *port)
 {

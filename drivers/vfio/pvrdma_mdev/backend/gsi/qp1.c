@@ -3,8 +3,8 @@
  * The backend of the guest's QP1. It has no host QP: messages are copied between the
  * guest's buffers and the relay. A buffer is pinned only during that copy.
  *
- * All of the guest's connections share QP1, and the search for an absent peer takes a
- * second. So a message that needs one completes at once, and waits in the outbox.
+ * All of the guest's connections share QP1, and the address lookup for an absent peer takes a
+ * second. So a send that needs a lookup completes at once, and its message waits in the outbox.
  */
 #include <linux/highmem.h>
 
@@ -14,13 +14,13 @@
 
 struct pvrdma_qp1 {
 	struct pvrdma_hq hq;
-	struct list_head sends;		/* that wait for pins, or for room in the outbox */
+	struct list_head sends;		/* sends that wait for pins, or for room in the outbox */
 	struct list_head receives;
 	struct list_head outbox;
 	unsigned int outbox_len;
-	bool stopped;			/* it is in ERR */
-	bool listens;			/* it has reached RTR */
-	struct ib_mad mad;		/* the one copy of a message that is being sent */
+	bool stopped;			/* the QP is in ERR */
+	bool listens;			/* the QP has reached RTR */
+	struct ib_mad mad;		/* the module's only copy of the message being sent */
 };
 
 struct pvrdma_outbox_msg {
@@ -34,7 +34,7 @@ static struct pvrdma_qp1 *to_qp1(struct pvrdma_hq *hq)
 	return container_of(hq, struct pvrdma_qp1, hq);
 }
 
-/* Copies @length bytes to or from SGEs that name guest memory and hold that many. */
+/* Copies @length bytes to or from guest memory. The SGEs must cover at least @length bytes. */
 static int pvrdma_qp1_copy(struct pvrdma_host *host, const struct ib_sge *sge, char *data,
 			   u32 length, bool to_guest)
 {
@@ -64,7 +64,7 @@ static int pvrdma_qp1_copy(struct pvrdma_host *host, const struct ib_sge *sge, c
 	return 0;
 }
 
-/* Whether the outbox has a message to @dest ahead of @msg, or with NULL anywhere. */
+/* Tells whether the outbox has a message to @dest ahead of @msg, or anywhere if @msg is NULL. */
 static bool pvrdma_outbox_has(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *dest,
 			      const struct pvrdma_outbox_msg *msg)
 {
@@ -79,7 +79,7 @@ static bool pvrdma_outbox_has(struct pvrdma_qp1 *qp1, const struct pvrdma_dest *
 	return false;
 }
 
-/* Sends a message unless an earlier one to its peer waits, and counts how that ended. */
+/* Sends a message unless an earlier message to its peer is waiting, and counts the outcome. */
 static int pvrdma_qp1_relay(struct pvrdma_hq *hq, const struct pvrdma_dest *dest,
 			    const struct ib_mad *mad, const struct pvrdma_outbox_msg *msg)
 {
@@ -143,7 +143,7 @@ static bool pvrdma_qp1_send(struct pvrdma_hq *hq, struct pvrdma_work *work)
 		return pvrdma_outbox_add(qp1, dest);
 	if (err == -EBUSY)
 		return false;
-	/* As on a wire, a message to nobody is lost without an error. */
+	/* As on a wire, a message to an absent peer is lost without an error. */
 	if (err && err != -EHOSTUNREACH)
 		work->status = IB_WC_LOC_QP_OP_ERR;
 	return true;
@@ -192,7 +192,10 @@ static bool pvrdma_qp1_receive(struct pvrdma_hq *hq, struct pvrdma_cm_msg *msg,
 	if (work->length >= sizeof(msg->wire)) {
 		err = pvrdma_qp1_copy(hq->host, work->sges, (char *)&msg->wire, sizeof(msg->wire),
 				      true);
-		/* The peer repeats a message, but the guest never replaces a failed receive. */
+		/*
+		 * Drop the message: the peer repeats it, but the guest never replaces a failed
+		 * receive.
+		 */
 		if (pvrdma_pin_may_pass(err))
 			return false;
 		status = err ? IB_WC_LOC_PROT_ERR : IB_WC_SUCCESS;
@@ -201,7 +204,7 @@ static bool pvrdma_qp1_receive(struct pvrdma_hq *hq, struct pvrdma_cm_msg *msg,
 		pvrdma_cm_trace(hq->host, PVRDMA_DIRECTION_RX, &msg->wire.mad, &msg->sgid);
 	work->length = sizeof(msg->wire);
 	work->wc_flags = IB_WC_GRH | IB_WC_WITH_NETWORK_HDR_TYPE;
-	/* A guest's message comes from a private QP, but is answered to QP 1 like any other. */
+	/* Another guest's message may come from a private QP, but the answer must go to QP 1. */
 	work->recv.src_qp = 1;
 	work->recv.network = msg->network;
 	work->recv.written = false;
@@ -209,7 +212,10 @@ static bool pvrdma_qp1_receive(struct pvrdma_hq *hq, struct pvrdma_cm_msg *msg,
 	return !status;
 }
 
-/* A message that finds no buffer is dropped, and with no @batch all are. */
+/*
+ * Delivers the inbox to the guest, and drops messages that find no receive. If @batch is NULL,
+ * every message is dropped.
+ */
 static void pvrdma_inbox_empty(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_cm_msg *msg, *next;
@@ -285,7 +291,7 @@ static int pvrdma_qp1_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
 	return 0;
 }
 
-/* Only a pass copies, so no DMA is left to stop. */
+/* QP1's messages are copied only during a pass, so there is no DMA to stop. */
 static int pvrdma_qp1_halt(struct pvrdma_hq *hq)
 {
 	return 0;

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Connection messages, and their way from the host's QP1 to a guest. send.c has the other way.
+ * Relaying connection messages from the host's QP1 to a guest. send.c has the other direction.
  *
- * They are relayed raw, so the guest's own CM talks to its peer's. A message belongs
- * to the guest that has claimed its destination. Both directions are bounded: a guest
- * that sends too fast waits, and one that does not receive loses messages, which the
- * CM protocol repeats.
+ * Messages are relayed unchanged, so the guest's own CM talks to its peer's CM. A message
+ * belongs to the guest that has claimed its destination address. Both directions are bounded. A
+ * guest that sends too fast waits. A guest that does not receive loses messages, which the CM
+ * protocol repeats.
  */
 #include <linux/if_vlan.h>
 
@@ -19,7 +19,7 @@
 #define PVRDMA_REJ_REASON	10
 #define PVRDMA_SIDR_REP_STATUS	4
 
-/* Whether a message is for a CM, and a request names the packet's addresses. */
+/* Tells whether a MAD is a CM message and, if it is a REQ, names the packet's own addresses. */
 bool pvrdma_cm_is_valid(const struct ib_mad *mad, const union ib_gid *sgid,
 			const union ib_gid *dgid)
 {
@@ -71,7 +71,7 @@ static void pvrdma_relay_enqueue(struct pvrdma_host *host, const struct pvrdma_c
 	pvrdma_hq_ready(relay->qp1);
 }
 
-/* Offers a message from the host's QP1. Returns whether it was a guest's. */
+/* Offers a message from the host's QP1 to the guests. Returns whether it was for a guest. */
 bool pvrdma_relay_deliver(struct pvrdma_port *port, const struct ib_wc *wc,
 			  const struct ib_grh *grh, const struct ib_mad *mad)
 {
@@ -110,7 +110,7 @@ void pvrdma_relay_receive(struct pvrdma_host *host, struct list_head *list)
 	spin_unlock(&host->port->claim_lock);
 }
 
-/* Names the queue that a message makes ready. With NULL, messages are dropped. */
+/* Sets the queue that each new message makes ready. While @qp1 is NULL, messages are dropped. */
 void pvrdma_relay_attach(struct pvrdma_host *host, struct pvrdma_hq *qp1)
 {
 	spin_lock(&host->port->claim_lock);

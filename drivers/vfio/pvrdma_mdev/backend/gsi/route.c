@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Keeping a send that would fail off the host's QP1.
+ * Checking for an IP route before a send on the host's QP1.
  *
- * Soft-RoCE looks up an IP route for each datagram, even one to its own port. If there
- * is none it fails the whole QP, and nothing restores the host's QP1: rdma_cm is then
- * dead on that device, for the host and every guest. So the same lookup is made here
- * first. An address handle is no proof, since routes change and local peers need none.
+ * Soft-RoCE looks up an IP route for each datagram, even for a datagram to its own port. If
+ * there is no route, it fails the whole QP. Nothing restores the host's QP1, so rdma_cm then
+ * stops working on that device, for the host and for every guest. The module therefore makes
+ * the same lookup first. An address handle does not prove that a route exists, because routes
+ * change and the handle of a local peer is made without a route.
  */
 #include <net/ip6_route.h>
 #include <net/route.h>
@@ -51,7 +52,7 @@ static bool pvrdma_route6_exists(struct net_device *netdev, const struct in6_add
 	return exists;
 }
 
-/* Whether the host's QP1 can send from @source to @dgid, which is of the same family. */
+/* Tells whether the host's QP1 can send from @source to @dgid, which is of the same family. */
 bool pvrdma_qp1_can_reach(struct pvrdma_port *port, const struct ib_gid_attr *source,
 			  const union ib_gid *dgid)
 {
@@ -64,7 +65,7 @@ bool pvrdma_qp1_can_reach(struct pvrdma_port *port, const struct ib_gid_attr *so
 		return true;
 	rcu_read_lock();
 	netdev = rdma_read_gid_attr_ndev_rcu(source);
-	/* Older versions look up a container's entry in the host's tables. */
+	/* Older versions of Soft-RoCE use the host's routing tables for a container's GID entry. */
 	if (!IS_ERR(netdev) && pvrdma_net_is_home(port, dev_net(netdev)))
 		exists = ipv6_addr_v4mapped(from) ? pvrdma_route4_exists(netdev, from, to) :
 						    pvrdma_route6_exists(netdev, from, to);

@@ -2,10 +2,11 @@
 /*
  * Sending a guest's connection messages.
  *
- * On a NIC they leave through the host's QP1. Soft-RoCE fails a QP over one packet that a
- * qdisc or a firewall drops, and nothing restores the host's QP1. So there each mdev sends
- * from a private UD QP, one message at a time, and a drop costs only that message. Linux
- * checks only the Q_Key of a message, and always answers QP 1.
+ * On a NIC the messages leave through the host's QP1. Soft-RoCE fails a QP if a qdisc or a
+ * firewall drops a single packet, and nothing restores the host's QP1. So on Soft-RoCE each
+ * mdev sends from a private UD QP, one message at a time, and a drop costs only that message. A
+ * Linux peer accepts such a message because it checks only the Q_Key, and always answers to QP
+ * 1.
  */
 #include <linux/slab.h>
 
@@ -19,7 +20,7 @@ struct pvrdma_outgoing {
 	struct ib_mad mad;
 };
 
-/* Sends once, with no timer. The agent's send handler frees the buffer. */
+/* Sends a MAD once, with no timeout or retry. The agent's send handler frees the buffer. */
 int pvrdma_cm_post(struct ib_mad_agent *agent, struct ib_ah *ah,
 		   const struct ib_mad *mad, void *context)
 {
@@ -105,7 +106,11 @@ static int pvrdma_outgoing_add(struct pvrdma_relay *relay, struct pvrdma_ah *ah,
 	return 0;
 }
 
-/* Returns -EBUSY if the host has too many of the guest's, or as pvrdma_ah_get(). */
+/*
+ * Sends a guest's message. Returns -EBUSY if too many of the guest's messages are in flight,
+ * and -EACCES if the guest has lost the source address. Other results are as for
+ * pvrdma_ah_get().
+ */
 int pvrdma_relay_send(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 		      const struct ib_mad *mad)
 {
@@ -163,7 +168,7 @@ int pvrdma_relay_open(struct pvrdma_host *host)
 	relay->closing = false;
 	INIT_WORK(&relay->send_work, pvrdma_outgoing_run);
 	pvrdma_private_qp_init(&relay->sender, host, relay->agent->qp->pd, IB_QPT_UD);
-	/* A guest that has used up its share of QPs must still connect them. */
+	/* A guest that has used up its quota of QPs must still be able to connect them. */
 	relay->sender.admitted = true;
 	return 0;
 }

@@ -2,20 +2,20 @@
 /*
  * Choosing an MR's page size from its DMA addresses. These are pure functions.
  *
- * A NIC's page list is short, so a large MR needs large pages. The NIC finds a byte
- * by splitting the guest's address into a page index and an offset. A size therefore
- * works only if each byte's DMA address equals the guest's modulo that size, and the
- * DMA addresses jump only where the guest's reach a multiple of it.
+ * A NIC's page list is short, so a large MR needs large pages. The NIC finds a byte by
+ * splitting the guest's address into a page index and an offset. A page size therefore works
+ * only if each byte's DMA address equals its guest address modulo that size, and the DMA
+ * addresses jump only where the guest address is a multiple of that size.
  */
 #include "backend/private.h"
 
-/* How many pages of a size the range touches. */
+/* Returns how many pages of @page_size the range touches. */
 u64 pvrdma_layout_entries(u64 start, u64 length, u64 page_size)
 {
 	return ((start + length - 1) >> __ffs64(page_size)) - (start >> __ffs64(page_size)) + 1;
 }
 
-/* The least of @sizes at which the range fits the page list, or 0. */
+/* Returns the smallest of @sizes at which the range fits the page list, or 0. */
 u64 pvrdma_layout_least(u64 start, u64 length, u64 sizes, u32 max_entries)
 {
 	for (; sizes; sizes &= sizes - 1)
@@ -24,15 +24,19 @@ u64 pvrdma_layout_least(u64 start, u64 length, u64 sizes, u32 max_entries)
 	return 0;
 }
 
-/* The whole pages by which a list that begins at a multiple of @page_size must be shifted. */
+/*
+ * Returns the padding, in bytes but a whole number of pages, that puts @start at its correct
+ * offset in a mapping that begins at a multiple of @page_size.
+ */
 u64 pvrdma_layout_padding(u64 start, u64 page_size)
 {
 	return start & (page_size - 1) & PAGE_MASK;
 }
 
 /*
- * The least of @sizes that both fits the page list and suits the mapped list @sg, which
- * holds the @length bytes from the guest's address @start on. Returns 0 if none does.
+ * Returns the smallest of @sizes that both fits the page list and suits the DMA addresses of
+ * @sg, or 0 if no size does. The mapped list @sg holds @length bytes from the guest address
+ * @start.
  */
 u64 pvrdma_layout_choose(struct scatterlist *sg, int nents, u64 start, u64 length, u64 sizes,
 			 u32 max_entries)
@@ -47,6 +51,6 @@ u64 pvrdma_layout_choose(struct scatterlist *sg, int nents, u64 start, u64 lengt
 		address += sg_dma_len(sg);
 		next = sg_dma_address(sg) + sg_dma_len(sg);
 	}
-	/* What rules a size out also rules out every larger one. */
+	/* A misalignment that rules out one size also rules out every larger size. */
 	return size && !(odd & (size - 1)) ? size : 0;
 }

@@ -2,9 +2,10 @@
 /*
  * Host MRs.
  *
- * All are fast-registration MRs, the only kind that a kernel user can give an address
- * of its choosing: the guest's. A region is registered once; see region.c. A guest's
- * own fast-registration MR is remapped for each of its requests, over cached pages.
+ * All host MRs are fast-registration MRs, because a kernel user can choose the address of no
+ * other kind, and the MR must have the guest's address. A region is registered once; see
+ * region.c. A guest's own fast-registration MR is remapped for each of its registration
+ * requests, over pages from the module's page cache.
  *
  * The host driver trusts that an MR's length fits its page list. Callers size the list
  * from the same start and length that they pass here.
@@ -13,7 +14,7 @@
 
 #include "backend/private.h"
 
-/* Soft-RoCE keeps this much for each entry of a page list, and no NIC keeps more. */
+/* Soft-RoCE keeps this many bytes for each entry of a page list, and no NIC keeps more. */
 #define PVRDMA_MR_ENTRY_BYTES	16
 
 static u64 pvrdma_hmr_bytes(const struct pvrdma_port *port, u32 entries)
@@ -22,9 +23,10 @@ static u64 pvrdma_hmr_bytes(const struct pvrdma_port *port, u32 entries)
 }
 
 /*
- * A flat page list is up to 4 MiB long. If it cannot be had, the driver gives up early
- * and logs a stack trace. Ask first, quietly and with more patience; success also
- * leaves the block free for the driver.
+ * Tells whether the driver can allocate a flat page list, which is up to 4 MiB long. If memory
+ * is short, the driver gives up early and logs a stack trace. So the module tries the
+ * allocation first, quietly and with more retries. Success also leaves the block free for the
+ * driver.
  */
 static bool pvrdma_hmr_fits(struct pvrdma_port *port, u32 entries)
 {
@@ -46,10 +48,11 @@ static bool pvrdma_key_is_taken(struct xarray *taken, struct ib_mr *mr)
 }
 
 /*
- * After a migration the guest still knows MRs by the keys of another host, and a new
- * MR must not get the index of one. So each index that is taken is occupied with a
- * small MR until the driver offers a free one. There are no more of those than MRs.
- * Saved keys could be placed so that this never ends, and so the tries are counted.
+ * Allocates an MR whose key index is not in @taken. After a migration the guest still knows its
+ * MRs by the keys of another host, and a new MR must not get the index of such a key. So each
+ * taken index that the driver offers is occupied with a small MR until the driver offers a free
+ * index. There are no more taken indexes than MRs. Saved keys could be placed so that the
+ * search never ends, so the number of tries is limited.
  */
 static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct xarray *taken)
 {
@@ -89,7 +92,7 @@ static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct
 	return mr;
 }
 
-/* An MR whose key gives access to nothing yet, with room to hold @pages pages. */
+/* Allocates an MR whose key gives access to nothing yet, with room for @pages cached pages. */
 struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pages,
 				    struct xarray *taken)
 {
@@ -129,8 +132,8 @@ free:
 /**
  * pvrdma_hmr_create() - make an MR whose key gives access to nothing yet
  * @hpd: its PD
- * @npages: how many it can hold; with 0 it is never valid, and only has a key
- * @taken: key indexes that it must not have
+ * @npages: how many pages it can hold; with 0 the MR is never valid, and only provides a key
+ * @taken: the key indexes that the MR must not have
  *
  * Context: may sleep.
  * Return: the MR, or an error pointer.
@@ -153,7 +156,7 @@ int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg, int nents, u6
 
 /**
  * pvrdma_hmr_add_page() - pin a guest page as the next one of a fast-registration MR
- * @hmr: closed and idle, with room for another page
+ * @hmr: a closed and idle MR with room for another page
  * @iova: the page's guest address, unchecked
  *
  * Context: as pvrdma_page_get().
@@ -171,14 +174,14 @@ int pvrdma_hmr_add_page(struct pvrdma_hmr *hmr, u64 iova)
 
 /**
  * pvrdma_hmr_remap() - prepare an MR for IB_WR_REG_MR; this acts at once, not in queue order
- * @hmr: closed and idle, and holding exactly the pages that the range touches
- * @group: the caller's
+ * @hmr: a closed and idle MR that holds exactly the pages that the range touches
+ * @group: the caller's poll group
  * @start: the address that requests will use
- * @length: not 0
+ * @length: the range's length in bytes, not 0
  * @key: the low byte of its new key
  * @access: IB_ACCESS_* flags
  *
- * Context: under the channel's lock.
+ * Context: under the poll group's lock.
  * Return: 0 or a negative errno.
  */
 int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_poll_group *group, u64 start,
@@ -205,9 +208,9 @@ int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_poll_group *group, u6
 /**
  * pvrdma_hmr_set_open() - let the direct path use an MR, or stop it
  * @hmr: the MR
- * @open: true only while it is valid on the host, and its pages are held
+ * @open: may be true only while the MR is valid on the host and holds its pages
  *
- * Context: spins until the direct copies through it have ended their pieces.
+ * Context: spins until each direct copy through the MR has finished its current piece.
  */
 void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open)
 {
@@ -217,10 +220,10 @@ void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open)
 }
 
 /**
- * pvrdma_key_close() - keep the direct path from an MR that a peer invalidates
+ * pvrdma_key_close() - stop the direct path from using an MR that a peer invalidates
  * @hpd: the PD of the QP that gets the request
- * @key: any value
- * @done: whether the host device has accepted the request, or else is about to get it
+ * @key: the key to invalidate, unchecked
+ * @done: true if the host device has accepted the request, false if it is about to get it
  *
  * Context: as pvrdma_hmr_set_open().
  */
@@ -243,10 +246,10 @@ static void pvrdma_hmr_put_pages(struct pvrdma_hmr *hmr)
 
 /**
  * pvrdma_hmr_release_pages() - release the pages of an MR, unless a copy may still use them
- * @hmr: closed, and invalid on the host
+ * @hmr: an MR that is closed, and invalid on the host
  *
  * Context: as pvrdma_page_put().
- * Return: true if it is now idle, and may be remapped.
+ * Return: true if the MR is now idle, and may be remapped.
  */
 bool pvrdma_hmr_release_pages(struct pvrdma_hmr *hmr)
 {
@@ -257,7 +260,7 @@ bool pvrdma_hmr_release_pages(struct pvrdma_hmr *hmr)
 	return true;
 }
 
-/* The counterpart of the dma_map_page events of a region. */
+/* Emits the dma_unmap_page trace events that match a region's dma_map_page events. */
 static void pvrdma_hmr_trace_unmap(const struct pvrdma_pins *pins)
 {
 	u32 i, n;
@@ -270,7 +273,7 @@ static void pvrdma_hmr_trace_unmap(const struct pvrdma_pins *pins)
 
 /**
  * pvrdma_hmr_destroy() - deregister an MR, and then release its pages
- * @hmr: one that no request is registering or invalidating
+ * @hmr: an MR that no request is registering or invalidating
  *
  * Context: may sleep. Deregistration waits for the copies in progress.
  */
@@ -298,7 +301,7 @@ static void pvrdma_hmr_destroy_work(struct pvrdma_deferred *deferred)
 }
 
 /**
- * pvrdma_hmr_destroy_later() - have a chore call pvrdma_hmr_destroy()
+ * pvrdma_hmr_destroy_later() - call pvrdma_hmr_destroy() from deferred work
  * @hmr: the MR
  *
  * Context: any.

@@ -2,15 +2,15 @@
 /*
  * Posting to the host device, and reaping its completions.
  *
- * The last send of a chain is always signaled. So every send ends without further
- * help from the guest: with its own completion, or with that of a later one.
+ * The last send of a chain is always signaled. So every send ends without further help from the
+ * guest, either with its own completion or with the completion of a later send.
  */
 #include "backend/private.h"
 
-/* How many datagrams may wait for a MAC address while later ones pass them. */
+/* How many datagrams may wait for a MAC address while later datagrams overtake them. */
 #define PVRDMA_MAX_PASSED	64
 
-/* irdma reads the first SGE even of an empty request, and an old one could name any page. */
+/* irdma reads the first SGE even of an empty request, and a stale SGE could name any page. */
 static struct ib_sge *pvrdma_work_sges(struct pvrdma_work *work)
 {
 	if (!work->nr_sges)
@@ -69,7 +69,10 @@ static void pvrdma_works_refuse(struct list_head *works, struct pvrdma_batch *ba
 	}
 }
 
-/* Posts the first of @works. Returns false if some were refused, and are still on the list. */
+/*
+ * Posts up to PVRDMA_CHAIN works from the head of @works. Returns false if the host device
+ * refused some, which then stay on the list.
+ */
 static bool pvrdma_sends_chain(struct pvrdma_hq *hq, struct list_head *works)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
@@ -95,7 +98,7 @@ static bool pvrdma_sends_chain(struct pvrdma_hq *hq, struct list_head *works)
 		vq->key_ops += pvrdma_work_changes_key(work);
 		list_move_tail(&work->link, &vq->posted);
 	}
-	/* No completion would ever tell us that the accepted ones have ended. */
+	/* The last accepted send is unsignaled, so no completion would ever report its end. */
 	if (err && i && !(chain[i - 1].wr.send_flags & IB_SEND_SIGNALED)) {
 		pvrdma_verbs_fail(hq, false);
 		set_bit(PVRDMA_HQ_STUCK, &hq->events);
@@ -127,7 +130,10 @@ static bool pvrdma_works_have_dest(struct list_head *works, const struct pvrdma_
 	return false;
 }
 
-/* Returns 0 once a parked datagram has its address handle, or as pvrdma_ah_get(). */
+/*
+ * Gets the address handle of a parked datagram. Returns 0, -EACCES if the guest has lost the
+ * source address, or an error of pvrdma_ah_get().
+ */
 static int pvrdma_datagram_address(struct pvrdma_hq *hq, struct pvrdma_work *work)
 {
 	struct pvrdma_ah *ah;
@@ -143,8 +149,8 @@ static int pvrdma_datagram_address(struct pvrdma_hq *hq, struct pvrdma_work *wor
 }
 
 /*
- * Finding a MAC address can take a second, and a UD QP talks to many peers. So a
- * datagram that waits for one lets those to other peers pass.
+ * Posts the parked datagrams whose MAC address is known. Finding an address can take a second,
+ * and a UD QP talks to many peers. So datagrams to other peers may overtake a waiting datagram.
  */
 static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
@@ -159,7 +165,7 @@ static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_batch *b
 		err = pvrdma_works_have_dest(&passed, &work->ud.dest) ? -EAGAIN :
 		      pvrdma_datagram_address(hq, work);
 		if (err && err != -EAGAIN) {
-			/* As on a wire, a datagram that finds no way is lost without an error. */
+			/* As on a wire, an undeliverable datagram is lost without an error. */
 			pvrdma_inc(hq->host->obs, unresolved);
 			pvrdma_work_end(work, batch, PVRDMA_END_SILENT, IB_WC_SUCCESS);
 			continue;
@@ -175,7 +181,10 @@ static void pvrdma_datagrams_resume(struct pvrdma_hq *hq, struct pvrdma_batch *b
 		pvrdma_hq_block(hq);
 }
 
-/* An RC QP's first sends must not spend their retries while the host asks for the peer. */
+/*
+ * Posts an RC QP's parked sends once the lookup of the peer's MAC address has ended. Sends that
+ * were posted earlier would use up their retries during the lookup.
+ */
 static void pvrdma_connection_resume(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
@@ -225,7 +234,10 @@ void pvrdma_verbs_post_send(struct pvrdma_hq *hq, struct list_head *works,
 		pvrdma_sends_post(hq, works, batch);
 		return;
 	}
-	/* Parked works hold no handle, or they could have all that an earlier one waits for. */
+	/*
+	 * Parked works give up their address handles. Otherwise they could occupy every entry
+	 * of the cache while an earlier work waits for a free entry.
+	 */
 	list_for_each_entry(work, works, link) {
 		if (work->ah)
 			pvrdma_ah_put(work->ah);
@@ -245,7 +257,7 @@ static void pvrdma_recv_translate(struct pvrdma_work *work, struct ib_recv_wr *w
 	work->on_host = true;
 }
 
-/* The caller passes at most PVRDMA_CHAIN. A receive that the host has is on no list. */
+/* The caller passes at most PVRDMA_CHAIN receives. A posted receive is on no list. */
 void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
 			    struct pvrdma_batch *batch)
 {
@@ -268,7 +280,7 @@ void pvrdma_verbs_post_recv(struct pvrdma_hq *hq, struct list_head *works,
 	pvrdma_works_refuse(works, batch);
 }
 
-/* Posts one receive for a backend on top, from any thread and in atomic context. */
+/* Posts one receive for a stacked backend. Any thread may call this, even in atomic context. */
 int pvrdma_verbs_lend(struct pvrdma_hq *hq, struct pvrdma_work *work)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
@@ -318,7 +330,7 @@ static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
 		pvrdma_send_return(hq, work);
 	} else {
 		work->on_host = false;
-		/* A QP is reaped from its SRQ's CQ before it is destroyed. */
+		/* @wc->qp is valid: the SRQ's CQ is reaped before any of its QPs is destroyed. */
 		if (vq->srq)
 			work->recv.taker = wc->qp->qp_context;
 		if (!wc->status)
@@ -331,7 +343,7 @@ static void pvrdma_verbs_complete(struct pvrdma_hq *hq, const struct ib_wc *wc,
 	pvrdma_work_end(work, batch, PVRDMA_END_COMPLETED, min(wc->status, IB_WC_GENERAL_ERR));
 }
 
-/* This ends, because nothing is posted to the queue before the caller sees the results. */
+/* The loop ends, because nothing is posted to the queue before the caller sees the results. */
 void pvrdma_verbs_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * QPs of the module's own, which run one request at a time and receive nothing.
+ * The module's private QPs, which run one request at a time and receive nothing.
  *
- * An RC one is connected to itself, and allows no remote access. Either kind can fail at any
- * time, as when the netdev goes down, and is then built again.
+ * A private RC QP is connected to itself, and allows no remote access. Both RC and UD QPs can
+ * fail at any time, for example when the netdev goes down, and are then built again.
  */
 #include "backend/private.h"
 
@@ -18,7 +18,7 @@ static void pvrdma_private_qp_notified(struct ib_cq *cq, void *context)
 
 static void pvrdma_private_qp_event(struct ib_event *event, void *context)
 {
-	/* The next request fails, and that is handled. */
+	/* The next request will fail, and pvrdma_private_qp_run() then rebuilds the QP. */
 }
 
 static int pvrdma_private_rc_connect(struct pvrdma_port *port, struct ib_qp *qp)
@@ -74,7 +74,7 @@ void pvrdma_private_qp_init(struct pvrdma_private_qp *own, struct pvrdma_host *h
 	init_completion(&own->done);
 }
 
-/* The caller holds the lock, or is the last user. */
+/* Destroys the QP and its CQ. The caller holds @own->lock, or is the last user. */
 void pvrdma_private_qp_stop(struct pvrdma_private_qp *own)
 {
 	if (!IS_ERR_OR_NULL(own->qp))
@@ -85,7 +85,7 @@ void pvrdma_private_qp_stop(struct pvrdma_private_qp *own)
 	own->cq = NULL;
 }
 
-/* Only the first QP must be within the guest's share. A later one takes its place. */
+/* Only the first QP must fit the guest's quota. A rebuilt QP takes the place of the old QP. */
 static void *pvrdma_private_qp_take(struct pvrdma_private_qp *own, enum pvrdma_resource kind)
 {
 	if (!own->admitted)
@@ -140,7 +140,10 @@ static int pvrdma_private_qp_post(struct pvrdma_private_qp *own, const struct ib
 	return ib_poll_cq(own->cq, 1, &wc) == 1 && wc.status == IB_WC_SUCCESS ? 0 : -EIO;
 }
 
-/* Waits for up to four seconds. On return the host no longer has the request, even on failure. */
+/*
+ * Runs one request, and waits for up to four seconds. On return the host device no longer has
+ * the request, even after a failure.
+ */
 int pvrdma_private_qp_run(struct pvrdma_private_qp *own, const struct ib_send_wr *wr)
 {
 	bool fresh;

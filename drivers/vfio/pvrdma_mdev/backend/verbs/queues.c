@@ -8,12 +8,12 @@
  */
 #include "backend/private.h"
 
-/* No verb reports a queue's memory. These cover the entries of every listed driver. */
+/* No verb reports a queue's memory. These sizes cover the entries of every listed driver. */
 #define PVRDMA_RECV_WQE_BYTES	48
 #define PVRDMA_CQE_BYTES	128
-/* The structures of a QP and its CQ. Soft-RoCE's include a socket. */
+/* The size of the driver's structures for a QP and its CQ. Soft-RoCE's include a socket. */
 #define PVRDMA_QP_BYTES		SZ_8K
-/* How long a QP may go on taking from its SRQ, if its driver never says that it has ended. */
+/* How long a failed QP may still take receives from its SRQ, with the quirk no_last_wqe. */
 #define PVRDMA_SRQ_GRACE	(HZ / 20)
 
 static u64 pvrdma_queue_bytes(u32 depth, u32 header, u32 max_sge)
@@ -23,7 +23,7 @@ static u64 pvrdma_queue_bytes(u32 depth, u32 header, u32 max_sge)
 	return PAGE_SIZE + roundup_pow_of_two(depth + 1) * entry;
 }
 
-/* The memory of a QP and its CQ. */
+/* Estimates the memory that the host driver allocates for a QP and its CQ. */
 u64 pvrdma_verbs_qp_bytes(const struct pvrdma_port *port, const struct ib_qp_cap *cap)
 {
 	return PVRDMA_QP_BYTES +
@@ -62,7 +62,7 @@ static void pvrdma_hq_event(struct ib_event *event, void *context)
 	rcu_read_unlock();
 }
 
-/* Reserves the queue's memory and makes its CQ. pvrdma_verbs_destroy() undoes a failure. */
+/* Reserves the queue's memory and creates its CQ. pvrdma_verbs_destroy() cleans up on failure. */
 static int pvrdma_verbs_begin(struct pvrdma_hq *hq, u64 bytes, u32 depth)
 {
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
@@ -239,7 +239,7 @@ bool pvrdma_verbs_is_drained(struct pvrdma_hq *hq, unsigned long failed_at)
 		return false;
 	if (!vq->qp->srq)
 		return true;
-	/* The data path reaps the SRQ as it takes this event, so the event must be gone. */
+	/* The data path reaps the SRQ when it consumes this event, so wait until it has done so. */
 	if (smp_load_acquire(&vq->took_last_wqe))
 		return !test_bit(IB_EVENT_QP_LAST_WQE_REACHED, &hq->events);
 	return hq->host->port->quirks.no_last_wqe &&

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Host PDs, each with the private QP that makes its regions valid: its registrar.
+ * Host PDs. Each has a registration QP, a private QP that makes the PD's regions valid.
  *
- * IB_WR_REG_MR needs an RC QP in RTS in the MR's own PD, and a guest registers
- * memory before it has one. So a PD gets one on first use.
+ * IB_WR_REG_MR needs an RC QP in RTS in the MR's own PD, and a guest registers memory before it
+ * has such a QP. So a PD gets its registration QP on first use.
  */
 #include "backend/private.h"
 
@@ -37,11 +37,11 @@ int pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
 
 /**
  * pvrdma_reg_qp_invalidate() - invalidate an MR, whatever the guest's queues do
- * @hpd: its PD
- * @key: the host's
+ * @hpd: the MR's PD
+ * @key: the MR's key on the host
  *
  * Context: waits for the host device, for up to four seconds.
- * Return: 0 once it is surely invalid, or a negative errno.
+ * Return: 0 once the MR is certainly invalid, or a negative errno.
  */
 int pvrdma_reg_qp_invalidate(struct pvrdma_hpd *hpd, u32 key)
 {
@@ -94,7 +94,7 @@ free:
 
 /**
  * pvrdma_hpd_destroy() - free a host PD
- * @hpd: with no queue left, and no MR but those that chores are destroying
+ * @hpd: a PD with no queue left, and no MR except MRs that deferred work is destroying
  *
  * Context: may sleep for seconds.
  */

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Regions: host MRs that are registered once, over pins of their own.
+ * Regions are host MRs that are registered once, over pins of their own.
  *
- * One that is too long for the page list needs larger pages; see layout.c. Huge pages
- * in both guest and host allow those. So does a translating IOMMU, which maps the whole
- * list to one aligned range, if padding first moves the guest's offset into place.
+ * A region that is too long for the page list needs larger pages; see layout.c. Huge pages in
+ * both guest and host allow larger pages. A translating IOMMU also allows them, because it maps
+ * the whole list to one aligned range. Padding at the front of the list then moves the region
+ * to the offset that the guest's address requires.
  */
 #include "backend/private.h"
 
@@ -13,7 +14,7 @@
  * @port: the port
  *
  * Context: any.
- * Return: bytes.
+ * Return: the span in bytes.
  */
 u64 pvrdma_region_sure_bytes(const struct pvrdma_port *port)
 {
@@ -25,7 +26,7 @@ u64 pvrdma_region_sure_bytes(const struct pvrdma_port *port)
  * @port: the port
  *
  * Context: any.
- * Return: bytes.
+ * Return: the length in bytes.
  */
 u64 pvrdma_region_most_bytes(const struct pvrdma_port *port)
 {
@@ -33,7 +34,7 @@ u64 pvrdma_region_most_bytes(const struct pvrdma_port *port)
 		    (u64)PVRDMA_PDIR_MAX_PAGES << PAGE_SHIFT);
 }
 
-/* Lists the pages after @pad bytes of padding, which are whole pages, and maps them. */
+/* Builds a scatterlist of @pad bytes of padding (whole pages) and then @pins, and maps it. */
 int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 pad)
 {
 	struct ib_device *ibdev = hmr->hpd->host->port->ibdev;
@@ -62,7 +63,10 @@ int pvrdma_region_dma_map(struct pvrdma_hmr *hmr, struct pvrdma_pins *pins, u64 
 	return err;
 }
 
-/* Gives the driver the mapped pages behind the padding. Returns -E2BIG if they do not suit. */
+/*
+ * Gives the driver the mapped pages that follow the padding. Returns -E2BIG if their DMA
+ * addresses do not allow @page_size.
+ */
 int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size)
 {
 	struct scatterlist *sg;
@@ -72,7 +76,7 @@ int pvrdma_region_describe(struct pvrdma_hmr *hmr, u64 pad, u64 page_size)
 		if (!pvrdma_dma_is_shared(hmr->hpd->host, sg_dma_address(sg)))
 			return -EIO;
 
-	/* Some drivers ignore an offset into the list, so its first entry is cut for a moment. */
+	/* Some drivers ignore an offset into the list, so the padding is cut off temporarily. */
 	for (sg = hmr->sgt.sgl, nents = hmr->sgt.nents; pad >= sg_dma_len(sg); nents--) {
 		pad -= sg_dma_len(sg);
 		sg = sg_next(sg);
@@ -114,11 +118,11 @@ static void pvrdma_region_trace(const struct pvrdma_pins *pins)
 /**
  * pvrdma_region_create() - register pinned pages under the guest's address
  * @hpd: the PD
- * @pins: exactly the pages that the range touches; ours even on failure
+ * @pins: exactly the pages that the range touches; the function takes them over even on failure
  * @start: the address that requests will use
- * @length: not 0, and not wrapping
+ * @length: the range's length in bytes; not 0, and the range must not wrap
  * @access: IB_ACCESS_* flags
- * @taken: key indexes that it must not have, or NULL
+ * @taken: the key indexes that the MR must not have, or NULL
  *
  * Context: waits for the host device, for up to four seconds.
  * Return: a valid MR, or an error pointer.
@@ -144,7 +148,7 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pi
 		hmr->permanent = pvrdma_rxe_mr_protect(hmr->mr);
 	err = err ?: pvrdma_reg_qp_register(hpd, hmr->mr, access);
 	if (!err) {
-		/* The list serves only to unmap, and a software device has mapped nothing. */
+		/* The list is needed only to unmap, and a software device has mapped nothing. */
 		if (ib_uses_virt_dma(port->ibdev)) {
 			sg_free_table(&hmr->sgt);
 			hmr->sgt.sgl = NULL;

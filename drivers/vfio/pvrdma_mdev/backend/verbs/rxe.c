@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Two things that only Soft-RoCE's own view of an MR can give. The first is to learn that it
- * has stopped copying through one.
+ * Two workarounds that reach into Soft-RoCE's own state of an MR.
  *
- * A NIC ends all access to an MR before it completes an invalidation. Soft-RoCE only
- * marks the MR, and a copy that another QP has begun runs on. If we changed the page
- * list or unpinned a page under it, that copy would reach any page of the host.
+ * The first tells when Soft-RoCE has stopped copying through an MR. A NIC ends all access to an
+ * MR before it completes an invalidation. Soft-RoCE only marks the MR, and a copy that another
+ * QP has begun runs on. If the module changed the page list or unpinned a page meanwhile, that
+ * copy could reach any page of the host.
  *
- * Only deregistration waits for such a copy, and a new MR would have a new key, which
- * the guest cannot be told. But each copy holds a reference to the MR. So we read the
- * count, in a structure that is private to Soft-RoCE. That is an unsupported use of
- * the kernel; all of it is in this file, and the layout is checked on every MR.
+ * Only deregistration waits for such a copy, and a new MR would have a new key, which the guest
+ * cannot be told. But each copy holds a reference to the MR. So the module reads the reference
+ * count, in a structure that is private to Soft-RoCE. This is an unsupported use of the kernel.
+ * It is confined to this file, and the layout is checked on every MR whose count will be read.
  *
- * The second is to keep peers from invalidating a region. Soft-RoCE checks no PD for that,
- * but it refuses for a user MR, which it otherwise treats as a fast-registration one. So a
- * region is given that type. The field is public, but only drivers are meant to set it.
+ * The second keeps peers from invalidating a region. Soft-RoCE checks no PD when a peer
+ * invalidates a key. But it refuses to invalidate a user MR, which it otherwise treats like a
+ * fast-registration MR. So the module gives each region the type of a user MR. The type field
+ * is public, but only drivers are meant to set it.
  */
 #include <linux/moduleparam.h>
 #include <linux/uaccess.h>
@@ -31,7 +32,7 @@ module_param(rxe_mr_type, bool, 0444);
 MODULE_PARM_DESC(rxe_mr_type,
 		 "Change the type of an MR, so that no peer can invalidate it on Soft-RoCE (default: Y)");
 
-/* How Soft-RoCE's MR begins, from Linux 6.1 to 7.3. */
+/* The first fields of Soft-RoCE's MR structure, from Linux 6.1 to 7.3. */
 struct pvrdma_rxe_mr {
 	struct pvrdma_rxe_elem {
 		void *pool;
@@ -49,7 +50,7 @@ static struct pvrdma_rxe_elem *to_rxe_elem(struct ib_mr *mr)
 	return &container_of(mr, struct pvrdma_rxe_mr, ibmr)->elem;
 }
 
-/* Checks that a new MR is laid out as we think. If not, a guest must not remap it. */
+/* Checks that a new MR has the expected layout. If it does not, a guest must not remap the MR. */
 int pvrdma_rxe_mr_check(struct pvrdma_host *host, struct ib_mr *mr)
 {
 	struct pvrdma_rxe_elem elem;
@@ -64,7 +65,7 @@ int pvrdma_rxe_mr_check(struct pvrdma_host *host, struct ib_mr *mr)
 	return -EOPNOTSUPP;
 }
 
-/* Whether no copy runs through an MR whose invalidation has completed. */
+/* Tells whether all copies have ended through an MR whose invalidation has completed. */
 bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr)
 {
 	bool idle;
@@ -79,7 +80,10 @@ bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr)
 	return idle;
 }
 
-/* Keeps peers from invalidating a mapped MR that is never remapped. Returns whether it tried. */
+/*
+ * Keeps peers from invalidating a mapped MR that is never remapped. Returns false if the module
+ * parameter rxe_mr_type turns this protection off.
+ */
 bool pvrdma_rxe_mr_protect(struct ib_mr *mr)
 {
 	if (rxe_mr_type)

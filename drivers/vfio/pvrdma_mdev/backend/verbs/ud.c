@@ -2,22 +2,22 @@
 /*
  * Receiving datagrams, stacked on the verbs backend.
  *
- * A datagram that finds no receive is lost, and a polled guest's receive reaches us late.
- * So the host queue always has buffers of ours, one for each entry of the guest's ring. Each
- * datagram is copied into the guest's oldest receive, and is dropped only if the ring has
- * none after it has been read once more.
+ * A datagram that finds no receive is lost, and a polled guest's receive reaches the module
+ * late. So the host queue is kept full of the module's own buffers, one for each entry of the
+ * guest's ring. Each datagram is copied into the guest's oldest receive. It is dropped only if
+ * the ring has no receive even after it has been read once more.
  *
- * The host device accepts a datagram for any of its addresses. The copy is also what keeps
- * those for other addresses from the guest.
+ * The host device accepts a datagram for any of its addresses. The copy also lets the module
+ * keep datagrams for other addresses from the guest.
  *
- * Errors are those of Soft-RoCE. Everything runs under the channel's lock, but for the
- * creation and destruction of the buffers, and their first posting.
+ * Errors are reported as Soft-RoCE reports them. Everything runs under the poll group's lock,
+ * except for the creation, first posting and destruction of the buffers.
  */
 #include <linux/slab.h>
 
 #include "backend/private.h"
 
-/* One of our buffers. */
+/* One of the module's receive buffers. */
 struct pvrdma_datagram {
 	struct pvrdma_work work;
 	struct ib_sge sge;
@@ -28,20 +28,20 @@ struct pvrdma_datagram {
 	} data ____cacheline_aligned;
 };
 
-/* What a slab spends on each. */
+/* The slab memory that each buffer takes. */
 #define PVRDMA_DATAGRAM_BYTES	(SZ_32K / (SZ_32K / sizeof(struct pvrdma_datagram)))
 
 /* The receive side of a UD QP, or of an SRQ and all its QPs. */
 struct pvrdma_ud {
 	struct pvrdma_hq *hq;		/* the QP or SRQ that has the buffers */
 	u32 depth;
-	u32 nr_posted;			/* buffers that the host device has */
+	u32 nr_posted;			/* the number of buffers that the host device has */
 	u32 nr_receives;
-	u32 limit;			/* of an SRQ, while it is armed */
+	u32 limit;			/* an SRQ's limit while it is armed, or 0 */
 	bool flushed;			/* the host QP is in ERR */
 	struct list_head buffers;
 	struct list_head arrived;	/* buffers that wait for a receive, oldest first */
-	struct list_head receives;	/* the guest's */
+	struct list_head receives;	/* the guest's receives, oldest first */
 };
 
 static struct kmem_cache *pvrdma_datagram_cache;
@@ -73,7 +73,10 @@ static struct pvrdma_datagram *to_pvrdma_datagram(struct pvrdma_work *work)
 	return container_of(work, struct pvrdma_datagram, work);
 }
 
-/* Gives the host queue a buffer that is on no list. A NIC writes only half of an IPv4 header. */
+/*
+ * Posts a buffer that is on no list to the host queue. The header is cleared first, because for
+ * IPv4 a NIC writes only half of it.
+ */
 static int pvrdma_datagram_post(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram)
 {
 	struct pvrdma_hq *hq = ud->hq;
@@ -109,7 +112,7 @@ static void pvrdma_datagram_recycle(struct pvrdma_ud *ud, struct pvrdma_datagram
 		pvrdma_datagram_post(ud, datagram);
 }
 
-/* Drops the datagrams that wait for a receive: those of one QP, or with NULL all. */
+/* Drops the datagrams that wait for a receive: all if @taker is NULL, or else only that QP's. */
 static void pvrdma_ud_drop(struct pvrdma_ud *ud, const struct pvrdma_hq *taker)
 {
 	struct pvrdma_work *work, *next;
@@ -136,7 +139,7 @@ static bool pvrdma_datagram_is_ours(struct pvrdma_host *host, struct pvrdma_data
 	return pvrdma_claim_owner(host->port, &packet.dgid) == host;
 }
 
-/* Sorts a buffer that the host device has given back. */
+/* Queues a buffer that the host device has returned for delivery, or else recycles it. */
 static void pvrdma_ud_arrive(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram)
 {
 	struct pvrdma_work *work = &datagram->work;
@@ -182,7 +185,10 @@ static enum ib_wc_status pvrdma_datagram_copy(struct pvrdma_ud *ud,
 	return IB_WC_LOC_QP_OP_ERR;
 }
 
-/* Ends the oldest receive with a datagram. A QP's own receive outlives one that is too long. */
+/*
+ * Completes the guest's oldest receive with a datagram. A datagram that is too long fails a
+ * receive of an SRQ. On a QP without an SRQ it is dropped, and the receive stays posted.
+ */
 static void pvrdma_ud_deliver(struct pvrdma_ud *ud, struct pvrdma_datagram *datagram,
 			      struct pvrdma_batch *batch)
 {
@@ -216,7 +222,10 @@ static bool pvrdma_ud_can_match(const struct pvrdma_ud *ud)
 	return ud->nr_receives && !list_empty(&ud->arrived);
 }
 
-/* Each buffer is back on the host before the guest can see its CQE, and post again. */
+/*
+ * Delivers the waiting datagrams to the guest's receives. Each buffer is posted to the host
+ * again before the guest can see the CQE and post another receive.
+ */
 static void pvrdma_ud_match(struct pvrdma_ud *ud, struct pvrdma_batch *batch)
 {
 	struct pvrdma_work *work;
@@ -302,7 +311,7 @@ static void pvrdma_ud_forget(struct pvrdma_hq *hq)
 	ud->flushed = false;
 }
 
-/* Nothing arrives before RTR, so no reap can run into this posting. */
+/* Posts the buffers at INIT. Nothing arrives before RTR, so no reap can race with the posting. */
 static int pvrdma_ud_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 			    const struct pvrdma_dest *dest)
 {
@@ -334,7 +343,7 @@ static int pvrdma_ud_get_limit(struct pvrdma_hq *hq, u32 *limit)
 	return 0;
 }
 
-/* The host device has none of the buffers, unless the mdev is wedged. */
+/* Frees the buffers. The host device has none of them, unless the mdev has leaked. */
 static void pvrdma_ud_free(struct pvrdma_host *host, struct pvrdma_ud *ud)
 {
 	struct pvrdma_datagram *datagram, *next;
@@ -429,8 +438,9 @@ static struct pvrdma_ud *pvrdma_ud_create(struct pvrdma_hq *hq, u32 depth)
 }
 
 /*
- * Puts this backend on top of a queue that is on no channel: with @depth buffers of its own,
- * or with those of @srq. After a failure the queue must be destroyed.
+ * Stacks this backend on a queue that is in no poll group. The queue uses the buffers of @srq
+ * if that is set, and otherwise gets @depth buffers of its own. After a failure the caller must
+ * destroy the queue.
  */
 int pvrdma_ud_stack(struct pvrdma_hq *hq, u32 depth, struct pvrdma_hq *srq)
 {
