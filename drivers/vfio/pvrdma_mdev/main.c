@@ -1,21 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * pvrdma_mdev: a VMware PVRDMA device for KVM guests, over the host's RDMA
- * device. This file gives each RoCE v2 device an mdev parent.
+ * pvrdma_mdev: a VMware PVRDMA device for KVM guests, over the host's RDMA device. This file
+ * gives each RoCE v2 device an mdev parent.
  *
- * The parent is a device of our own with the RDMA device's name. An RDMA device
- * can be renamed, which the mdev core's link to a parent does not survive.
+ * The parent is a separate device that has the RDMA device's name. The RDMA device cannot be the
+ * parent itself, because it can be renamed, which would break the mdev core's link to it.
  *
- * Removing a parent waits until each VMM has closed its mdev, and a NIC's reset removes
- * its RDMA device. So the mdevs first let go of that device, and the parent goes in the
- * background. When the device comes back, its new parent waits for the name.
+ * Unregistering a parent waits until each VMM has closed its mdev, but a NIC's reset removes the
+ * RDMA device and must not wait that long. So the mdevs first release the RDMA device, and a
+ * work item then withdraws the parent. If the RDMA device comes back meanwhile, its new parent
+ * is published once the old parent has given up the name.
  */
 #include <linux/debugfs.h>
 #include <linux/module.h>
 
 #include "vfio/vfio.h"
 
-/* For how long a removal waits for the parent to go. That is ample if no VMM holds it. */
+/*
+ * How long the removal of an RDMA device waits for its parent to be withdrawn. The time is ample
+ * unless a VMM has an mdev open.
+ */
 #define PVRDMA_WITHDRAWAL_WAIT	(2 * HZ)
 
 static struct ib_client pvrdma_client;
@@ -78,7 +82,10 @@ static void pvrdma_parent_withdraw(struct work_struct *work)
 	put_device(&parent->device);
 }
 
-/* Publishes a new parent, unless an old one that is going still has its name. */
+/*
+ * Lists a new parent and publishes it. If a parent that is being withdrawn still has the same
+ * name, pvrdma_parent_withdraw() publishes the new parent later.
+ */
 static int pvrdma_parent_list(struct pvrdma_parent *parent)
 {
 	struct device *ibdev = &parent->port.ibdev->dev;
@@ -125,7 +132,7 @@ static int pvrdma_add_one(struct ib_device *ibdev)
 	parent->types[0] = &parent->standard;
 	parent->types[1] = &parent->migratable;
 
-	/* The mdevs of a parent that is going still show the device's name. */
+	/* The mdevs still show the RDMA device's name while their parent is being withdrawn. */
 	get_device(&ibdev->dev);
 	device_initialize(&parent->device);
 	parent->device.class = &pvrdma_class;
@@ -163,7 +170,10 @@ static void pvrdma_remove_one(struct ib_device *ibdev, void *data)
 	put_device(&parent->device);
 }
 
-/* udev renames a device just after it appears. A parent with mdevs keeps its name. */
+/*
+ * Replaces the parent with one that has the RDMA device's new name, since udev renames a device
+ * just after it appears. A parent that already has mdevs keeps its old name.
+ */
 static void pvrdma_rename_one(struct ib_device *ibdev, void *data)
 {
 	if (data && !pvrdma_parent_close(data, false))

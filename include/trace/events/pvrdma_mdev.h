@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Trace events of pvrdma_mdev; Documentation/observability.rst says when each
- * fires. None records a host pointer, payload, immediate or CM private data.
+ * The trace events of pvrdma_mdev. Documentation/observability.rst says when each event fires.
+ * No event records a host pointer, payload, immediate data or CM private data.
  */
 #undef TRACE_SYSTEM
 #define TRACE_SYSTEM pvrdma_mdev

@@ -130,7 +130,7 @@ struct pvrdma_ring_info {
 	__u64 pdir;
 };
 
-/* The device shared region. The guest fills in all but the capabilities. */
+/* The device shared region. The guest fills in everything except the capabilities. */
 struct pvrdma_dsr {
 	__u32 driver_version;
 	__u32 unused[3];
@@ -142,13 +142,13 @@ struct pvrdma_dsr {
 	struct pvrdma_caps caps;
 };
 
-/* With N entries, both indexes run modulo 2N. */
+/* The indexes of a ring. In a ring of N entries, both run modulo 2N. */
 struct pvrdma_ring_state {
 	__u32 tail;
 	__u32 head;
 };
 
-/* Where in a ring's first page its state is: send queues use the first. */
+/* The offset of a ring's state in its first page. Send queues use TX, and all other rings RX. */
 #define PVRDMA_STATE_TX			0
 #define PVRDMA_STATE_RX			8
 

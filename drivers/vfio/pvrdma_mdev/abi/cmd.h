@@ -167,7 +167,7 @@ struct pvrdma_request {
 	__u32 cmd;
 	__u32 reserved;
 	union {
-		/* Destroys, queries of an object, CREATE_PD (its context). */
+		/* The object to destroy or query, or the context of CREATE_PD. */
 		__u32 handle;
 		__u64 uar_pfn;
 		struct {
@@ -207,7 +207,7 @@ struct pvrdma_response {
 	__u8 err;
 	__u8 reserved[3];
 	union {
-		/* CREATE_UC, CREATE_PD and CREATE_SRQ. */
+		/* The new object of CREATE_UC, CREATE_PD or CREATE_SRQ. */
 		__u32 handle;
 		__u16 pkey;
 		struct pvrdma_port_attr port;

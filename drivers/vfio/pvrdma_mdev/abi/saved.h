@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The saved state of a device: a header, and then records. It is a stored format,
- * so every later release loads each version. Like the device's own interface it is
- * little-endian. No structure has a hole, and reserved fields are zero.
+ * The saved state of a device: a header, and then records. States are stored, so every later
+ * release must load each version of this format. Like the device's own interface, the format is
+ * little-endian. No structure has padding, and reserved fields are zero.
  *
- * Records come in the order of their types, so that an object follows its owners.
- * Those that have pages end in the runs that list them.
+ * Records come in the order of their types, so that an object follows the objects that it uses.
+ * The record of an object that has pages ends with the runs that list those pages.
  */
 #ifndef PVRDMA_ABI_SAVED_H
 #define PVRDMA_ABI_SAVED_H
@@ -21,7 +21,7 @@ struct pvrdma_saved_header {
 	__u64 magic;
 	__u32 version;
 	__u32 crc;		/* CRC-32 of all that follows the header */
-	__u64 length;		/* with the header */
+	__u64 length;		/* of the whole state, including the header */
 };
 
 enum pvrdma_record_type {
@@ -53,7 +53,7 @@ struct pvrdma_run {
 	__u32 reserved;
 };
 
-/* Its runs are the pages of the async ring, and then those of the notification ring. */
+/* The device. Its runs list the pages of the async ring, and then of the notification ring. */
 struct pvrdma_saved_device {
 	struct pvrdma_record record;
 	__u8 config[PVRDMA_CONFIG_SIZE];
@@ -72,12 +72,12 @@ struct pvrdma_saved_device {
 		__u32 async_index;
 		__u32 notify_size;
 		__u32 notify_index;
-		__u32 causes;		/* a bit for each vector that is owed */
+		__u32 causes;		/* a bit for each vector with a pending interrupt */
 		__u32 next_handles[5];	/* PD, CQ, QP, SRQ and MR */
 	} setup;
 };
 
-/* Its handle is its index. */
+/* A bound address. The record's handle is the GID index. */
 struct pvrdma_saved_gid {
 	struct pvrdma_record record;
 	__u8 gid[16];
@@ -99,7 +99,7 @@ struct pvrdma_saved_pd {
 
 #define PVRDMA_SAVED_CQ_WAS_ARMED	0x1
 #define PVRDMA_SAVED_CQ_KNOWN		0x2
-#define PVRDMA_SAVED_CQ_PENDING		0x4	/* a notification */
+#define PVRDMA_SAVED_CQ_PENDING		0x4	/* a notification is pending */
 #define PVRDMA_SAVED_CQ_FLAGS		0x7
 
 struct pvrdma_saved_cq {
@@ -114,7 +114,7 @@ struct pvrdma_saved_cq {
 	__u32 reserved;
 };
 
-/* How far a work queue has got in its ring. */
+/* The geometry of a work queue's ring, and the index up to which the device has read it. */
 struct pvrdma_saved_ring {
 	__u32 size;
 	__u32 max_sge;
@@ -158,17 +158,17 @@ struct pvrdma_saved_qp {
 	__u32 state;
 	__u32 qkey;
 	__u32 cqes;
-	__u32 pending;		/* a bit for each event */
+	__u32 pending;		/* a bit for each event that is yet to be delivered */
 	__u32 flags;
 };
 
-/* A receive that an SRQ holds. Its handle is the SRQ's, and it ends in its SGEs. */
+/* A receive that an SRQ holds. The record has the SRQ's handle, and ends with the SGEs. */
 struct pvrdma_saved_receive {
 	struct pvrdma_record record;
 	__u64 wr_id;
 };
 
-/* A completion for which its CQ had no room. Its handle is its QP's. */
+/* A completion for which the CQ had no room. The record has the QP's handle. */
 struct pvrdma_saved_completion {
 	struct pvrdma_record record;
 	__u64 wr_id;

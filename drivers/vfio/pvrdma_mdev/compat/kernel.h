@@ -23,7 +23,10 @@
 #include <asm/unaligned.h>
 #endif
 
-/* Nanoseconds, cheaply. In User-Mode Linux local_clock() moves only once a jiffy. */
+/*
+ * Returns a cheap clock in nanoseconds. In User-Mode Linux, local_clock() advances only once a
+ * jiffy, so it is not used there.
+ */
 static inline u64 pvrdma_clock(void)
 {
 	return IS_ENABLED(CONFIG_UML) ? ktime_get_ns() : local_clock();
@@ -71,13 +74,16 @@ static inline void pvrdma_rdmacg_uncharge(struct rdma_cgroup *cgroup, struct ib_
 #endif
 }
 
-/* Threads that belong to a user process, and whose owner learns when they are killed. */
+/*
+ * A vhost task is a thread that belongs to a user process, and that tells its creator when it is
+ * killed.
+ */
 #if defined(CONFIG_VHOST_TASK) && defined(HAVE_VHOST_TASK)
 #include <linux/sched/vhost_task.h>
 #define PVRDMA_USER_THREADS
 #endif
 
-/* The numbers of RDMA drivers are ABI, but older headers lack these names. */
+/* The numbers of RDMA drivers are ABI, but older headers lack this driver's name. */
 #define PVRDMA_DRIVER_IONIC	21
 
 #endif /* PVRDMA_COMPAT_KERNEL_H */

@@ -63,7 +63,7 @@ static inline pvrdma_kvm_t *pvrdma_kvm_attach(struct vfio_device *vdev,
 
 	if (!vdev->kvm)
 		return NULL;
-	/* The first registration walks the memory slots, and lockdep wants this for that. */
+	/* The first registration walks the memory slots, for which lockdep requires SRCU. */
 	idx = srcu_read_lock(&vdev->kvm->srcu);
 	err = kvm_page_track_register_notifier(vdev->kvm, node);
 	srcu_read_unlock(&vdev->kvm->srcu, idx);

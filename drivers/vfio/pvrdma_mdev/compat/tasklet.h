@@ -6,8 +6,8 @@
 #include <linux/mutex.h>
 
 /*
- * Before Linux 6.4 Soft-RoCE calls a CQ's handler from a tasklet, and frees the
- * CQ without waiting for it. No header shows that, so this goes by version.
+ * Before Linux 6.4, Soft-RoCE calls a CQ's handler from a tasklet, and frees the CQ without
+ * waiting for the tasklet. No header reveals that, so Kbuild tests the kernel's version.
  */
 #ifdef HAVE_RXE_CQ_TASKLET
 static inline void pvrdma_marker_run(struct tasklet_struct *marker)

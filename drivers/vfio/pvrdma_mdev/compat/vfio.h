@@ -14,7 +14,10 @@
 #define PVRDMA_VFIO_RELEASE_OP
 #endif
 
-/* VFIO refuses a device that lacks any it knows. Linux 6.2 has three, and 6.6 a fourth. */
+/*
+ * VFIO refuses a device that lacks any of the iommufd operations. Linux 6.2 has three of them,
+ * and Linux 6.6 adds a fourth.
+ */
 #ifdef HAVE_VFIO_IOMMUFD_DETACH
 #define PVRDMA_VFIO_DETACH_OP	.detach_ioas = vfio_iommufd_emulated_detach_ioas,
 #else
@@ -37,7 +40,10 @@
 #define PVRDMA_VFIO_REGION_OP
 #endif
 
-/* A core that has get_region_info_caps() does this itself, and never asks us. */
+/*
+ * Handles VFIO_DEVICE_GET_REGION_INFO. A VFIO core that has get_region_info_caps() handles the
+ * ioctl itself, so this function is never called there.
+ */
 static inline int pvrdma_region_info_ioctl(struct vfio_device *vdev, void __user *arg,
 					   int (*describe)(struct vfio_device *vdev,
 							   struct vfio_region_info *info,
@@ -66,7 +72,10 @@ static inline int pvrdma_region_info_ioctl(struct vfio_device *vdev, void __user
 	return err ?: copy_to_user(arg, &info, sizeof(info)) ? -EFAULT : 0;
 }
 
-/* QEMU never converges unless the device can tell its size, which Linux 6.1 does not ask. */
+/*
+ * A migration in QEMU never converges unless the device reports the size of its state. Linux 6.1
+ * has no operation for that, so the module offers no migration there.
+ */
 #ifdef HAVE_VFIO_DATA_SIZE
 #define PVRDMA_CAN_MIGRATE	true
 #define PVRDMA_VFIO_SIZE_OP	.migration_get_data_size = pvrdma_migration_size,
@@ -84,7 +93,10 @@ static inline bool pvrdma_vfio_uses_iommufd(const struct vfio_device *vdev)
 #endif
 }
 
-/* The pages that count against RLIMIT_MEMLOCK. type1 counts by process, iommufd by user. */
+/*
+ * Returns the number of pages that count against RLIMIT_MEMLOCK. VFIO's type1 backend counts
+ * them by process, and iommufd by user.
+ */
 static inline unsigned long pvrdma_vfio_locked(struct vfio_device *vdev, struct mm_struct *mm,
 					       struct user_struct *user)
 {

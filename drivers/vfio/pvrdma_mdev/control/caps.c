@@ -8,21 +8,24 @@
 
 #include "control/private.h"
 
-/* A guest's CQ is only a ring, so the host device has no say in its size. */
+/* A guest's CQ is only a ring, so the host device does not limit its size. */
 #define PVRDMA_MAX_CQE		262144
-/* Of the pin limit, an eighth and at most this much is taken to be rings. */
+/* max_mr_size leaves an eighth of the pin limit for rings, but no more than this. */
 #define PVRDMA_RING_ALLOWANCE	SZ_32M
 
 #define PVRDMA_CAP_FLAGS	(IB_DEVICE_PORT_ACTIVE_EVENT | IB_DEVICE_SYS_IMAGE_GUID | \
 				 IB_DEVICE_RC_RNR_NAK_GEN)
 
-/* The guest rounds sizes up to a power of two, and compares them afterwards. */
+/*
+ * Returns a limit that is a power of two, because the guest rounds a size up to a power of two
+ * before it compares the size with the limit.
+ */
 static u32 pvrdma_size_cap(u32 host, u32 most)
 {
 	return host ? rounddown_pow_of_two(min(host, most)) : 0;
 }
 
-/* A locally administered GUID from the mdev's UUID, the same on every boot. */
+/* Derives a locally administered GUID from the mdev's UUID, so that a reboot keeps the GUID. */
 static __be64 pvrdma_node_guid(const struct pvrdma_dev *dev)
 {
 	uuid_t uuid = {};
@@ -34,10 +37,11 @@ static __be64 pvrdma_node_guid(const struct pvrdma_dev *dev)
 }
 
 /*
- * The longest MR depends on its pages, and on what else is pinned. The guest
- * uses one field both to tell programs the limit and to refuse longer MRs. So the
- * field starts as the length that always works, which the guest's ib_core keeps
- * for ibv_query_device(), and pvrdma_caps_widen() later allows the longest.
+ * How long an MR can be depends on the layout of its pages, and on what else is pinned. But the
+ * guest uses one field, max_mr_size, both to report the limit to programs and to refuse longer
+ * MRs. So the field starts as the length that always works, and the guest's ib_core keeps that
+ * value for ibv_query_device(). pvrdma_caps_widen() later raises the field to the longest length
+ * that can work.
  */
 static void pvrdma_mr_sizes_init(struct pvrdma_dev *dev)
 {
@@ -51,7 +55,10 @@ static void pvrdma_mr_sizes_init(struct pvrdma_dev *dev)
 	dev->dp.caps.max_mr_size = sure - PAGE_SIZE;
 }
 
-/* A user context proves that the guest's ib_core has read the capabilities. */
+/*
+ * Raises max_mr_size in the shared region; see pvrdma_mr_sizes_init(). This is called when the
+ * guest creates a user context, which proves that its ib_core has read the first value.
+ */
 void pvrdma_caps_widen(struct pvrdma_dev *dev)
 {
 	struct pvrdma_pins *pins;

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Commands: copied out of their slot, run, and answered.
+ * Running the guest's commands. Each is copied out of the command slot, run, and answered.
  *
- * Every command ends before the REQUEST write returns. The guest's driver waits for the
- * response's interrupt in a way that any pending signal ends: it then fails the call and frees
- * the new object's pages, and does not tell us. Only an interrupt that has been handled
- * before that wait begins is safe. Another vCPU may have to handle it, so it is raised before
- * the work, and a failure is reported in the response.
+ * Every command ends before the write to the REQUEST register returns. The guest's driver waits
+ * for the response interrupt, and any pending signal ends that wait. The driver then fails the
+ * call and frees the new object's pages without telling the device. The wait is safe only if the
+ * interrupt has been handled before the wait begins. Another vCPU may have to handle the
+ * interrupt, so the module raises it before it runs the command, and reports a failure in the
+ * response.
  */
 #include <linux/nospec.h>
 
@@ -15,8 +16,9 @@
 /**
  * struct pvrdma_command - how to run a command
  * @run: its handler, or NULL
- * @flags: AWAITED if the guest waits for a response; BUILDS if a failed device refuses it
- * @destroys: with no handler, the type of the object that it destroys, plus one
+ * @flags: AWAITED if the guest waits for a response; BUILDS if a device that has failed or has
+ *   leaked refuses the command
+ * @destroys: if there is no handler, the type of object that the command destroys, plus one
  */
 struct pvrdma_command {
 	pvrdma_cmd_fn *run;
@@ -27,7 +29,7 @@ struct pvrdma_command {
 #define AWAITED	BIT(0)
 #define BUILDS	BIT(1)
 
-/* No guest sends RESIZE_CQ, and it names no pages to resize into. */
+/* RESIZE_CQ has no entry. No guest sends it, and it names no pages for the new ring. */
 static const struct pvrdma_command pvrdma_commands[PVRDMA_NUM_CMDS] = {
 	[PVRDMA_CMD_QUERY_PORT]		= { pvrdma_cmd_query_port, AWAITED },
 	[PVRDMA_CMD_QUERY_PKEY]		= { pvrdma_cmd_query_pkey, AWAITED },
@@ -79,7 +81,10 @@ static void pvrdma_command_respond(struct pvrdma_dev *dev, const struct pvrdma_r
 		memset(resp, 0, sizeof(*resp));
 	resp->cookie = req->cookie;
 	resp->err = min(-err, (int)U8_MAX);
-	/* The guest reads @err for MODIFY_QP alone, and else only checks @ack. */
+	/*
+	 * The guest reads @err only for MODIFY_QP. For other commands, a missing @ack is the
+	 * error.
+	 */
 	if (!err || req->cmd == PVRDMA_CMD_MODIFY_QP)
 		resp->ack = PVRDMA_CMD_ACK + req->cmd;
 	memcpy(dev->resp_slot.at, resp, sizeof(*resp));
@@ -99,7 +104,8 @@ int pvrdma_command_request(struct pvrdma_dev *dev)
 		return pvrdma_refuse(&dev->dp.obs, bad_state, -ENODEV);
 	}
 	memcpy(&req, dev->cmd_slot.at, sizeof(req));
-	barrier();	/* from here on, only the copy */
+	/* The guest can change the slot, so only the copy may be read from here on. */
+	barrier();
 	if (req.cmd < PVRDMA_NUM_CMDS)
 		command = pvrdma_commands[array_index_nospec(req.cmd, PVRDMA_NUM_CMDS)];
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * User contexts and protection domains. A guest PD is a host PD, since only
- * that confines the keys which a peer presents.
+ * User contexts and protection domains. Each guest PD has a host PD of its own, because only a
+ * host PD can confine the keys that a peer presents.
  */
 #include "control/private.h"
 

@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The control path: registers, commands, the life of objects, and saved states. This
- * is its interface to the VFIO layer. Documentation/locking.rst gives the lock order.
+ * The control path handles registers, commands, the life of objects, and saved states. This
+ * header is its interface to the VFIO layer. Documentation/locking.rst gives the lock order.
  */
 #ifndef PVRDMA_CONTROL_H
 #define PVRDMA_CONTROL_H
 
 #include "datapath/datapath.h"
 
-/* The first limits count the objects of a type. The last two can change at any time. */
+/*
+ * The limits of an mdev. The first five count the objects of one type, and are numbered like
+ * enum pvrdma_type. Only the two limits in bytes can change while the device is open.
+ */
 enum pvrdma_limit {
 	PVRDMA_LIMIT_PD = PVRDMA_PD,
 	PVRDMA_LIMIT_CQ = PVRDMA_CQ,
@@ -30,10 +33,10 @@ struct pvrdma_limit_range {
 struct pvrdma_settings {
 	enum pvrdma_mode mode;
 	u64 limits[PVRDMA_NUM_LIMITS];
-	u32 entitled;			/* as in struct pvrdma_host */
+	u32 entitled;			/* a bit for each pool whose limit the administrator set */
 };
 
-/* A structure of the guest's at any address, mapped. */
+/* A guest structure that is pinned and mapped at @at. Its address @iova need not be aligned. */
 struct pvrdma_slot {
 	struct pvrdma_pins *pins;
 	u64 iova;
@@ -42,32 +45,42 @@ struct pvrdma_slot {
 
 struct pvrdma_dev {
 	struct pvrdma_datapath dp;
-	/* If set, the device can migrate, and this is told when @running changes. */
+	/* Called when @running changes. Only a device that can migrate has this callback. */
 	void (*announce)(struct pvrdma_dev *dev);
 
-	spinlock_t grants_lock;		/* lets sysfs read the grants during a command */
+	/* Guards the grants, so that sysfs can read them while a command is running. */
+	spinlock_t grants_lock;
 
 	struct mutex cmd_lock;		/* guards all below; held for a whole command */
 	bool open;
 	bool removed;
 	bool running;			/* the guest's addresses belong on this host */
-	bool handed_over;		/* its state has been saved, or is being loaded */
-	bool loading;			/* from pvrdma_dev_clear() to pvrdma_dev_load_end() */
-	bool evicted;			/* meanwhile, the VMM has unmapped what was loaded */
+	bool handed_over;		/* the device's state has been saved, or is being loaded */
+	bool loading;			/* true from pvrdma_dev_clear() to pvrdma_dev_load_end() */
+	bool evicted;			/* the VMM has unmapped pinned memory during @loading */
 	struct pvrdma_settings settings;
-	struct pvrdma_settings next_settings;	/* take over at close */
+	/* These replace @settings when the device is closed. */
+	struct pvrdma_settings next_settings;
 
 	u32 dsr_low;
 	u32 err;
 	u64 uar_pfn;
 	u64 longest_mr;
-	u64 mr_size_iova;		/* for pvrdma_caps_widen(), or 0 */
+	/*
+	 * The guest address of max_mr_size in the shared region, or 0 once pvrdma_caps_widen()
+	 * has raised that field.
+	 */
+	u64 mr_size_iova;
 	struct pvrdma_slot cmd_slot, resp_slot;
 	struct pvrdma_pins *async_pins, *notify_pins;
 	struct pvrdma_qp *gsi;
 	struct xarray loaded_qpns;	/* numbers of loaded QPs, which new ones avoid */
 
-	struct pvrdma_thread cmd_thread;	/* unpins, and stops what a pass cannot */
+	/*
+	 * The command thread, which unpins released memory, stops stuck QPs, and fails a device
+	 * that has leaked.
+	 */
+	struct pvrdma_thread cmd_thread;
 };
 
 static inline struct pvrdma_dev *to_pvrdma_dev(struct pvrdma_datapath *dp)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Destroying objects: one, those of a context, or all.
+ * Destroying one object, the objects of a context, or all objects of a device.
  */
 #include "control/private.h"
 
@@ -22,7 +22,7 @@ int pvrdma_obj_destroy(struct pvrdma_dev *dev, enum pvrdma_type type, u32 handle
 		return -ENOENT;
 	if (obj->users)
 		return pvrdma_refuse(&dev->dp.obs, bad_busy, -EBUSY);
-	/* A polled program's earlier posts must meet the object as it was. */
+	/* Requests that polling has not found yet must run while the object still exists. */
 	if (type == PVRDMA_QP)
 		pvrdma_wq_catch_up(&container_of(obj, struct pvrdma_qp, obj)->sq);
 	else if (type == PVRDMA_MR)
@@ -32,8 +32,9 @@ int pvrdma_obj_destroy(struct pvrdma_dev *dev, enum pvrdma_type type, u32 handle
 }
 
 /*
- * Moves the QPs of @ctx to ERR, or with NULL all but QP1. A NIC then drains them together,
- * and stopping them takes one wait rather than one for each. @mute drops their CQEs.
+ * Moves the QPs of @ctx, or of every context if @ctx is NULL, to ERR. QP1 is left alone. A NIC
+ * then drains the QPs together, so stopping them takes one wait rather than one for each. If
+ * @mute is set, the guest gets no more CQEs for them.
  */
 void pvrdma_qps_fail(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, bool mute)
 {
@@ -52,7 +53,10 @@ void pvrdma_qps_fail(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, bool mute)
 	}
 }
 
-/* Destroys all that @ctx holds, or with NULL every object, users first. */
+/*
+ * Destroys every object of @ctx, or of the device if @ctx is NULL. An object is destroyed before
+ * the objects that it uses.
+ */
 void pvrdma_objs_destroy(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 {
 	static const enum pvrdma_type order[] = {
@@ -76,8 +80,8 @@ void pvrdma_objs_destroy(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx)
 }
 
 /*
- * A signal can make the guest forget an object whose creation succeeded. Such
- * objects, and the PDs and CQs that they kept busy, end with their context.
+ * A signal can make the guest forget an object that the device has created. Destroying a context
+ * therefore also destroys such objects, and the PDs and CQs that they kept busy.
  */
 int pvrdma_cmd_destroy_uc(struct pvrdma_dev *dev, const struct pvrdma_request *req,
 			  struct pvrdma_response *resp)

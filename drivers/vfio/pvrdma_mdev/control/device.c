@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The life of a device: created with its mdev, opened by a VMM, reset, closed, and
- * robbed of its guest's memory or its host device.
+ * The life of a device. It is created with its mdev, and a VMM opens, resets and closes it. At
+ * any time it can lose guest memory or its host device.
  */
 #include "control/private.h"
 
-/* Leaves the device as a VMM finds it. */
+/* Tears the device down, and returns it to the state that it has just after open. */
 static void pvrdma_dev_rest(struct pvrdma_dev *dev)
 {
 	pvrdma_dev_teardown(dev);
@@ -38,7 +38,8 @@ void pvrdma_dev_reset(struct pvrdma_dev *dev)
  * pvrdma_dev_forbid_dma() - stop every access to guest memory
  * @dev: an open device
  *
- * If the guest's driver lives on, as after a suspend, it first learns why.
+ * The device first fails, so that a guest driver that is still loaded, as after a suspend, gets
+ * a fatal event.
  *
  * Context: takes the command lock.
  */
@@ -51,7 +52,7 @@ void pvrdma_dev_forbid_dma(struct pvrdma_dev *dev)
 }
 
 /**
- * pvrdma_dev_lose_registers() - fail a running device whose register writes may go unseen
+ * pvrdma_dev_lose_registers() - fail a running device whose registers KVM no longer tracks
  * @dev: the device
  *
  * Context: takes the command lock.
@@ -68,8 +69,8 @@ void pvrdma_dev_lose_registers(struct pvrdma_dev *dev)
 }
 
 /**
- * pvrdma_dev_remove() - end every use of the host device, for good
- * @dev: the device, which a VMM may keep open for long
+ * pvrdma_dev_remove() - permanently end every use of the host device
+ * @dev: the device, which a VMM may keep open for a long time afterwards
  *
  * Context: takes the command lock. It waits for neither the guest nor the VMM.
  */
@@ -85,7 +86,10 @@ void pvrdma_dev_remove(struct pvrdma_dev *dev)
 	mutex_unlock(&dev->cmd_lock);
 }
 
-/* Drops the pins in a range that only a cache holds. Returns whether others are left. */
+/*
+ * Drops the pins in a range that only a cache holds. Returns whether the device still has pins
+ * in the range.
+ */
 static bool pvrdma_dev_uses(struct pvrdma_datapath *dp, u64 first, u64 last)
 {
 	bool in_use;
@@ -93,7 +97,7 @@ static bool pvrdma_dev_uses(struct pvrdma_datapath *dp, u64 first, u64 last)
 	pvrdma_deferred_flush(&dp->host);
 	pvrdma_pins_reap(&dp->mem);
 	pvrdma_lanes_lock(dp);
-	/* Again, for what the lanes have begun meanwhile. */
+	/* Flush and reap again, because the lanes kept running until they were locked. */
 	pvrdma_deferred_flush(&dp->host);
 	pvrdma_pins_reap(&dp->mem);
 	in_use = !pvrdma_pages_revoke(&dp->host, first, last) ||
@@ -142,7 +146,10 @@ static void pvrdma_qps_unstick(struct pvrdma_dev *dev)
 			pvrdma_qp_stop(qp);
 }
 
-/* A round of the helper thread. It unpins only a little in each, since a command may wait. */
+/*
+ * Runs one round of the command thread. A round unpins only a little memory, because a command
+ * may be waiting.
+ */
 static void pvrdma_cmd_thread_run(struct pvrdma_thread *thread)
 {
 	struct pvrdma_dev *dev = container_of(thread, struct pvrdma_dev, cmd_thread);
@@ -179,7 +186,10 @@ static enum pvrdma_mode pvrdma_mode_choose(struct pvrdma_dev *dev, bool can_trac
 	return PVRDMA_MODE_TRAP;
 }
 
-/* Starts what the guest needs. The workers come before the host, whose events kick them. */
+/*
+ * Starts the device's threads and opens the host device. The workers start first, because the
+ * host device's events wake them.
+ */
 static int pvrdma_dev_start(struct pvrdma_dev *dev)
 {
 	struct pvrdma_datapath *dp = &dev->dp;
@@ -193,7 +203,10 @@ static int pvrdma_dev_start(struct pvrdma_dev *dev)
 	err = pvrdma_host_open(&dp->host);
 	if (err)
 		goto stop;
-	/* Last, because its rounds take cmd_lock: we could not stop it again here. */
+	/*
+	 * The command thread starts last. It takes cmd_lock, which we hold, so an error path
+	 * here could not stop it.
+	 */
 	err = pvrdma_thread_start(&dev->cmd_thread, pvrdma_cmd_thread_run, "cmd", dp->obs.id);
 	if (!err)
 		return 0;
@@ -211,7 +224,7 @@ stop:
  * @can_track: whether KVM can report stores to the UAR pages
  * @uar: the memory behind those pages, until close
  *
- * Context: a thread of the VMM, whose cgroups pay for the device.
+ * Context: a thread of the VMM, whose cgroups are charged for the device.
  * Return: 0 or a negative errno.
  */
 int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
@@ -239,7 +252,7 @@ int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
 
 /**
  * pvrdma_dev_close() - undo pvrdma_dev_open()
- * @dev: one that gets no more register writes or doorbells
+ * @dev: a device that gets no more register writes or doorbells
  *
  * Context: takes the command lock.
  */
@@ -260,11 +273,11 @@ void pvrdma_dev_close(struct pvrdma_dev *dev)
 
 /**
  * pvrdma_dev_create() - make the device of a new mdev
- * @dev: zeroed, but for @dev->announce
- * @name: its UUID, which outlives it
+ * @dev: the device, zeroed except for @dev->announce
+ * @name: the mdev's UUID, which must outlive the device
  * @vdev: its VFIO device
- * @port: its port, which outlives it too
- * @ops: for the data path
+ * @port: the host port, which must also outlive the device
+ * @ops: the VFIO layer's callbacks for the data path
  *
  * Context: may sleep.
  * Return: 0 or a negative errno.

@@ -2,8 +2,9 @@
 /*
  * The guest's addresses.
  *
- * The guest binds each address of its NIC to an index of its choosing, and claims it
- * if the administrator has granted it. datapath/source.c checks each use.
+ * The guest binds each address of its NIC to a GID index of its choosing. If the administrator
+ * has granted the address, the device claims it, which keeps every other guest from using it.
+ * datapath/source.c checks each use of an address.
  */
 #include <linux/nospec.h>
 
@@ -26,8 +27,9 @@ void pvrdma_gids_clear(struct pvrdma_dev *dev)
 }
 
 /*
- * The addresses of a device that can migrate come to the host only once it runs. So
- * it cannot insist that they are there, and a load claims none.
+ * Decides whether the guest may bind an address, and claims the address if the device is
+ * running. The addresses of a migratable device are added to the host only once the device runs.
+ * So such a device does not require an address to be on the host, and a load claims no address.
  */
 static int pvrdma_gid_admit(struct pvrdma_dev *dev, struct pvrdma_gid *gid)
 {
@@ -35,7 +37,7 @@ static int pvrdma_gid_admit(struct pvrdma_dev *dev, struct pvrdma_gid *gid)
 	struct pvrdma_datapath *dp = &dev->dp;
 	bool granted = pvrdma_gid_is_granted(dp, addr);
 
-	/* Every guest has these. They are refused only if it sends from one. */
+	/* Every guest binds a link-local address, so it is refused only when used as a source. */
 	if (rdma_link_local_addr((struct in6_addr *)addr)) {
 		if (granted && dev->running)
 			pvrdma_claim(&dp->host, &gid->claim);
@@ -95,7 +97,10 @@ int pvrdma_cmd_unbind(struct pvrdma_dev *dev, const struct pvrdma_request *req,
 	return 0;
 }
 
-/* Makes the claims follow the grants, and whether the guest runs on this host. */
+/*
+ * Updates the claims and @dev->running after a change of the grants or of the device's state. A
+ * bound address is claimed while it is granted and the guest runs on this host.
+ */
 void pvrdma_gids_follow(struct pvrdma_dev *dev)
 {
 	struct pvrdma_datapath *dp = &dev->dp;
@@ -115,7 +120,10 @@ void pvrdma_gids_follow(struct pvrdma_dev *dev)
 		dev->announce(dev);
 }
 
-/* Changes the grants, and stops what the guest sends from a withdrawn address. */
+/*
+ * Replaces the MAC address or, if @mac is NULL, the list of grants. Then fails each QP whose
+ * source address is no longer granted.
+ */
 static void pvrdma_grants_change(struct pvrdma_dev *dev, const union ib_gid *gids, u32 count,
 				 const u8 *mac)
 {
@@ -159,7 +167,7 @@ void pvrdma_dev_set_grants(struct pvrdma_dev *dev, const union ib_gid *gids, u32
 /**
  * pvrdma_dev_set_mac() - grant the link-local address that follows from a MAC address
  * @dev: the device
- * @mac: the guest's, or zeros for none
+ * @mac: the guest's MAC address, or zeros for none
  *
  * Context: takes the command lock.
  */
@@ -171,7 +179,7 @@ void pvrdma_dev_set_mac(struct pvrdma_dev *dev, const u8 *mac)
 /**
  * pvrdma_dev_get_mac() - read what pvrdma_dev_set_mac() has set
  * @dev: the device
- * @mac: receives it
+ * @mac: receives the MAC address
  *
  * Context: does not sleep.
  */
@@ -185,10 +193,10 @@ void pvrdma_dev_get_mac(struct pvrdma_dev *dev, u8 *mac)
 /**
  * pvrdma_dev_get_grants() - read the granted addresses
  * @dev: the device
- * @gids: with room for PVRDMA_MAX_GRANTS
+ * @gids: receives the addresses, and must have room for PVRDMA_MAX_GRANTS
  *
  * Context: does not sleep.
- * Return: their number.
+ * Return: the number of addresses.
  */
 u32 pvrdma_dev_get_grants(struct pvrdma_dev *dev, union ib_gid *gids)
 {

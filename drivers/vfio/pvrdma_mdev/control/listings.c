@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The debugfs files that list a device's objects, one line each under a line
- * of column names. They show no host pointer and no key. A reader holds
- * every lock for a page of output at a time.
+ * The debugfs files that list a device's objects. Each has a line of column names and a line for
+ * each object, and shows no host pointer and no key. A reader of the QPs, CQs or MRs holds the
+ * command lock and every lane's lock for one page of output at a time.
  */
 #include <linux/debugfs.h>
 #include <linux/seq_file.h>
@@ -94,7 +94,7 @@ struct pvrdma_reader {
 	const struct pvrdma_listing *listing;
 };
 
-/* Position 0 is the heading, and every other is a handle plus one. */
+/* Finds the first object from *@pos on. Position 0 is the heading, and handle N is at N + 1. */
 static void *pvrdma_listing_find(struct pvrdma_reader *reader, loff_t *pos)
 {
 	unsigned long handle = *pos - 1;

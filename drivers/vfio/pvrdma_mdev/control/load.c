@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Checking a saved state, which is as hostile as the guest, and walking its records.
+ * Checking a saved state and walking its records. A saved state is trusted no more than the
+ * guest is.
  *
- * A load pins guest memory but neither reads nor writes it, since the VMM may still be
- * filling it. It builds everything under this mdev's own limits and grants, or leaves
- * nothing.
+ * A load pins guest memory but neither reads nor writes it, since the VMM may still be filling
+ * that memory. The load either builds every object within this mdev's own limits and grants, or
+ * fails and leaves no object behind.
  */
 #include <linux/crc32.h>
 #include <linux/nospec.h>
@@ -15,9 +16,9 @@
 /**
  * pvrdma_dev_load_refuse() - say why a saved state is refused
  * @dev: the device
- * @offset: where in the state
- * @cause: a constant of one word
- * @detail: a sentence
+ * @offset: the byte of the state at which the problem was found
+ * @cause: one word for the refusals listing; it must be a string constant
+ * @detail: a sentence for the log
  *
  * Context: does not sleep.
  */
@@ -53,7 +54,7 @@ static const struct pvrdma_loader {
 	[PVRDMA_RECORD_COMPLETION]	= LOADER(completion, false),
 };
 
-/* What an error means. The last entry stands for every other. */
+/* The cause and the log text for each errno of a loader. The last entry is the default. */
 static const struct pvrdma_load_failure {
 	int err;
 	const char *cause, *words;
@@ -79,7 +80,10 @@ static void pvrdma_record_refuse(struct pvrdma_reader *r, const char *name, u64 
 	pvrdma_dev_load_refuse(r->dev, offset, known->cause, r->detail);
 }
 
-/* The loader of a record that may follow one of type @last, and fits the @left bytes. */
+/*
+ * Returns the loader for a record. Returns NULL if the record is malformed, may not follow a
+ * record of type @last, or is longer than the @left bytes that remain.
+ */
 static const struct pvrdma_loader *pvrdma_record_check(struct pvrdma_dev *dev,
 						       const struct pvrdma_record *record, int last,
 						       u64 left)
@@ -129,7 +133,10 @@ static int pvrdma_load_records(struct pvrdma_reader *r, const void *stream, u64 
 	return 0;
 }
 
-/* No state that fits this mdev's limits is longer. A request costs more queue memory than here. */
+/*
+ * Returns an upper bound on the length of a state that fits this mdev's limits. The limit on
+ * queue memory covers the saved requests, because a request takes more memory than its record.
+ */
 static u64 pvrdma_longest_state(const struct pvrdma_dev *dev)
 {
 	const u64 *limits = dev->settings.limits;
@@ -146,7 +153,7 @@ static u64 pvrdma_longest_state(const struct pvrdma_dev *dev)
 /**
  * pvrdma_dev_load_length() - check the header of a saved state
  * @dev: the device
- * @header: our copy of it
+ * @header: the module's own copy of the header
  *
  * Context: does not sleep.
  * Return: the length of the whole state, or -EINVAL.
@@ -188,12 +195,12 @@ static int pvrdma_load_all(struct pvrdma_dev *dev, const void *stream, u8 *confi
 
 /**
  * pvrdma_dev_load() - build a device from a saved state
- * @dev: paused and cleared
- * @stream: our copy of the state, whose header has been checked
- * @config: receives its PCI configuration space, unchecked
+ * @dev: a device that has been paused and cleared
+ * @stream: the module's own copy of the state, whose header has been checked
+ * @config: receives the saved PCI configuration space, unchecked
  *
  * Context: a thread of the VMM. It takes the command lock.
- * Return: 0, or a negative errno once the log says why and nothing is left.
+ * Return: 0 or a negative errno. After a failure, the log says why and the device has no objects.
  */
 int pvrdma_dev_load(struct pvrdma_dev *dev, const void *stream, u8 *config)
 {
@@ -212,13 +219,13 @@ int pvrdma_dev_load(struct pvrdma_dev *dev, const void *stream, u8 *config)
 }
 
 /**
- * pvrdma_dev_load_end() - make sure that a loaded device is still whole
+ * pvrdma_dev_load_end() - finish a load, and repeat it if the VMM has unmapped its memory
  * @dev: the device
  * @stream: the state that pvrdma_dev_load() has accepted
  *
- * QEMU loads its chipset after us. If the guest's firmware has changed the layout of
- * memory, as UEFI does, QEMU then unmaps the guest's RAM and maps it again. That takes
- * our pins, and with them the objects, so we build those once more.
+ * QEMU loads its chipset's state after this device's. If the guest's firmware has changed the
+ * layout of memory, as UEFI does, QEMU then unmaps the guest's RAM and maps it again. The unmap
+ * removes our pins and destroys the loaded objects, so this function loads the state again.
  *
  * Context: a thread of the VMM. It takes the command lock.
  * Return: as pvrdma_dev_load().

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The loaders of a saved state's records. load.c calls each under the command lock, for
- * a record whose type and length it has checked. It tears the device down if one fails.
+ * The loaders of a saved state's records. load.c checks a record's type and length, and then
+ * calls its loader under the command lock. If a loader fails, load.c tears the device down.
  */
 #ifndef PVRDMA_CONTROL_LOAD_H
 #define PVRDMA_CONTROL_LOAD_H
@@ -13,10 +13,11 @@ struct pvrdma_reader {
 	struct pvrdma_dev *dev;
 	const void *record;
 	u32 handle;
-	const void *tail;		/* what follows its fixed part, in units of 16 bytes */
+	const void *tail;		/* the runs or SGEs that follow the record's fixed part */
+	/* The number of 16-byte entries in @tail. */
 	u32 count;
 	u8 *config;
-	char detail[96];		/* for the log, if the error does not say it all */
+	char detail[96];		/* a message for the log, if the errno is not enough */
 };
 
 static_assert(sizeof(struct pvrdma_run) == sizeof(struct pvrdma_sge), "units of a tail");

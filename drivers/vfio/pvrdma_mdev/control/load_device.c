@@ -15,7 +15,10 @@ static int pvrdma_cap_check(struct pvrdma_reader *r, const char *name, u64 saved
 
 #define CAP(name)	{ #name, offsetof(struct pvrdma_caps, name) }
 
-/* What the guest has read and relies on. Each keeps its value, if this mdev can honour it. */
+/*
+ * The capabilities that the guest has read and relies on. Each keeps its saved value, and the
+ * load fails if this mdev cannot offer that much.
+ */
 static const struct {
 	const char *name;
 	size_t offset;
@@ -38,7 +41,10 @@ static int pvrdma_load_caps(struct pvrdma_reader *r, const struct pvrdma_saved_s
 	struct pvrdma_caps *ours = &dev->dp.caps;
 	int i, err;
 
-	/* Every queue has room for one SGE, which an empty request also writes. */
+	/*
+	 * max_sge must not be 0. Every queue has room for one SGE, which even an empty request
+	 * writes.
+	 */
 	if (!saved->max_sge ||
 	    memchr_inv(saved->unused1, 0, sizeof(saved->unused1)) || saved->unused2 ||
 	    memchr_inv(saved->unused3, 0, sizeof(saved->unused3)) ||
@@ -52,13 +58,16 @@ static int pvrdma_load_caps(struct pvrdma_reader *r, const struct pvrdma_saved_s
 				       pvrdma_promise(saved, i), pvrdma_promise(ours, i));
 	if (err)
 		return err;
-	/* We read no other field. MRs above max_mr_size were never promised. */
+	/*
+	 * The module reads no other field of the capabilities, so those need no check. MRs
+	 * longer than max_mr_size were never promised, so longest_mr may shrink.
+	 */
 	*ours = *saved;
 	dev->longest_mr = min(dev->longest_mr, setup->longest_mr);
 	return 0;
 }
 
-/* Takes the runs of one event ring from the front of the record's. */
+/* Loads one event ring, and takes its pages from the front of the record's remaining runs. */
 static int pvrdma_load_event_ring(struct pvrdma_reader *r, enum pvrdma_object object, u32 size,
 				  u32 index)
 {
@@ -99,7 +108,7 @@ static int pvrdma_load_setup(struct pvrdma_reader *r, const struct pvrdma_saved_
 		return err;
 	dev->mr_size_iova = setup->mr_size_iova;
 	dev->uar_pfn = setup->uar_pfn;
-	/* The search for a free handle wraps, so any value will do. */
+	/* The search for a free handle wraps around, so these values need no check. */
 	for (i = 0; i < ARRAY_SIZE(setup->next_handles); i++)
 		dev->dp.tables[i].next = setup->next_handles[i];
 	pvrdma_interrupts_cause(&dev->dp, setup->causes);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Loading a guest's objects, and the requests that they hold. The functions that serve
- * the guest's commands make them, so they pass the same checks and limits.
+ * Loading a guest's objects, and the requests that they hold. An object is made by the function
+ * that serves the guest's create command, so it passes the same checks and limits.
  */
 #include "control/load.h"
 
@@ -69,7 +69,7 @@ static bool pvrdma_ring_fits(const struct pvrdma_saved_ring *ring)
 	return pvrdma_index_fits(ring->index, ring->size) && ring->broken <= 1;
 }
 
-/* The guest's index is read again, and checked, when the device runs. */
+/* Restores our index of a ring. The guest's index is read and checked when the device runs. */
 static void pvrdma_load_ring(struct pvrdma_wq *wq, const struct pvrdma_saved_ring *ring)
 {
 	wq->ring.index = ring->index;
@@ -110,7 +110,7 @@ int pvrdma_load_mr(struct pvrdma_reader *r)
 	if (saved->reserved || (saved->kind == PVRDMA_MR_DMA && saved->npages) ||
 	    (saved->kind != PVRDMA_MR_USER && (r->count || saved->start || saved->length)))
 		return -EINVAL;
-	/* It can be longer than max_mr_size, so the capabilities did not show this. */
+	/* An MR can be longer than max_mr_size, so the check of the capabilities is not enough. */
 	if (saved->length > r->dev->longest_mr) {
 		snprintf(r->detail, sizeof(r->detail),
 			 "mr %u has %llu bytes, and this mdev allows %llu", r->handle,
@@ -127,7 +127,7 @@ static bool pvrdma_qp_number_fits(u32 type, u32 qpn)
 	return (type == PVRDMA_QPT_RC || type == PVRDMA_QPT_UD) && qpn > 1 && qpn < BIT(24);
 }
 
-/* A pause has left every QP but QP1 in ERR or RESET. */
+/* Checks a saved QP. Its state must be ERR or RESET, as a pause leaves it, unless it is QP1. */
 static bool pvrdma_saved_qp_fits(const struct pvrdma_saved_qp *saved)
 {
 	if ((saved->flags & ~PVRDMA_SAVED_QP_FLAGS) || (saved->pending & ~PVRDMA_PAUSE_EVENTS) ||
@@ -171,20 +171,23 @@ int pvrdma_load_qp(struct pvrdma_reader *r)
 	pvrdma_load_ring(&qp->rq, &saved->rq);
 	qp->qkey = saved->qkey;
 	qp->cqes = saved->cqes;
-	/* The first causes have the numbers of the states that they lead to. */
+	/* The causes from TO_RESET to TO_SQD are numbered like the states that they lead to. */
 	while (qp->state != saved->state)
 		pvrdma_qp_apply(qp, qp->state && saved->state == IB_QPS_ERR ? PVRDMA_CAUSE_TO_ERR :
 				(enum pvrdma_cause)(qp->state + 1));
 	for_each_set_bit(event, &pending, BITS_PER_TYPE(saved->pending))
 		pvrdma_qp_raise_once(qp, event);
-	/* What it is not owed, it has had. The next pause must not repeat that. */
+	/*
+	 * The guest has already received any of these events that is not pending, so the next
+	 * pause must not raise them again.
+	 */
 	if (qp->state == IB_QPS_ERR)
 		qp->raised |= PVRDMA_PAUSE_EVENTS;
 	pvrdma_lane_unlock(pvrdma_obj_lane(&qp->obj));
 	return 0;
 }
 
-/* Its SGEs are checked like any others, when the device runs and posts it. */
+/* Loads an SRQ's receive. Its SGEs are checked as usual when the device runs and posts it. */
 int pvrdma_load_receive(struct pvrdma_reader *r)
 {
 	struct pvrdma_srq *srq = pvrdma_obj_find(&r->dev->dp, PVRDMA_SRQ, r->handle, NULL);

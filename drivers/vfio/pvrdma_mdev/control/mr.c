@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Memory regions. The guest sees the key of the host MR behind each.
+ * Memory regions. Each guest MR has a host MR, and the guest sees the host MR's key.
  *
- * A user MR is a host region. A fast-registration MR starts invalid; see
- * fastreg.c. A DMA MR is a host MR that never becomes valid: its key is a token
- * that sge.c recognises and that gives a peer nothing.
+ * A user MR is backed by a region. A fast-registration MR starts invalid; see
+ * datapath/fastreg.c. A DMA MR is backed by a host MR that never becomes valid, so its key gives
+ * a peer no access. The key only tells datapath/sge.c that an SGE holds a guest DMA address.
  *
- * A loaded MR keeps the key that the guest knows, but its host MR has another. We can
- * translate a local key, and not one that comes from a peer, so it has local rights only.
+ * A loaded MR keeps the key that the guest knows, but its new host MR has a different key. The
+ * module can translate a key in the guest's requests, but not a key that a peer presents. A
+ * loaded MR therefore has local access rights only.
  */
 #include "control/private.h"
 
@@ -115,7 +116,7 @@ int pvrdma_cmd_create_mr(struct pvrdma_dev *dev, const struct pvrdma_request *re
 	return 0;
 }
 
-/* Requests that still name the key fail on the host, which has forgotten it. */
+/* Destroys an MR. A request that still names its key fails on the host, where the key is gone. */
 void pvrdma_mr_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)
 {
 	struct pvrdma_mr *mr = container_of(obj, struct pvrdma_mr, obj);

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What creating any object takes: a handle, a charge, and often pages.
+ * The steps that creating any object takes: reserving a handle, charging the rdma cgroup, and
+ * often pinning pages.
  */
 #include "control/private.h"
 
-/* Handles are reused as late as possible: events that name an old one may still be on their way. */
+/*
+ * Reserves a handle. Handles are reused as late as possible, because events that name a
+ * destroyed object may still be on their way to the guest.
+ */
 static int pvrdma_handle_reserve(struct pvrdma_table *table, u32 *handle, u32 first, u32 end,
 				 const struct pvrdma_origin *from)
 {
@@ -20,8 +24,8 @@ static int pvrdma_handle_reserve(struct pvrdma_table *table, u32 *handle, u32 fi
 }
 
 /*
- * Allocates a zeroed object of @ctx, which begins with a struct pvrdma_obj, and reserves
- * it a handle from @first on and below @end. Returns it, or an error pointer.
+ * Allocates a zeroed object of @ctx, which begins with a struct pvrdma_obj, and reserves a
+ * handle for it in the range [@first, @end). Returns the object or an error pointer.
  */
 void *pvrdma_obj_create(struct pvrdma_dev *dev, enum pvrdma_type type, size_t size,
 			struct pvrdma_ctx *ctx, u32 first, u32 end,
@@ -52,7 +56,10 @@ void *pvrdma_obj_create(struct pvrdma_dev *dev, enum pvrdma_type type, size_t si
 	return obj;
 }
 
-/* Pins an object's pages. What a saved state lists has fitted once, so it may use the reserve. */
+/*
+ * Pins an object's pages. User programs may not take the last part of the pin limit, which is
+ * reserved for the guest's kernel. A loaded object may, because it fitted before it was saved.
+ */
 struct pvrdma_pins *pvrdma_obj_pin(struct pvrdma_dev *dev, struct pvrdma_ctx *ctx, u64 pdir,
 				   u32 npages, enum pvrdma_object object,
 				   const struct pvrdma_origin *from)
@@ -92,7 +99,10 @@ void pvrdma_obj_publish(struct pvrdma_dev *dev, enum pvrdma_type type, struct pv
 		obj->ctx->obj.users++;
 }
 
-/* The handle stays reserved, and counts against the limit, until the free. */
+/*
+ * Hides an object from lookups. Its handle stays reserved, and counts against the limit, until
+ * pvrdma_obj_free().
+ */
 void pvrdma_obj_unpublish(struct pvrdma_dev *dev, enum pvrdma_type type, struct pvrdma_obj *obj)
 {
 	lockdep_assert_held(&dev->dp.lanes[0].lock);

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Stopping a device that can migrate with its VM, and letting it run again.
+ * Pausing a migratable device when its VM stops, and resuming it.
  *
- * The VMM's last pass over guest memory follows the stop, so a write that we accepted
- * after it would be acknowledged and lost. Every connection therefore ends here. Its
- * flushed CQEs travel in guest memory, and the guest meets them when it runs again.
+ * The VMM copies guest memory for the last time after the stop. A peer's write that the device
+ * accepted later would be acknowledged and then lost. A pause therefore ends every connection.
+ * The flushed CQEs migrate with guest memory, and the guest finds them when it runs again.
  */
 #include "control/private.h"
 
@@ -12,7 +12,7 @@ static void pvrdma_dev_set_pause(struct pvrdma_dev *dev, bool holds_interrupts, 
 {
 	pvrdma_lanes_lock(&dev->dp);
 	dev->dp.holds_interrupts = holds_interrupts;
-	/* This can write CQEs, so it comes just before the stop. */
+	/* Rewinding QP1 can write CQEs, so it must come just before @stopped is set. */
 	if (stopped && dev->gsi)
 		pvrdma_qp1_rewind(dev->gsi);
 	dev->dp.stopped = stopped;
@@ -49,7 +49,7 @@ static void pvrdma_qps_cut(struct pvrdma_dev *dev)
 }
 
 /**
- * pvrdma_dev_pause() - end every connection, and leave guest memory alone from now on
+ * pvrdma_dev_pause() - end every connection, and stop all access to guest memory
  * @dev: an open device whose vCPUs have stopped
  *
  * Context: takes the command lock.
@@ -78,9 +78,12 @@ void pvrdma_dev_resume(struct pvrdma_dev *dev)
 	dev->handed_over = false;
 	pvrdma_dev_set_pause(dev, false, false);
 	if (pvrdma_is_up(dp)) {
-		/* The VMM may have given the UAR a new memory slot. This also reads every ring. */
+		/*
+		 * The VMM may have given the UAR a new memory slot, which KVM does not track.
+		 * This call also has every ring read again.
+		 */
 		pvrdma_tracking_lost(dp);
-		/* An interrupt that was on its way at the stop may have stayed behind. */
+		/* An interrupt that was in flight at the stop may have been lost. */
 		pvrdma_interrupts_cause(dp, BIT(PVRDMA_VECTOR_ASYNC) | BIT(PVRDMA_VECTOR_CQ));
 		pvrdma_interrupts_flush(dp);
 	}
@@ -88,7 +91,7 @@ void pvrdma_dev_resume(struct pvrdma_dev *dev)
 }
 
 /**
- * pvrdma_dev_clear() - empty a paused device, before a load or after a bad one
+ * pvrdma_dev_clear() - empty a paused device, before a load or after a failed load
  * @dev: the device
  *
  * Context: takes the command lock.

@@ -1,20 +1,21 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What the files of control/ share, with callers first. Unless it says otherwise, each
- * function needs the command lock, and takes the locks of lanes by itself.
+ * The functions that the files of control/ share, with callers listed before callees. Unless a
+ * comment says otherwise, each function needs the command lock and takes the lane locks itself.
  */
 #ifndef PVRDMA_CONTROL_PRIVATE_H
 #define PVRDMA_CONTROL_PRIVATE_H
 
 #include "control/control.h"
 
-/* The events that a stop gives a QP, and that a saved state can hold for one. */
+/* The only events that a pause raises for a QP, and that a saved state can hold for a QP. */
 #define PVRDMA_PAUSE_EVENTS	(BIT(PVRDMA_EVENT_QP_FATAL) | \
 				 BIT(PVRDMA_EVENT_QP_LAST_WQE_REACHED))
 
 /*
- * What a saved state adds to a create command. Objects are loaded by the functions
- * that create them, and so pass the same checks. For the guest's own, it is NULL.
+ * What a saved state adds to a create command. An object is loaded by the same function that
+ * creates it for the guest, and so passes the same checks. That function's @from argument points
+ * to this structure during a load, and is NULL for a guest's command.
  */
 struct pvrdma_origin {
 	u32 handle;
@@ -44,7 +45,7 @@ pvrdma_cmd_fn pvrdma_cmd_query_port, pvrdma_cmd_query_pkey,
 	pvrdma_cmd_create_srq, pvrdma_cmd_modify_srq, pvrdma_cmd_query_srq,
 	pvrdma_cmd_bind, pvrdma_cmd_unbind;
 
-/* listings.c, which takes its locks by itself */
+/* listings.c; this function needs no lock */
 void pvrdma_listings_create(struct pvrdma_dev *dev);
 
 /* setup.c */
@@ -90,12 +91,12 @@ void pvrdma_cq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
 void pvrdma_srq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
 void pvrdma_qp_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
 
-/* gid.c; the last two need every lane's lock too */
+/* gid.c; the last two functions also need every lane's lock */
 int pvrdma_gid_bind(struct pvrdma_dev *dev, u32 index, const u8 *address);
 void pvrdma_gids_clear(struct pvrdma_dev *dev);
 void pvrdma_gids_follow(struct pvrdma_dev *dev);
 
-/* object.c; the last two need every lane's lock too */
+/* object.c; the last two functions also need every lane's lock */
 void *pvrdma_obj_create(struct pvrdma_dev *dev, enum pvrdma_type type, size_t size,
 			struct pvrdma_ctx *ctx, u32 first, u32 end,
 			const struct pvrdma_origin *from);

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Creating and destroying QPs. A guest QP is a host QP, whose number the guest
- * sees. QP1 has none, and neither has a loaded QP, which is dead.
+ * Creating and destroying QPs. Each guest QP has a host QP, whose number the guest sees. There
+ * are two exceptions: QP1 has no host QP of its own, and a QP from a saved state is detached.
  */
 #include "control/private.h"
 
-/* Spare host SGEs, for those of a guest kernel that cross a page boundary. */
+/*
+ * A guest kernel's queue gets at least this many host SGEs, if the device has them, because its
+ * SGEs are split at page boundaries.
+ */
 #define PVRDMA_KERNEL_MIN_SGE	8
-/* A guest's driver waits 10 seconds for a command. */
+/* Bounds the search for a fresh QP number. The guest's driver waits 10 seconds for a command. */
 #define PVRDMA_FRESH_QPN_TIMEOUT	HZ
 
 static bool pvrdma_qp_size_fits(struct pvrdma_dev *dev, u32 entries, u32 max_sge)
@@ -63,9 +66,11 @@ static void pvrdma_qp_wq_init(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 }
 
 /*
- * A peer's CM can still hold a connection to a loaded QP. It refuses a new one from the
- * same GUID and QP number as stale, so a host QP with such a number is given back. A
- * driver that hands out the lowest free number offers it again, and then it must do.
+ * Creates a host QP, and avoids the numbers of loaded QPs. A peer's CM can still hold a
+ * connection to a loaded QP, and would refuse a new connection from the same GUID and QP number
+ * as stale. So a host QP that gets such a number is destroyed, and another is created. Each
+ * number is rejected only once, because a driver that hands out the lowest free number would
+ * offer it forever.
  */
 static struct pvrdma_hq *pvrdma_hq_create_fresh(struct pvrdma_dev *dev, struct pvrdma_hpd *hpd,
 						const struct pvrdma_hq_init *init)
@@ -106,7 +111,10 @@ static int pvrdma_qp_host_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 			return err;
 		init.srq = qp->srq->hq;
 	}
-	/* Both queues share a host CQ. Sends that do not fit it wait in the ring. */
+	/*
+	 * Both queues share one host CQ, whose size limits the host's send queue. Further sends
+	 * wait in the guest's ring.
+	 */
 	init.cap.max_send_wr = min_t(u32, qp->sq.depth, host->port->attrs.max_cqe - qp->rq.depth);
 	hq = pvrdma_hq_create_fresh(dev, qp->sq.pd->hpd, &init);
 	if (IS_ERR(hq))
@@ -210,7 +218,7 @@ struct pvrdma_qp *pvrdma_qp_create(struct pvrdma_dev *dev, const struct pvrdma_c
 	pvrdma_lanes_lock(dp);
 	pvrdma_qp_join(qp);
 	pvrdma_obj_publish(dev, PVRDMA_QP, &qp->obj);
-	/* Linux always sends 0 here, whatever the program asked for. */
+	/* A Linux guest always sends 0 here, whatever its program asked for. */
 	if (cmd->cap.max_inline_data) {
 		ctx->inlines = true;
 		pvrdma_poll_leave(qp->obj.ctx_lane);
@@ -246,7 +254,7 @@ void pvrdma_qp_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)
 	pvrdma_lanes_unlock(&dev->dp);
 	if (qp == dev->gsi)
 		dev->gsi = NULL;
-	/* The guest is about to free the buffers of this connection. */
+	/* The guest is about to free this connection's buffers, so drop their cached pins. */
 	if (pvrdma_ctx_is_kernel(obj->ctx))
 		pvrdma_pages_trim(&dev->dp.host, 0);
 	pvrdma_qp_count_uses(qp, -1);

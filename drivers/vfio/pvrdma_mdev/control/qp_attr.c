@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * MODIFY_QP and QUERY_QP. A kernel caller of ib_modify_qp() skips the checks
- * that uverbs makes, so they are all here. Only fields in the mask are read.
+ * MODIFY_QP and QUERY_QP. A kernel caller of ib_modify_qp() skips the checks that uverbs makes,
+ * so this file makes all of them. Only the fields in the attribute mask are read.
  */
 #include "control/private.h"
 
@@ -51,7 +51,10 @@ static bool pvrdma_qp_attr_check(const struct pvrdma_qp *qp, const struct pvrdma
 	return !(mask & ~PVRDMA_QP_MASK) && (!(mask & IB_QP_AV) || qp->type == IB_QPT_RC);
 }
 
-/* A field outside the mask is garbage. Drivers do look at some, so it becomes 0. */
+/*
+ * Copies the attributes in @mask and zeroes the others. The guest leaves garbage in a field
+ * outside the mask, and host drivers do read some such fields.
+ */
 static void pvrdma_qp_attr_copy(struct ib_qp_attr *to, const struct pvrdma_qp_attr *from, u32 mask)
 {
 	to->qp_state = mask & IB_QP_STATE ? from->qp_state : 0;
@@ -75,7 +78,10 @@ static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *
 	enum ib_qp_state from = qp->state;
 
 	if ((mask & IB_QP_CUR_STATE) && attr->cur_qp_state != from) {
-		/* QP1 has no SQE state, but its user recovers from that after an error. */
+		/*
+		 * Our QP1 never enters SQE, but after an error the guest asks to move it from
+		 * SQE to RTS.
+		 */
 		if (qp->type != IB_QPT_GSI || from != IB_QPS_RTS ||
 		    attr->cur_qp_state != IB_QPS_SQE)
 			return false;
@@ -94,7 +100,7 @@ static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *
 	return ib_modify_qp_is_ok(from, attr->qp_state, qp->type, mask);
 }
 
-/* On a NIC, this waits for the peer's MAC address. */
+/* Checks the guest's path and makes the host's. On a NIC, this waits for the peer's MAC address. */
 static int pvrdma_qp_path_get(struct pvrdma_datapath *dp, const struct pvrdma_path *path,
 			      struct pvrdma_dest *dest, struct rdma_ah_attr *attr)
 {
@@ -115,7 +121,7 @@ static int pvrdma_qp_path_get(struct pvrdma_datapath *dp, const struct pvrdma_pa
 	return err;
 }
 
-/* Records what the host QP has accepted. Under the lane's lock. */
+/* Records the attributes that the host QP has accepted. The caller holds the lane's lock. */
 static void pvrdma_qp_changed(struct pvrdma_qp *qp, const struct ib_qp_attr *attr, u32 mask,
 			      const struct pvrdma_dest *dest)
 {
@@ -137,14 +143,17 @@ static void pvrdma_qp_changed(struct pvrdma_qp *qp, const struct ib_qp_attr *att
 		qp->peer_is_local = qp->peer_is_guest ||
 				    pvrdma_path_is_local(dp->host.port, &attr->ah_attr);
 	}
-	/* The first causes have the numbers of the states that they lead to. */
+	/* The causes from TO_RESET to TO_SQD are numbered like the states that they lead to. */
 	pvrdma_qp_apply(qp, (enum pvrdma_cause)attr->qp_state);
-	/* Only the first move to RTS sets this PSN. */
+	/* Only the first move to RTS sets the send PSN, so this is a new connection. */
 	if (mask & IB_QP_SQ_PSN)
 		pvrdma_poll_warm_up(qp->obj.ctx_lane);
 }
 
-/* A NIC's firmware makes this change, so the lane goes on meanwhile, and can fail the QP. */
+/*
+ * Modifies the host QP. On a NIC that is a firmware command, so it runs without the lane's lock.
+ * The lane keeps running meanwhile, and can fail the QP.
+ */
 static int pvrdma_qp_change(struct pvrdma_qp *qp, enum ib_qp_state from, struct ib_qp_attr *attr,
 			    u32 mask, const struct pvrdma_dest *dest)
 {
@@ -153,12 +162,12 @@ static int pvrdma_qp_change(struct pvrdma_qp *qp, enum ib_qp_state from, struct 
 	bool failed;
 	int err;
 
-	/* A driver may believe the claimed state rather than its own. */
+	/* A host driver may trust IB_QP_CUR_STATE over the state that it has recorded. */
 	mask &= ~(IB_QP_CUR_STATE | IB_QP_PATH_MIG_STATE);
 	if (from == IB_QPS_SQD)
 		mask &= ~IB_QP_MAX_DEST_RD_ATOMIC;
 	err = qp->hq->ops->modify(qp->hq, attr, mask | IB_QP_STATE, dest);
-	/* It may have failed half way, or because the QP had. */
+	/* The change may have been applied in part, or the host QP may already have failed. */
 	if (err && from != IB_QPS_SQE)
 		qp->hq->ops->query(qp->hq, &now);
 

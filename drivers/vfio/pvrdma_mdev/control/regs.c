@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The registers of BAR1. Accesses come from a vCPU's thread. On the route trap, that
+ * The registers of BAR1. Accesses come from a vCPU's thread. In the doorbell mode "trap", that
  * thread holds the VMM's global lock.
  */
 #include "control/private.h"
@@ -24,12 +24,12 @@ static int pvrdma_control(struct pvrdma_dev *dev, u32 op)
 }
 
 /**
- * pvrdma_dev_reg_value() - give what a register holds, without counting an access
+ * pvrdma_dev_reg_value() - return a register's value, without counting an access
  * @dev: an open device
- * @offset: any value
+ * @offset: the register's offset, which need not be valid
  *
  * Context: any.
- * Return: its value, or 0.
+ * Return: the value, or 0 if the offset is not that of VERSION, ERR or IMR.
  */
 u32 pvrdma_dev_reg_value(struct pvrdma_dev *dev, u32 offset)
 {
@@ -48,10 +48,10 @@ u32 pvrdma_dev_reg_value(struct pvrdma_dev *dev, u32 offset)
 /**
  * pvrdma_dev_reg_read() - read a register
  * @dev: an open device
- * @offset: plus PVRDMA_REG_INVALID for an odd size or alignment
+ * @offset: the register's offset, plus PVRDMA_REG_INVALID if the access is not an aligned word
  *
  * Context: any.
- * Return: its value.
+ * Return: the register's value.
  */
 u32 pvrdma_dev_reg_read(struct pvrdma_dev *dev, u32 offset)
 {
@@ -61,7 +61,7 @@ u32 pvrdma_dev_reg_read(struct pvrdma_dev *dev, u32 offset)
 	case PVRDMA_REG_VERSION:
 	case PVRDMA_REG_ERR:
 	case PVRDMA_REG_IMR:
-	case PVRDMA_REG_ICR:	/* only for a shared line, which we lack */
+	case PVRDMA_REG_ICR:	/* only for a shared interrupt line, which the device lacks */
 	case PVRDMA_REG_MACL:
 	case PVRDMA_REG_MACH:
 		break;
@@ -76,10 +76,10 @@ u32 pvrdma_dev_reg_read(struct pvrdma_dev *dev, u32 offset)
 /**
  * pvrdma_dev_reg_write() - write a register
  * @dev: an open device
- * @offset: plus PVRDMA_REG_INVALID for an odd size or alignment
+ * @offset: the register's offset, plus PVRDMA_REG_INVALID if the access is not an aligned word
  * @val: the value
  *
- * Context: takes the command lock, but for IMR.
+ * Context: takes the command lock, except that a write to IMR takes only the first lane's lock.
  */
 void pvrdma_dev_reg_write(struct pvrdma_dev *dev, u32 offset, u32 val)
 {
@@ -112,7 +112,7 @@ void pvrdma_dev_reg_write(struct pvrdma_dev *dev, u32 offset, u32 val)
 		pvrdma_interrupts_mask(&dev->dp, val);
 		pvrdma_lane_unlock(dev->dp.lanes);
 		break;
-	case PVRDMA_REG_MACL:	/* the host's MAC address is the one in use */
+	case PVRDMA_REG_MACL:	/* ignored, because packets carry the host's MAC address */
 	case PVRDMA_REG_MACH:
 		break;
 	default:

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Writing a paused device's state, in the format of abi/saved.h. Saving destroys
- * nothing, so the device can run on afterwards.
+ * Writing a paused device's state, in the format of abi/saved.h. Saving destroys nothing, so the
+ * device can resume afterwards.
  */
 #include <linux/crc32.h>
 
 #include "control/private.h"
 
-/* With no @buf, it only counts. */
+/* The position in a state that is being written. If @buf is NULL, only the length is counted. */
 struct pvrdma_writer {
 	struct pvrdma_dev *dev;
 	u8 *buf;
@@ -84,7 +84,10 @@ static void pvrdma_save_device(struct pvrdma_writer *w, const u8 *config)
 	pvrdma_record_close(w, PVRDMA_RECORD_DEVICE, 0);
 }
 
-/* A link-local address may be bound without a grant. Another that has lost its own is left out. */
+/*
+ * Saves the bound addresses. An address whose grant has been withdrawn is left out, unless it is
+ * link-local, since the guest may bind a link-local address without a grant.
+ */
 static void pvrdma_save_gids(struct pvrdma_writer *w)
 {
 	const struct pvrdma_datapath *dp = &w->dev->dp;
@@ -119,7 +122,10 @@ static void pvrdma_save_pd(struct pvrdma_writer *w, void *object)
 	pvrdma_record_open(w, &saved, sizeof(saved));
 }
 
-/* An arm that lies unseen in the UAR page stays behind, so a CQ that may have one is armed. */
+/*
+ * Saves a CQ. The UAR page is not saved, so an arm that polling has not yet found there would be
+ * lost. A CQ that may have such an arm is therefore saved as armed.
+ */
 static void pvrdma_save_cq(struct pvrdma_writer *w, void *object)
 {
 	const struct pvrdma_cq *cq = object;
@@ -156,7 +162,10 @@ static void pvrdma_save_srq(struct pvrdma_writer *w, void *object)
 
 	if (w->buf && !saved.limit && srq->hq->ops->get_limit(srq->hq, &saved.limit))
 		saved.limit = 0;
-	/* A state has no field for this event, so the next receive that is taken raises it. */
+	/*
+	 * A saved state has no field for a pending limit event. Set the limit so high that the
+	 * next receive to be consumed raises the event again.
+	 */
 	if (srq->obj.pending.events & BIT(PVRDMA_EVENT_SRQ_LIMIT_REACHED))
 		saved.limit = srq->wq.depth;
 	pvrdma_record_open(w, &saved, sizeof(saved));
@@ -177,7 +186,10 @@ static void pvrdma_save_mr(struct pvrdma_writer *w, void *object)
 	pvrdma_put_pages(w, mr->hmr->pins);
 }
 
-/* A state has only one event for a QP's failure. The others mean nothing for a dead QP. */
+/*
+ * Returns a QP's pending events as they are saved. Every kind of failure becomes QP_FATAL.
+ * Events outside PVRDMA_PAUSE_EVENTS are dropped, since they mean nothing for a detached QP.
+ */
 static u32 pvrdma_saved_events(const struct pvrdma_qp *qp)
 {
 	u32 events = qp->obj.pending.events;
@@ -276,8 +288,8 @@ static void pvrdma_save_all(struct pvrdma_writer *w, const u8 *config)
 /**
  * pvrdma_dev_save_refuse() - say why the device cannot be saved
  * @dev: the device
- * @cause: a constant of one word
- * @detail: a sentence, with the remedy
+ * @cause: one word for the refusals listing; it must be a string constant
+ * @detail: a sentence for the log, which includes the remedy
  *
  * Context: does not sleep.
  * Return: -EBUSY.
@@ -310,7 +322,10 @@ void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length)
 
 	mutex_lock(&dev->cmd_lock);
 	pvrdma_lanes_lock(dp);
-	/* A wedged device is about to fail, and its NIC may still write to guest memory. */
+	/*
+	 * A device that has leaked is about to fail, and the NIC may still write to guest
+	 * memory.
+	 */
 	if (dp->state == PVRDMA_STATE_FAILED ||
 	    (pvrdma_is_up(dp) && pvrdma_host_has_leaked(&dp->host))) {
 		pvrdma_log(&dp->obs,
@@ -341,13 +356,14 @@ void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length)
 }
 
 /**
- * pvrdma_dev_saved_size() - guess how long the saved state will be
+ * pvrdma_dev_saved_size() - estimate how long the saved state will be
  * @dev: an open device
  *
- * Nearly every record has pages, and takes under 48 bytes for each.
+ * The estimate counts pinned pages, because nearly every record lists pages and takes under 48
+ * bytes for each.
  *
  * Context: any.
- * Return: bytes; at least enough for the buffer that a VMM sizes once from this.
+ * Return: a size in bytes, which is enough for a VMM that sizes its buffer only once.
  */
 u64 pvrdma_dev_saved_size(struct pvrdma_dev *dev)
 {

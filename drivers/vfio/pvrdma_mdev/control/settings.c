@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The administrator's settings, but for the addresses.
+ * The administrator's settings, except for the addresses, which are in gid.c.
  *
- * The guest reads most of them once and sizes its tables by them, so those cannot
- * change while a VMM has the device open. A change can then be left in
- * next_settings, which take over when the VMM closes the device.
+ * The guest reads most limits once and sizes its tables by them, so those limits cannot change
+ * while a VMM has the device open. The administrator can instead store a change in
+ * next_settings, which takes effect when the VMM closes the device.
  */
 #include <linux/sizes.h>
 
@@ -14,7 +14,7 @@
 #define PVRDMA_MAX_QP		32768
 #define PVRDMA_MAX_OBJECTS	65536
 #define PVRDMA_MAX_MR		262144
-/* By default a guest's queues may take this part of the host's memory. */
+/* By default, a guest's queues may take the host's memory divided by this number. */
 #define PVRDMA_QUEUE_SHARE	8
 
 static struct pvrdma_limit_range pvrdma_range(u64 min, u64 preset, u64 most, u64 host)
@@ -24,7 +24,10 @@ static struct pvrdma_limit_range pvrdma_range(u64 min, u64 preset, u64 most, u64
 	return (struct pvrdma_limit_range){ min, min(preset, max), max };
 }
 
-/* By default a guest may have as many as on ESXi, if that leaves half of the host's to others. */
+/*
+ * Returns the range of a limit whose default is @most, the number that ESXi offers, or half of
+ * the host device's objects if that is fewer.
+ */
 static struct pvrdma_limit_range pvrdma_shared_range(u64 most, u32 host)
 {
 	return pvrdma_range(1, DIV_ROUND_UP(host, 2), most, host);
@@ -32,11 +35,11 @@ static struct pvrdma_limit_range pvrdma_shared_range(u64 most, u32 host)
 
 /**
  * pvrdma_limit_range() - give the least, the default and the greatest value of a limit
- * @port: the parent's
- * @limit: which
+ * @port: the port of the mdev's parent
+ * @limit: the limit to describe
  *
  * Context: any.
- * Return: the three.
+ * Return: the three values.
  */
 struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,
 					     enum pvrdma_limit limit)
@@ -79,7 +82,10 @@ void pvrdma_settings_init(struct pvrdma_dev *dev)
 	dev->next_settings = dev->settings;
 }
 
-/* Hands the lower layers the limits that they enforce. What exceeds a new one stays. */
+/*
+ * Passes the lower layers the limits that they enforce. Lowering a limit takes away nothing that
+ * the guest already has.
+ */
 void pvrdma_limits_apply(struct pvrdma_dev *dev)
 {
 	const u64 *limits = dev->settings.limits;
@@ -92,7 +98,10 @@ void pvrdma_limits_apply(struct pvrdma_dev *dev)
 
 static void pvrdma_limit_write(struct pvrdma_settings *settings, enum pvrdma_limit limit, u64 value)
 {
-	/* The pools that each limit draws on. A guest's CQ has no host object, but a queue has. */
+	/*
+	 * The pools of host objects that each limit draws on. A guest's CQ has no host CQ, but
+	 * each QP and SRQ has one.
+	 */
 	static const u8 pools[PVRDMA_NUM_LIMITS] = {
 		[PVRDMA_LIMIT_PD]	= BIT(PVRDMA_RES_PD),
 		[PVRDMA_LIMIT_QP]	= BIT(PVRDMA_RES_QP) | BIT(PVRDMA_RES_CQ),
@@ -108,12 +117,12 @@ static void pvrdma_limit_write(struct pvrdma_settings *settings, enum pvrdma_lim
 /**
  * pvrdma_dev_set_limit() - change a limit
  * @dev: the device
- * @limit: which
- * @value: within its range
- * @later: whether an open device keeps its present one until it is closed
+ * @limit: the limit to change
+ * @value: the new value, which must be within the limit's range
+ * @later: whether an open device keeps its present value until it is closed
  *
  * Context: takes the command lock.
- * Return: 0, or -EBUSY if it cannot change while the device is open.
+ * Return: 0, or -EBUSY if the device is open and the limit cannot change now.
  */
 int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 value, bool later)
 {
@@ -132,13 +141,13 @@ int pvrdma_dev_set_limit(struct pvrdma_dev *dev, enum pvrdma_limit limit, u64 va
 }
 
 /**
- * pvrdma_dev_set_mode() - change the doorbell route
+ * pvrdma_dev_set_mode() - change the doorbell mode
  * @dev: the device
- * @mode: the route
- * @later: whether an open device keeps its present one until it is closed
+ * @mode: the new doorbell mode
+ * @later: whether an open device keeps its present mode until it is closed
  *
  * Context: takes the command lock.
- * Return: 0, or -EBUSY if the device is open.
+ * Return: 0, or -EBUSY if the device is open and @later is false.
  */
 int pvrdma_dev_set_mode(struct pvrdma_dev *dev, enum pvrdma_mode mode, bool later)
 {
@@ -155,7 +164,7 @@ int pvrdma_dev_set_mode(struct pvrdma_dev *dev, enum pvrdma_mode mode, bool late
 }
 
 /**
- * pvrdma_dev_set_direct() - say which QPs may be linked; links beyond that are broken
+ * pvrdma_dev_set_direct() - set which QPs may be linked, and break any other links
  * @dev: the device
  * @direct: the setting
  *
@@ -173,8 +182,8 @@ void pvrdma_dev_set_direct(struct pvrdma_dev *dev, enum pvrdma_direct direct)
 /**
  * pvrdma_dev_set_class() - force a traffic class or service level on new paths
  * @dev: the device
- * @setting: its field of the data path
- * @value: or PVRDMA_GUESTS_CHOICE
+ * @setting: points to @dev->dp.traffic_class or @dev->dp.service_level
+ * @value: the value to force, or PVRDMA_GUESTS_CHOICE
  *
  * Context: takes the command lock.
  */

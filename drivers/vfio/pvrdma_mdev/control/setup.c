@@ -20,7 +20,7 @@ static u32 pvrdma_event_stride(enum pvrdma_object object)
 	return object == PVRDMA_OBJECT_ASYNC ? sizeof(struct pvrdma_eqe) : sizeof(u32);
 }
 
-/* @size is a power of two. */
+/* Pins and maps the async or the notification ring. @size must be a power of two. */
 int pvrdma_event_ring_map(struct pvrdma_dev *dev, enum pvrdma_object object, u32 size, u64 pdir,
 			  u32 offered, const struct pvrdma_origin *from)
 {
@@ -39,9 +39,9 @@ int pvrdma_event_ring_map(struct pvrdma_dev *dev, enum pvrdma_object object, u32
 }
 
 /*
- * The guest uses the number of entries that fit the pages as a bit mask,
- * though it is no power of two. Its indexes then wrap as those of a ring
- * whose size is that number's lowest bit.
+ * Maps an event ring that the shared region describes. The guest derives a bit mask from the
+ * number of entries that fit the pages, even if that number is not a power of two. Its indexes
+ * then wrap like those of a ring whose size is the lowest set bit of that number.
  */
 static int pvrdma_event_ring_share(struct pvrdma_dev *dev, enum pvrdma_object object,
 				   const struct pvrdma_ring_info *info)
@@ -70,7 +70,7 @@ static int pvrdma_dsr_apply(struct pvrdma_dev *dev, const struct pvrdma_dsr *dsr
 	       pvrdma_event_ring_share(dev, PVRDMA_OBJECT_NOTIFY, &dsr->notify_ring);
 }
 
-/* What a failed set-up means. The last entry stands for every other error. */
+/* The cause and the advice for each errno of a failed set-up. The last entry is the default. */
 static const struct pvrdma_setup_failure {
 	int err;
 	const char *cause, *advice;
@@ -93,7 +93,10 @@ static void pvrdma_setup_refuse(struct pvrdma_dev *dev, int err)
 	pvrdma_refusals_note(&dev->dp, PVRDMA_REFUSED_SETUP, &zgid, known->cause);
 }
 
-/* A driver whose probe failed frees its pages with no reset, so start clean. */
+/*
+ * Sets the device up from the shared region at @iova. This begins with a teardown, because a
+ * guest driver whose probe has failed frees its pages without resetting the device.
+ */
 int pvrdma_dev_share(struct pvrdma_dev *dev, u64 iova)
 {
 	struct pvrdma_datapath *dp = &dev->dp;
@@ -108,7 +111,8 @@ int pvrdma_dev_share(struct pvrdma_dev *dev, u64 iova)
 	err = pvrdma_slot_map(dev, &shared, iova, sizeof(dsr));
 	if (!err) {
 		memcpy(&dsr, shared.at, sizeof(dsr));
-		barrier();	/* from here on, only the copy */
+		/* The guest can change the region, so only the copy may be read from here on. */
+		barrier();
 		err = pvrdma_dsr_apply(dev, &dsr);
 	}
 	/* The pin limit may have changed since the device was opened. */
@@ -143,7 +147,7 @@ int pvrdma_dev_activate(struct pvrdma_dev *dev)
 	pvrdma_ctx_init(dp, ctx);
 
 	pvrdma_lanes_lock(dp);
-	/* What happened before the guest could listen is no news to it. */
+	/* Drop the events from before activation, when the guest could not yet receive them. */
 	for (i = 0; i < dp->nr_lanes; i++)
 		WRITE_ONCE(dp->lanes[i].flags, 0);
 	dp->kernel_ctx = ctx;

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Shared receive queues. The receives of every QP on one complete in its own
- * host CQ, and go from there to the guest CQ of the QP that took them.
+ * Shared receive queues. The receives of all QPs on an SRQ complete in the SRQ's own host CQ.
+ * Each completion then goes to the guest CQ of the QP that consumed the receive.
  *
- * RC QPs take the guest's receives from the host's SRQ, and UD QPs take buffers of ours. So
- * an SRQ serves the type of its first QP, and its ring is not read before there is one. That
- * also keeps us off the freed ring of an SRQ whose creation the guest has given up.
+ * For RC QPs the host's SRQ holds the guest's receives, but for UD QPs it holds the module's own
+ * buffers. An SRQ therefore serves only the type of its first QP, and its ring is not read until
+ * that QP exists. This also keeps the module from reading the freed ring of an SRQ whose
+ * creation the guest has abandoned.
  */
 #include "control/private.h"
 
@@ -47,7 +48,7 @@ static int pvrdma_srq_queue_create(struct pvrdma_dev *dev, struct pvrdma_srq *sr
 	return err;
 }
 
-/* The verbs contract has the limit of a new SRQ ignored. */
+/* Creates an SRQ. The limit in the command is ignored, as the verbs specify for a new SRQ. */
 struct pvrdma_srq *pvrdma_srq_create(struct pvrdma_dev *dev,
 				     const struct pvrdma_cmd_create_srq *cmd,
 				     const struct pvrdma_origin *from)
@@ -94,7 +95,7 @@ int pvrdma_cmd_create_srq(struct pvrdma_dev *dev, const struct pvrdma_request *r
 	return 0;
 }
 
-/* The host's SRQ is still empty, so one for the other type can take its place. */
+/* Replaces the host's SRQ, which is still empty, with one for QPs of @type. */
 static int pvrdma_srq_retype(struct pvrdma_srq *srq, enum ib_qp_type type)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
@@ -128,7 +129,7 @@ int pvrdma_srq_admit(struct pvrdma_srq *srq, enum ib_qp_type type)
 	return pvrdma_refuse(obs, bad_value, -EOPNOTSUPP);
 }
 
-/* Begins to read the ring of an SRQ that has got a live QP. */
+/* Begins to read an SRQ's ring, once the SRQ has a QP that is not detached. */
 void pvrdma_srq_start(struct pvrdma_srq *srq)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);
@@ -139,7 +140,10 @@ void pvrdma_srq_start(struct pvrdma_srq *srq)
 	srq->wq.state = PVRDMA_WQ_RUNNING;
 	pvrdma_lane_unlock(lane);
 
-	/* The host compares a limit with the receives that it has, so those come first. */
+	/*
+	 * The host compares the limit with the receives that it holds, so post the receives
+	 * first.
+	 */
 	pvrdma_wq_catch_up(&srq->wq);
 	if (srq->first_limit && srq->hq->ops->set_limit(srq->hq, srq->first_limit))
 		pvrdma_log(&lane->dp->obs, "cannot arm the limit of SRQ %u\n", srq->obj.handle);

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Taking a device down. Neither way needs help from the guest or the VMM.
+ * Taking a device down, by a teardown or a failure. Neither needs help from the guest or the
+ * VMM.
  *
- * A teardown leaves it idle: no DMA, no host object and no pin. A failure leaves the
- * guest its rings and its handles. Its driver does not act on the fatal event, and its
- * programs and its unloading wait for their requests to end, so those must still flush.
+ * A teardown leaves the device idle, with no DMA, no host object and no pin. A failure leaves
+ * the guest its rings and its handles, so that requests can still be flushed. That is needed
+ * because the guest's driver does not act on the fatal event. The guest's programs, and the
+ * unloading of its driver, wait for their requests to end.
  */
 #include "control/private.h"
 
@@ -29,7 +31,10 @@ static void pvrdma_caches_drop(struct pvrdma_datapath *dp)
 	pvrdma_deferred_flush(&dp->host);
 	pvrdma_pages_trim(&dp->host, 0);
 	pvrdma_ahs_expire(&dp->host, true);
-	/* A handle that a message in flight still holds is the worker's to free. */
+	/*
+	 * If a message in flight still uses an address handle, the worker frees the handle
+	 * later.
+	 */
 	if (pvrdma_host_has_cache(&dp->host))
 		pvrdma_thread_kick(&dp->lanes[0].worker);
 	pvrdma_pins_reap(&dp->mem);
@@ -65,7 +70,7 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	pvrdma_caches_drop(dp);
 }
 
-/* Frees what an object has of the host device. Nothing can post with it any more. */
+/* Frees the host side of an object. The caller has made sure that no request can use it. */
 static void pvrdma_obj_detach(struct pvrdma_dev *dev, enum pvrdma_type type, struct pvrdma_obj *obj)
 {
 	struct pvrdma_mr *mr = container_of(obj, struct pvrdma_mr, obj);
@@ -91,7 +96,10 @@ static void pvrdma_obj_detach(struct pvrdma_dev *dev, enum pvrdma_type type, str
 	pvrdma_host_uncharge(&dev->dp.host, &obj->cgroup, type == PVRDMA_UC);
 }
 
-/* Flushes the guest's work, tells it, and lets go of everything but its rings. */
+/*
+ * Fails the device: flushes the guest's requests, detaches its objects and raises a fatal event.
+ * The guest keeps its rings and handles.
+ */
 void pvrdma_dev_fail(struct pvrdma_dev *dev)
 {
 	static const enum pvrdma_type order[] = {

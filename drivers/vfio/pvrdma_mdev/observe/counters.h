@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Every counter, in the order of the stats file, which
- * Documentation/observability.rst explains. Included once for each meaning
- * of COUNTER().
+ * Every counter, in the order of the stats file. Documentation/counters.rst explains them. This
+ * file is included once for each definition of COUNTER().
  */
 COUNTER(tx);
 COUNTER(tx_len);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What every layer needs to account for itself: counters, tracepoints and a
- * rate-limited log. All of it is safe in any context.
+ * The counters, tracepoints and rate-limited log that every layer uses. All three are safe in
+ * any context.
  */
 #ifndef PVRDMA_OBSERVE_H
 #define PVRDMA_OBSERVE_H
@@ -12,7 +12,7 @@
 
 #include <trace/events/pvrdma_mdev.h>
 
-/* Per CPU. A gauge's shares wrap around zero; their sum does not. */
+/* One CPU's counters. One CPU's part of a gauge can fall below zero, but the sum cannot. */
 struct pvrdma_counters {
 #define COUNTER(name) u64 n_##name
 #include "observe/counters.h"
@@ -20,12 +20,12 @@ struct pvrdma_counters {
 };
 
 /**
- * struct pvrdma_obs - one mdev as an observer sees it; lasts as long as the mdev
- * @id: the dev field of its events
+ * struct pvrdma_obs - the counters, log and debugfs files of one mdev, for its whole life
+ * @id: the value of the dev field in the mdev's trace events
  * @name: its UUID
- * @counters: the stats file
+ * @counters: the values in its stats file
  * @dir: its debugfs directory
- * @log_limit: its own, so that one guest cannot silence the lines of another
+ * @log_limit: the mdev's own rate limit, so that one guest cannot silence another's messages
  */
 struct pvrdma_obs {
 	u32 id;
@@ -40,7 +40,7 @@ struct pvrdma_obs {
 #define pvrdma_inc(obs, name)		pvrdma_add(obs, name, 1)
 #define pvrdma_dec(obs, name)		pvrdma_sub(obs, name, 1)
 
-/* Count a refusal of guest input in its class, and evaluate to @result. */
+/* Counts a refusal of guest input in the counter @class, and evaluates to @result. */
 #define pvrdma_refuse(obs, class, result) ({ pvrdma_inc(obs, class); (result); })
 
 __printf(2, 3) void pvrdma_log(struct pvrdma_obs *obs, const char *fmt, ...);

@@ -19,7 +19,7 @@ static void pvrdma_counter_show(struct seq_file *m, const char *name, u64 __perc
 
 	for_each_possible_cpu(cpu)
 		sum += READ_ONCE(*per_cpu_ptr(counter, cpu));
-	/* A moving gauge can be read with a fall but not its rise. */
+	/* While a gauge changes, the sum can include a decrement but miss the earlier increment. */
 	seq_printf(m, "%s %lld\n", name, max(sum, 0LL));
 }
 
@@ -56,8 +56,8 @@ void pvrdma_log(struct pvrdma_obs *obs, const char *fmt, ...)
 
 /**
  * pvrdma_obs_create() - give an mdev its id, counters and debugfs directory
- * @obs: zeroed
- * @name: its UUID, which outlives @obs
+ * @obs: the structure to fill in, which must be zeroed
+ * @name: the mdev's UUID, which must outlive @obs
  *
  * Context: may sleep.
  * Return: 0 or a negative errno.
@@ -70,7 +70,7 @@ int pvrdma_obs_create(struct pvrdma_obs *obs, const char *name)
 	if (!obs->counters)
 		return -ENOMEM;
 
-	/* Cyclic, so that one trace does not show two mdevs under one id. */
+	/* IDs are allocated cyclically, so that a trace does not show two mdevs under one ID. */
 	err = xa_alloc_cyclic(&pvrdma_ids, &obs->id, obs, xa_limit_31b,
 			      &pvrdma_next_id, GFP_KERNEL);
 	if (err < 0) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Values that trace events print by name and that the device ABI lacks.
- * Filters compare them as numbers, so they never change.
+ * The values that trace events print by name, other than those of the device ABI. Trace filters
+ * compare these values as numbers, so they must never change.
  */
 #ifndef PVRDMA_SYMBOLS_H
 #define PVRDMA_SYMBOLS_H
@@ -11,7 +11,7 @@
 #define PVRDMA_TRACE_NAME_LEN	64
 
 enum {
-	PVRDMA_CTL_NONE = 0xff,		/* a write to another register */
+	PVRDMA_CTL_NONE = 0xff,		/* the write was to a register other than CTL */
 	PVRDMA_WR_RECV = 0x80,		/* a request of a receive queue */
 };
 
@@ -35,7 +35,7 @@ enum pvrdma_mode {
 	PVRDMA_MODE_TRAP,
 	PVRDMA_MODE_KVM,
 	PVRDMA_MODE_POLL,
-	PVRDMA_MODE_AUTO,	/* a setting; no doorbell arrives by it */
+	PVRDMA_MODE_AUTO,	/* only a setting; a doorbell arrives by one of the other modes */
 };
 
 enum pvrdma_use {
@@ -114,7 +114,7 @@ enum pvrdma_cause {
 	PVRDMA_NUM_CAUSES,
 };
 
-/* Why a direct link came or went, or a request of a linked QP went to the host device. */
+/* Why a link was made or broken, or why a request of a linked QP went to the host device. */
 enum pvrdma_reason {
 	PVRDMA_REASON_CONNECTED,
 	PVRDMA_REASON_STATE,
@@ -139,7 +139,7 @@ enum {
 	PVRDMA_MIG_RUNNING_P2P,
 };
 
-/* What joins a request's post, completion and CQE. */
+/* The trace fields that identify a request from its post to its completion. */
 struct pvrdma_trace_id {
 	u32 qp;
 	u32 cq_id;

@@ -25,7 +25,7 @@ u64 pvrdma_region_size(u32 index)
 	}
 }
 
-/* The bits of an aligned word that a write changes. */
+/* Returns the bits of the aligned word at @offset that a write can change. */
 static u32 pvrdma_config_writable(u32 offset)
 {
 	switch (offset) {
@@ -66,7 +66,10 @@ void pvrdma_config_init(struct pvrdma_pci *pci)
 	put_unaligned_le32(PVRDMA_BAR_MSIX | PVRDMA_MSIX_PBA, msix + PCI_MSIX_PBA);
 }
 
-/* Tracks the registers where they now are, if the VMM has got that far. */
+/*
+ * Has KVM track the register BAR at its present address, which succeeds only once the VMM has
+ * made the memory slot. Fails a running device that has lost the tracking; see registers.c.
+ */
 void pvrdma_config_follow(struct pvrdma_pci *pci)
 {
 	bool lost;
@@ -79,7 +82,7 @@ void pvrdma_config_follow(struct pvrdma_pci *pci)
 		pvrdma_dev_lose_registers(&pci->dev);
 }
 
-/* The caller has checked the range, here and below. */
+/* Reads config space. Here and in pvrdma_config_write(), the caller has checked the range. */
 void pvrdma_config_read(struct pvrdma_pci *pci, u32 offset, u8 *data, u32 count)
 {
 	mutex_lock(&pci->config_lock);
@@ -88,7 +91,7 @@ void pvrdma_config_read(struct pvrdma_pci *pci, u32 offset, u8 *data, u32 count)
 	pvrdma_config_follow(pci);
 }
 
-/* Changes the writable bits. Returns those of the command register that have fallen. */
+/* Changes the writable bits. Returns the bits of the command register that were cleared. */
 static u8 pvrdma_config_merge(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count)
 {
 	u8 fallen;
@@ -107,8 +110,9 @@ static u8 pvrdma_config_merge(struct pvrdma_pci *pci, u32 offset, const u8 *data
 }
 
 /*
- * The guest's driver has no shutdown method, so before a kexec only the fall of Bus
- * Master Enable says that its memory is about to be reused.
+ * Writes config space, and stops all DMA if the guest clears Bus Master Enable. The guest's
+ * driver has no shutdown method, so before a kexec nothing else tells the device that guest
+ * memory is about to be reused.
  */
 void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32 count)
 {
@@ -117,7 +121,10 @@ void pvrdma_config_write(struct pvrdma_pci *pci, u32 offset, const u8 *data, u32
 	pvrdma_config_follow(pci);
 }
 
-/* QEMU restores only the command register, and the UAR cannot be tracked without its BAR. */
+/*
+ * Restores config space from a saved state. QEMU restores only the command register, but the UAR
+ * cannot be tracked unless its BAR is restored too.
+ */
 void pvrdma_config_load(struct pvrdma_pci *pci, const u8 *saved)
 {
 	pvrdma_config_merge(pci, 0, saved, PVRDMA_CONFIG_SIZE);

@@ -60,7 +60,7 @@ int pvrdma_irq_get_info(void __user *arg)
 
 	if (copy_from_user(&info, arg, sizeof(info)))
 		return -EFAULT;
-	/* QEMU stops the VM on the error interrupt, so do not even describe it. */
+	/* QEMU stops the VM on the error interrupt, so the device does not offer that interrupt. */
 	if (info.argsz < sizeof(info) || info.index >= VFIO_PCI_NUM_IRQS ||
 	    info.index == VFIO_PCI_ERR_IRQ_INDEX)
 		return -EINVAL;

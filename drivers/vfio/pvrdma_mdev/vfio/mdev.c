@@ -42,12 +42,12 @@ static void pvrdma_parent_disown(struct pvrdma_parent *parent, struct pvrdma_pci
 }
 
 /**
- * pvrdma_parent_close() - refuse new mdevs, and take the host device from all others
+ * pvrdma_parent_close() - refuse new mdevs, and take the host device from existing mdevs
  * @parent: the parent
  * @even_in_use: if false, a parent that has mdevs is left alone
  *
  * Context: waits for no VMM.
- * Return: false if it was left alone.
+ * Return: false if the parent was left alone.
  */
 bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use)
 {
@@ -65,7 +65,7 @@ bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use)
 	return closing;
 }
 
-/* A udev rule now moves the guest's addresses to this host, or off it. */
+/* Sends the uevent on which a udev rule adds the guest's addresses to this host or removes them. */
 static void pvrdma_mdev_uevent(struct work_struct *work)
 {
 	struct pvrdma_pci *pci = container_of(work, struct pvrdma_pci, announcement.work);
@@ -75,7 +75,10 @@ static void pvrdma_mdev_uevent(struct work_struct *work)
 			   (char *[]){ "PVRDMA_EVENT=running", NULL });
 }
 
-/* A guest can reset its device at will, so the changes of one second share an event. */
+/*
+ * Schedules the uevent for a change of @dev->running. A guest can reset its device at will, so
+ * at most one uevent is sent each second.
+ */
 static void pvrdma_mdev_announce(struct pvrdma_dev *dev)
 {
 	struct pvrdma_pci *pci = container_of(dev, struct pvrdma_pci, dev);
@@ -102,8 +105,9 @@ static int pvrdma_mdev_probe(struct mdev_device *mdev)
 	INIT_DELAYED_WORK(&pci->announcement, pvrdma_mdev_uevent);
 	pci->announced = jiffies - HZ;
 	/*
-	 * QEMU stops such a device at every pause of its VM, and a stop ends connections.
-	 * Dirty pages are the container's to report: we write only pages that are pinned.
+	 * Migration is an mdev type of its own, because QEMU stops a migratable device at every
+	 * pause of its VM, and a stop ends all connections. The device needs no dirty tracking:
+	 * it writes only pinned pages, which the VFIO container reports as dirty.
 	 */
 	if (mdev->type == &parent->migratable) {
 		pci->vdev.mig_ops = &pvrdma_migration_ops;
@@ -137,7 +141,7 @@ static void pvrdma_mdev_remove(struct mdev_device *mdev)
 {
 	struct pvrdma_pci *pci = dev_get_drvdata(&mdev->dev);
 
-	/* DMA ends now. The next step waits for as long as the VMM likes. */
+	/* End all DMA first, because unregistering waits until the VMM closes the device. */
 	pvrdma_dev_remove(&pci->dev);
 	vfio_unregister_group_dev(&pci->vdev);
 	flush_delayed_work(&pci->announcement);

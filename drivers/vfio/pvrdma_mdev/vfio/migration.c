@@ -1,25 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * VFIO's migration states. VFIO breaks each request down into the single steps here.
+ * VFIO's migration states. VFIO breaks each request down into the single steps that this file
+ * implements.
  *
- * The device never writes to another device's BAR, so P2P needs no work. There is no
- * pre-copy: the state is small, and what takes time is the guest's memory.
+ * The device never writes to another device's BAR, so the P2P state needs no work. There is no
+ * pre-copy, because the device's state is small and it is guest memory that takes time to copy.
  *
- * A save is right only if the VMM's image of guest memory has all that the device wrote.
- * Two of QEMU's sequences break that, and are refused:
+ * A save is correct only if the VMM's image of guest memory has everything that the device
+ * wrote. Two of QEMU's sequences break that rule, and the module refuses the save in both:
  *
- * - iommufd reports no dirty pages of an mdev. QEMU asks for the size of our state before
- *   it copies the first page, so the device must not run after that question.
+ * - iommufd reports no dirty pages for an mdev, so the device must not run while memory is being
+ *   copied. QEMU asks for the size of the state before it copies the first page, so the module
+ *   takes that query as the start of the copy.
  * - After a failed save, QEMU asks for RUNNING even if the VM stays paused. A second attempt
- *   then stops the device only when the memory has been sent. A VM that really starts or
- *   stops passes through RUNNING_P2P or STOP in a request of its own. A write to a BAR
- *   also shows that it runs.
+ *   then stops the device only after the memory has been sent. The module recognizes this case
+ *   by the jump straight to RUNNING: when a VM really starts or stops, QEMU asks for RUNNING_P2P
+ *   or STOP in a separate request. A write to a BAR also shows that the VM runs.
  */
 #include "vfio/vfio.h"
 
 static_assert((int)PVRDMA_MIG_RUNNING_P2P == VFIO_DEVICE_STATE_RUNNING_P2P, "states");
 
-/* With @judge, a state that has not been loaded whole is an error. */
+/* Ends the state's file, if there is one. With @judge, an incomplete load is an error. */
 static int pvrdma_migration_end_file(struct pvrdma_migration *migration, bool judge)
 {
 	struct file *file = migration->file;
@@ -48,7 +50,10 @@ static int pvrdma_migration_step(struct pvrdma_pci *pci, enum vfio_device_mig_st
 		pvrdma_config_follow(pci);
 		pvrdma_regs_show(pci);
 		pvrdma_dev_resume(&pci->dev);
-		/* A stopped device has ignored the loss, since the VMM was moving memory slots. */
+		/*
+		 * The VMM moves memory slots while the device is stopped, so a loss of the
+		 * registers' tracking was ignored until now.
+		 */
 		if (pvrdma_regs_are_lost(pci))
 			pvrdma_dev_lose_registers(&pci->dev);
 	}
@@ -69,7 +74,10 @@ static bool pvrdma_state_runs(enum vfio_device_mig_state state)
 	return state == VFIO_DEVICE_STATE_RUNNING || state == VFIO_DEVICE_STATE_RUNNING_P2P;
 }
 
-/* Notes what a request shows of the VMM. Returns -EBUSY for a save that may be incomplete. */
+/*
+ * Updates @copying and @unwatched from the VMM's request for the state @goal. Returns -EBUSY if
+ * the request is for a save whose image of guest memory may be incomplete.
+ */
 static int pvrdma_migration_judge(struct pvrdma_pci *pci, enum vfio_device_mig_state goal)
 {
 	struct pvrdma_migration *migration = &pci->migration;
@@ -95,7 +103,10 @@ static int pvrdma_migration_judge(struct pvrdma_pci *pci, enum vfio_device_mig_s
 	return 0;
 }
 
-/* A failed save leaves the device stopped, and able to run on. A failed load needs a reset. */
+/*
+ * Moves the device to the state @goal. A failed save leaves the device stopped but able to
+ * resume. A failed load leaves it in ERROR, which only a reset ends.
+ */
 static struct file *pvrdma_migration_set(struct vfio_device *vdev, enum vfio_device_mig_state goal)
 {
 	struct pvrdma_pci *pci = to_pvrdma_pci(vdev);
@@ -156,7 +167,10 @@ static void pvrdma_migration_abandon(struct pvrdma_pci *pci, bool reset)
 {
 	mutex_lock(&pci->migration.lock);
 	pvrdma_migration_end_file(&pci->migration, false);
-	/* A guest can reboot during a migration, which the device's earlier writes still spoil. */
+	/*
+	 * A reset keeps @copying. A guest can reboot during a migration, and the VMM's image of
+	 * memory may still lack what the device wrote before the reboot.
+	 */
 	if (reset)
 		pvrdma_dev_reset(&pci->dev);
 	else
@@ -167,13 +181,13 @@ static void pvrdma_migration_abandon(struct pvrdma_pci *pci, bool reset)
 	mutex_unlock(&pci->migration.lock);
 }
 
-/* Resets the device, in whichever state it is. */
+/* Resets the device from any migration state, and returns it to RUNNING. */
 void pvrdma_migration_reset(struct pvrdma_pci *pci)
 {
 	pvrdma_migration_abandon(pci, true);
 }
 
-/* The device is about to be closed. */
+/* Abandons any migration, because the device is about to be closed. */
 void pvrdma_migration_close(struct pvrdma_pci *pci)
 {
 	pvrdma_migration_abandon(pci, false);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The VFIO device operations. A file offset is a region's index in its top
- * bits, over an offset in that region.
+ * The VFIO device operations. In a file offset, the top bits are the index of a VFIO region, and
+ * the other bits are the offset within that region.
  */
 #include "vfio/vfio.h"
 
@@ -23,7 +23,7 @@ static int pvrdma_vfio_open(struct vfio_device *vdev)
 		pvrdma_uar_close(pci);
 		return err;
 	}
-	/* A udev rule now restores the guest's network rules, before the guest boots. */
+	/* On this uevent a udev rule restores the guest's network rules, before the guest boots. */
 	kobject_uevent_env(&vdev->dev->kobj, KOBJ_CHANGE, (char *[]){ "PVRDMA_EVENT=open", NULL });
 	return 0;
 }
@@ -49,7 +49,7 @@ static bool pvrdma_access_locate(loff_t pos, size_t count, u32 *index, u32 *offs
 	*offset = start;
 	if (start >= size || count > size - start)
 		return false;
-	/* The BARs take aligned words alone. */
+	/* The BARs accept only aligned 32-bit accesses. */
 	if (*index != VFIO_PCI_CONFIG_REGION_INDEX &&
 	    (count != sizeof(u32) || !IS_ALIGNED(start, sizeof(u32))))
 		*offset |= PVRDMA_REG_INVALID;
@@ -195,10 +195,10 @@ static void pvrdma_unmap_run(struct work_struct *work)
 }
 
 /*
- * VFIO calls this under its device list lock and wants pages unpinned, which
- * takes its container lock. It takes those two the other way round when it opens
- * a device. A VMM does not do both at once, but lockdep would report it and then
- * stop checking anything, so the unpinning happens in another thread.
+ * VFIO calls this function under its device list lock to have pages unpinned, and unpinning
+ * takes VFIO's container lock. VFIO takes those two locks in the opposite order when it opens a
+ * device. A VMM does not unmap and open at the same time, but lockdep would report the inversion
+ * and then stop checking anything. So the unpinning runs in a work item.
  */
 static void pvrdma_vfio_dma_unmap(struct vfio_device *vdev, u64 iova, u64 length)
 {

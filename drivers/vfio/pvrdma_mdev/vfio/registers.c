@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The register BAR as memory.
+ * The register BAR as a page of memory.
  *
- * A write that the VMM forwards holds its global lock, and a command can take a second. That
- * would stop the guest's NIC, and every vCPU that touches it, which may be the one that must
- * handle the command's interrupt. So where KVM can track stores, the VMM maps a page that
- * holds the readable registers, and KVM reports each write in the vCPU's thread.
+ * The VMM holds its global lock while it forwards a register write, and a command can take a
+ * second. Holding the lock that long would stop the guest's NIC and every vCPU that touches the
+ * NIC, perhaps including the vCPU that must handle the command's interrupt. So where KVM can
+ * track stores, the VMM maps a page that holds the readable registers, and KVM reports each
+ * write to the module in the vCPU's thread.
  *
- * A store to an untracked page vanishes, and only a page that has a memory slot can be
- * tracked. The VMM makes that slot after it has told us the address, so we try at each access
- * to config space, of which the guest's driver makes several first. Until then ERR reads as an
- * error. The guest frees an object's pages whatever ERR says, so a device that loses its
- * tracking must fail.
+ * The module never sees a store to an untracked page, and KVM can track only a page that has a
+ * memory slot. The VMM makes that slot after it has passed on the BAR's address. So the module
+ * tries to track the page at each access to config space, and the guest's driver makes several
+ * such accesses before it uses a register. Until the page is tracked, ERR reads as an error. The
+ * guest frees an object's pages whatever ERR says, so a device that loses its tracking must
+ * fail.
  */
 #include "vfio/vfio.h"
 
@@ -35,7 +37,7 @@ static void __pvrdma_regs_show(struct pvrdma_pci *pci)
 	}
 }
 
-/* Brings the page up to date, after anything that can change a register. */
+/* Copies the registers to their page. Call this after anything that can change a register. */
 void pvrdma_regs_show(struct pvrdma_pci *pci)
 {
 	mutex_lock(&pci->uar.lock);
@@ -49,7 +51,10 @@ void pvrdma_regs_write(struct pvrdma_pci *pci, u32 offset, u32 val)
 	pvrdma_regs_show(pci);
 }
 
-/* Tracks the page at @gfn, or with 0 none. Returns whether an earlier tracking has ended. */
+/*
+ * Tracks the page at @gfn instead of the present page, or no page if @gfn is 0. Returns true if
+ * the registers were tracked before and no longer are.
+ */
 static bool pvrdma_regs_retrack(struct pvrdma_pci *pci, u64 gfn)
 {
 	struct pvrdma_regs *regs = &pci->regs;
@@ -65,8 +70,8 @@ static bool pvrdma_regs_retrack(struct pvrdma_pci *pci, u64 gfn)
 }
 
 /*
- * The BAR is at @address, or with 0 decodes none. Returns true if the caller must call
- * pvrdma_dev_lose_registers(), once it holds no lock.
+ * Notes that the BAR is at @address, which is 0 if the BAR is disabled. Returns true if the
+ * caller must call pvrdma_dev_lose_registers() once it holds no lock.
  */
 bool pvrdma_regs_place(struct pvrdma_pci *pci, u64 address)
 {
@@ -82,8 +87,10 @@ bool pvrdma_regs_place(struct pvrdma_pci *pci, u64 address)
 }
 
 /*
- * A memory slot has gone. If it was the one for SMM, the page is still tracked, and must
- * remain so throughout. KVM counts trackings, and refuses one for a page that has no slot.
+ * Checks whether the register page is still tracked after KVM has removed a memory slot. If the
+ * slot was the copy for SMM, the page is still tracked, and the check must not interrupt that.
+ * KVM counts how often a page is tracked and refuses a page that has no slot, so the check adds
+ * one to the count and then takes it away.
  */
 void pvrdma_regs_slot_removed(struct pvrdma_pci *pci, u64 gfn, unsigned long npages)
 {

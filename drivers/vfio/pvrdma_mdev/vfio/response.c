@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Keeping a command's vCPU until another vCPU has handled the response interrupt.
+ * Delaying the vCPU that issued a command until another vCPU has handled the response interrupt.
  *
- * The guest's driver gives up on a command if a signal is pending and the interrupt has not
- * been handled yet; see control/command.c. A short command ends before an idle vCPU has even
- * woken. The handler does not touch the device, so we cannot see it run. Instead we watch the
- * interrupt's vCPU until it has halted again, or has run guest code for a while.
+ * The guest's driver abandons a command if a signal is pending and the interrupt has not been
+ * handled yet; see control/command.c. A short command ends before an idle vCPU has even woken.
+ * The guest's interrupt handler does not touch the device, so the module cannot see it run.
+ * Instead, the module watches the interrupt's vCPU until that vCPU has halted again, or has run
+ * guest code for a while.
  *
- * That reads KVM's list of irqfds and the state of a vCPU, which KVM offers no interface for.
+ * To do so, the module reads KVM's list of irqfds and the state of a vCPU. KVM offers no
+ * interface for either.
  */
 #include <linux/bitfield.h>
 #include <linux/delay.h>
@@ -25,14 +27,17 @@ MODULE_PARM_DESC(await_response,
 #include <linux/kvm_irqfd.h>
 
 /*
- * How often the vCPU must be seen running. The shortest sleep lies between two samples, so
- * the wait grows with the machine's own latencies.
+ * How many times the vCPU must be seen running guest code. The shortest possible sleep separates
+ * two samples, so the wait is longer on a machine whose own latencies are longer.
  */
 #define PVRDMA_RESPONSE_SAMPLES	16
-/* The VMM may have stopped that vCPU, and be waiting for this one. */
+/* The wait is bounded, because the VMM may have stopped the other vCPU and be waiting for ours. */
 #define PVRDMA_RESPONSE_TIMEOUT	(HZ / 10)
 
-/* Fields of an MSI address. Without remapping, KVM takes an APIC ID's upper bits from above. */
+/*
+ * Fields of an MSI address. Without interrupt remapping, KVM takes the upper bits of an APIC ID
+ * from the high word of the address.
+ */
 #define PVRDMA_MSI_LOGICAL	BIT(2)
 #define PVRDMA_MSI_DEST		GENMASK(19, 12)
 
@@ -43,7 +48,10 @@ static struct kvm_vcpu *pvrdma_msi_vcpu(struct kvm *kvm, u32 low, u32 high)
 	return kvm_get_vcpu_by_id(kvm, low & PVRDMA_MSI_LOGICAL ? ffs(dest) - 1 : dest);
 }
 
-/* The vCPU to which KVM delivers the signals of @eventfd, which is only compared; or NULL. */
+/*
+ * Returns the vCPU to which KVM delivers the signals of @eventfd, or NULL. @eventfd is only
+ * compared, and never dereferenced.
+ */
 static struct kvm_vcpu *pvrdma_eventfd_vcpu(struct kvm *kvm, const struct eventfd_ctx *eventfd)
 {
 	struct kvm_kernel_irq_routing_entry route = {};
@@ -59,7 +67,10 @@ static struct kvm_vcpu *pvrdma_eventfd_vcpu(struct kvm *kvm, const struct eventf
 	return pvrdma_msi_vcpu(kvm, route.msi.address_lo, route.msi.address_hi);
 }
 
-/* What one look at a vCPU counts for. An interrupt ends a halt, so two halted looks suffice. */
+/*
+ * Returns how much one sample of a vCPU counts towards PVRDMA_RESPONSE_SAMPLES. An interrupt
+ * ends a halt, so two samples of a halted vCPU are enough.
+ */
 static int pvrdma_vcpu_sample(struct kvm_vcpu *vcpu)
 {
 	if (READ_ONCE(vcpu->ready))

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The file through which a VMM reads or writes a saved state. It can outlive the device.
+ * The file through which a VMM reads or writes a saved state. The file can outlive the device.
  *
- * QEMU fails a migration over an error from write(), but if leaving RESUMING fails, it
- * resets the device and runs the guest. So the write that completes a state loads it.
+ * The write() that completes a state also loads it, so that a failed load is an error of
+ * write(). QEMU fails the migration on such an error. If leaving RESUMING failed instead, QEMU
+ * would reset the device and run the guest.
  */
 #include <linux/anon_inodes.h>
 #include <linux/file.h>
@@ -12,10 +13,11 @@
 
 struct pvrdma_stream {
 	struct mutex lock;		/* guards the rest */
-	struct pvrdma_pci *pci;		/* NULL once the device has left that state */
+	struct pvrdma_pci *pci;		/* NULL once the device has left STOP_COPY or RESUMING */
 	u8 *data;
 	size_t room;
-	size_t length;			/* of the whole state, or of its header until that is in */
+	/* The length of the whole state, or of the header until the header has arrived. */
+	size_t length;
 	size_t done;
 	int err;
 };
@@ -43,7 +45,7 @@ static int pvrdma_stream_refuse(struct pvrdma_stream *stream, const char *cause,
 	return err;
 }
 
-/* The buffer grows with what has arrived, so that a header alone costs nothing. */
+/* Grows the buffer as data arrives, so that a header alone cannot cause a large allocation. */
 static int pvrdma_stream_grow(struct pvrdma_stream *stream)
 {
 	size_t room = min(max_t(size_t, 2 * stream->room, SZ_64K), stream->length);
@@ -60,7 +62,7 @@ static int pvrdma_stream_grow(struct pvrdma_stream *stream)
 	return 0;
 }
 
-/* The header is in, or all of the state. */
+/* Checks the header once it has arrived, or loads the state once all of it has arrived. */
 static int pvrdma_stream_act(struct pvrdma_stream *stream)
 {
 	struct pvrdma_pci *pci = stream->pci;
@@ -149,7 +151,10 @@ static struct file *pvrdma_stream_open(struct pvrdma_pci *pci, int flags)
 	return file;
 }
 
-/* Parts a file from its device, and drops our reference. With @judge, says if a load failed. */
+/*
+ * Detaches a file from its device, and drops the device's reference to the file. With @judge, it
+ * also finishes a load, and returns an error if the load has failed or is incomplete.
+ */
 int pvrdma_stream_end(struct file *file, bool judge)
 {
 	struct pvrdma_stream *stream = file->private_data;

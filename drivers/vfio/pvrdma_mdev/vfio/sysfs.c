@@ -36,7 +36,7 @@ static ssize_t pvrdma_stored(struct device *device, struct device_attribute *att
 	return err ?: count;
 }
 
-/* Returns why the text is no address that a guest could have, or NULL. */
+/* Parses an address into @gid. Returns NULL, or the reason why no guest can have the address. */
 static const char *pvrdma_address_parse(const char *text, size_t len, union ib_gid *gid)
 {
 	struct in6_addr addr;
@@ -98,7 +98,10 @@ static ssize_t addresses_show(struct device *device, struct device_attribute *at
 }
 static DEVICE_ATTR_RW(addresses);
 
-/* Twelve hex digits, which colons, hyphens or dots may divide. None is all zeros. */
+/*
+ * Parses twelve hex digits, which colons, hyphens or dots may separate. Empty text is accepted
+ * and leaves @mac unchanged, so the caller's zeros mean "no address".
+ */
 static bool pvrdma_mac_parse(const char *text, u8 *mac)
 {
 	char digits[2 * ETH_ALEN];
@@ -138,7 +141,7 @@ static ssize_t mac_show(struct device *device, struct device_attribute *attr, ch
 }
 static DEVICE_ATTR_RW(mac);
 
-/* The index of a word among @names, in any case and with any space around it, or -1. */
+/* Returns the index of a word among @names, or -1. Case and surrounding space are ignored. */
 static int pvrdma_word_parse(const char *buf, const char * const *names, int count)
 {
 	const char *word = skip_spaces(buf);
@@ -173,7 +176,7 @@ static ssize_t direct_show(struct device *device, struct device_attribute *attr,
 }
 static DEVICE_ATTR_RW(direct);
 
-/* The route or a limit. With @later, it is the file of that name in next/. */
+/* The sysfs file of the doorbell mode or of a limit. If @later is set, the file is in next/. */
 struct pvrdma_setting_attr {
 	struct device_attribute attr;
 	bool later;
@@ -202,7 +205,10 @@ static ssize_t pvrdma_mode_store(struct device *device, struct device_attribute 
 	if (mode < 0)
 		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
 					"is not one of auto, trap, kvm and poll");
-	/* The guest's library posts a receive with no barrier, which only x86 forgives. */
+	/*
+	 * The guest's library posts a receive with no barrier, so polling needs x86's store
+	 * order.
+	 */
 	if (mode == PVRDMA_MODE_POLL && !IS_ENABLED(CONFIG_X86) && !IS_ENABLED(CONFIG_UML_X86))
 		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
 					"is safe only on x86");
@@ -226,7 +232,10 @@ static ssize_t doorbell_active_show(struct device *device, struct device_attribu
 }
 static DEVICE_ATTR_RO(doorbell_active);
 
-/* A decimal number, or a hexadecimal one after 0x. With @bytes it may end in K, M, G or T. */
+/*
+ * Parses a decimal number, or a hexadecimal number after 0x. With @bytes, the number may end in
+ * K, M, G or T.
+ */
 static int pvrdma_number_parse(const char *buf, bool bytes, u64 *value)
 {
 	static const char units[] = "KMGT";

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The doorbell BAR, and who gets to see a store to it.
+ * The doorbell BAR (the UAR), and how a store to it reaches the module.
  *
- * On the trap route the VMM cannot map it, and passes each store to write().
- * Otherwise it is memory of ours, in which KVM can track single pages. Without
- * KVM the first page, the guest kernel's, still traps.
+ * In the doorbell mode "trap", the VMM cannot map the BAR, and passes each store to write(). In
+ * the other modes the BAR is the module's memory, in which KVM can track single pages. If KVM
+ * cannot track, the first page, which is the guest kernel's, still traps to the VMM.
  *
- * KVM counts how often a page is tracked, warns if that goes negative, and
- * forgets the count with the memory slot. The bitmap mirrors our share of it.
+ * KVM counts how often each page is tracked, warns if a count goes negative, and forgets the
+ * counts when their memory slot is removed. The bitmap uar->tracked records the pages whose
+ * count this module has raised.
  */
 #include <linux/vmalloc.h>
 
@@ -24,7 +25,7 @@ static void pvrdma_uar_tracked_write(struct kvm_page_track_notifier_node *node, 
 	u64 offset = gpa - (uar_gfn << PAGE_SHIFT);
 
 	pvrdma_guest_is_heard(pci);
-	/* KVM reports every write that it emulates, anywhere. */
+	/* KVM reports every write that it emulates, including writes outside our BARs. */
 	if (uar_gfn && offset < PVRDMA_UAR_SIZE) {
 		pvrdma_doorbell(&pci->dev.dp, offset | invalid, val, PVRDMA_MODE_KVM);
 	} else if (regs_gfn && gpa >> PAGE_SHIFT == regs_gfn) {
@@ -43,7 +44,10 @@ static void pvrdma_uar_slot_removed(struct kvm_page_track_notifier_node *node, u
 	mutex_lock(&uar->lock);
 	for_each_set_bit(page, uar->tracked, PVRDMA_MAX_UAR) {
 		if (uar->gfn + page - gfn < npages) {
-			/* If this was the slot for SMM, the one that counts is still there. */
+			/*
+			 * If only the slot for SMM was removed, the normal slot still has our
+			 * count, so drop the count.
+			 */
 			pvrdma_kvm_track(uar->kvm, uar->gfn + page, false);
 			__clear_bit(page, uar->tracked);
 			pvrdma_tracking_lost(&pci->dev.dp);
@@ -64,7 +68,7 @@ static void pvrdma_uar_untrack_all(struct pvrdma_uar *uar)
 	bitmap_zero(uar->tracked, PVRDMA_MAX_UAR);
 }
 
-/* The BAR register holds @address. The VMM moves the memory slot only later. */
+/* Notes that the UAR's BAR now holds @address. The VMM moves the memory slot only later. */
 void pvrdma_uar_moved(struct pvrdma_pci *pci, u64 address)
 {
 	struct pvrdma_uar *uar = &pci->uar;
@@ -145,7 +149,10 @@ int pvrdma_uar_mmap(struct pvrdma_pci *pci, struct vm_area_struct *vma, u64 offs
 	return err;
 }
 
-/* In a thread of the VMM. No store is reported until the BAR has an address. */
+/*
+ * Allocates the memory of both BARs and registers with KVM. This runs in a thread of the VMM.
+ * KVM reports no store until a BAR has an address.
+ */
 int pvrdma_uar_open(struct pvrdma_pci *pci)
 {
 	struct pvrdma_uar *uar = &pci->uar;
@@ -162,7 +169,7 @@ int pvrdma_uar_open(struct pvrdma_pci *pci)
 	return 0;
 }
 
-/* On return KVM calls us no more. */
+/* Ends all tracking. After this function returns, KVM makes no more calls to the device. */
 void pvrdma_uar_stop(struct pvrdma_pci *pci)
 {
 	struct pvrdma_uar *uar = &pci->uar;

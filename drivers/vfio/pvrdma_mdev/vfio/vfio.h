@@ -23,7 +23,7 @@ struct pvrdma_parent {
 	struct mdev_type *types[2];
 	struct pvrdma_port port;
 
-	/* Under the lock of all parents, in main.c. */
+	/* These four fields are guarded by pvrdma_parents_lock in main.c. */
 	struct list_head link;
 	bool published;
 	struct work_struct withdrawal;
@@ -41,17 +41,17 @@ struct pvrdma_uar {
 	struct kvm_page_track_notifier_node notifier;
 
 	struct mutex lock;		/* guards all below */
-	pvrdma_kvm_t *kvm;		/* NULL if it cannot track */
+	pvrdma_kvm_t *kvm;		/* NULL if KVM cannot track stores */
 	u64 gfn;			/* where the guest has put the BAR */
-	bool first_mapped;		/* by a VMM that was asked not to */
+	bool first_mapped;		/* the VMM has mapped page 0, which was meant to trap */
 	DECLARE_BITMAP(tracked, PVRDMA_MAX_UAR);
 };
 
 /* The memory behind the register BAR; see registers.c. The UAR's lock guards it. */
 struct pvrdma_regs {
 	struct page *page;
-	u64 gfn;			/* where the BAR decodes, or 0 */
-	bool mapped;			/* by the VMM */
+	u64 gfn;			/* the BAR's guest page frame, or 0 if it is disabled */
+	bool mapped;			/* the VMM has mapped the page */
 	bool tracked;
 };
 
@@ -68,7 +68,7 @@ struct pvrdma_migration {
 	enum vfio_device_mig_state state;
 	enum pvrdma_copying copying;
 	bool unwatched;			/* the device runs, though its VM may be paused */
-	struct file *file;		/* of the state that is being read or written */
+	struct file *file;		/* the file of the state that is being read or written */
 };
 
 struct pvrdma_pci {
@@ -78,7 +78,7 @@ struct pvrdma_pci {
 	struct pvrdma_uar uar;
 	struct pvrdma_regs regs;
 	struct pvrdma_migration migration;
-	struct delayed_work announcement;	/* of a change of dev.running */
+	struct delayed_work announcement;	/* sends the uevent when dev.running changes */
 	unsigned long announced;
 
 	struct mutex config_lock;	/* guards @config */
@@ -87,7 +87,11 @@ struct pvrdma_pci {
 	spinlock_t irq_lock;		/* guards the eventfds */
 	struct eventfd_ctx *vectors[PVRDMA_NUM_VECTORS];
 	struct eventfd_ctx *request;
-	struct eventfd_ctx *responded;	/* got a response that is yet to be awaited; atomic */
+	/*
+	 * The eventfd that signalled the last response, until pvrdma_response_await() takes it.
+	 * Accesses are atomic, and need no lock.
+	 */
+	struct eventfd_ctx *responded;
 
 	struct pvrdma_dev dev;
 };
