@@ -64,7 +64,7 @@ void *pvrdma_pool_take(struct pvrdma_host *host, enum pvrdma_resource kind)
 	if (pvrdma_pool_try(host, kind))
 		return NULL;
 	pvrdma_log(host->obs,
-		   "the guest has its share of the %s of %s; set its limit to give it more, if any are left\n",
+		   "the guest has its quota of the %s of %s; set its limit to give it more, if any are left\n",
 		   names[kind], dev_name(&host->port->ibdev->dev));
 	return pvrdma_refuse(host->obs, over_limit, ERR_PTR(-EDQUOT));
 }

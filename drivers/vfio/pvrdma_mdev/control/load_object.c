@@ -94,6 +94,9 @@ int pvrdma_load_srq(struct pvrdma_reader *r)
 	if (IS_ERR(srq))
 		return PTR_ERR(srq);
 	pvrdma_load_ring(&srq->wq, &saved->ring);
+	/* The queue stays stopped until the SRQ has a live QP. */
+	srq->wq.state = PVRDMA_WQ_STOPPED;
+	srq->starts_broken = saved->ring.broken;
 	srq->first_limit = saved->limit;
 	return 0;
 }

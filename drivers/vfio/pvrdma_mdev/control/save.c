@@ -160,6 +160,7 @@ static void pvrdma_save_srq(struct pvrdma_writer *w, void *object)
 		.limit = srq->first_limit,
 	};
 
+	saved.ring.broken |= srq->starts_broken;
 	if (w->buf && !saved.limit && srq->hq->ops->get_limit(srq->hq, &saved.limit))
 		saved.limit = 0;
 	/*

@@ -137,7 +137,7 @@ void pvrdma_srq_start(struct pvrdma_srq *srq)
 	if (pvrdma_wq_is_started(&srq->wq))
 		return;
 	pvrdma_lane_lock(lane);
-	srq->wq.state = PVRDMA_WQ_RUNNING;
+	srq->wq.state = srq->starts_broken ? PVRDMA_WQ_BROKEN : PVRDMA_WQ_RUNNING;
 	pvrdma_lane_unlock(lane);
 
 	/*

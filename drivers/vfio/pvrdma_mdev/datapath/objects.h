@@ -275,9 +275,10 @@ struct pvrdma_srq {
 	struct pvrdma_pins *pins;
 	struct pvrdma_wq wq;
 	struct pvrdma_hq *hq;
-	/* The command lock guards these two. The first QP decides the type and starts the queue. */
+	/* The command lock guards these. The first QP decides the type and starts the queue. */
 	enum ib_qp_type type;
 	u32 first_limit;		/* the limit to arm once the queue has started */
+	bool starts_broken;		/* a saved state has said that the ring is corrupt */
 };
 
 /*

@@ -255,6 +255,8 @@ struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe)
 			pvrdma_wq_wait(wq, PVRDMA_WAIT_REQUEST);
 		return NULL;
 	}
+	if (wq->wait == PVRDMA_WAIT_REQUEST)
+		pvrdma_wq_wait(wq, PVRDMA_WAIT_NONE);
 
 	pvrdma_wq_copy(wq, wq->ring.index, wqe);
 	req = pvrdma_req_clear(list_first_entry(&wq->free, struct pvrdma_req, link));
