@@ -45,7 +45,10 @@ static struct kvm_vcpu *pvrdma_msi_vcpu(struct kvm *kvm, u32 low, u32 high)
 {
 	u32 dest = FIELD_GET(PVRDMA_MSI_DEST, low) | (high & ~U8_MAX);
 
-	return kvm_get_vcpu_by_id(kvm, low & PVRDMA_MSI_LOGICAL ? ffs(dest) - 1 : dest);
+	/* A logical destination is a cluster of 16 APICs, and a bit for each one in it. */
+	if (low & PVRDMA_MSI_LOGICAL)
+		dest = upper_16_bits(dest) * 16 + ffs(lower_16_bits(dest)) - 1;
+	return kvm_get_vcpu_by_id(kvm, dest);
 }
 
 /*
@@ -69,18 +72,22 @@ static struct kvm_vcpu *pvrdma_eventfd_vcpu(struct kvm *kvm, const struct eventf
 
 /*
  * Returns how much one sample of a vCPU counts towards PVRDMA_RESPONSE_SAMPLES. An interrupt
- * ends a halt, so two samples of a halted vCPU are enough.
+ * ends a halt, so two samples of a halted vCPU are enough. KVM can leave @ready set for a vCPU
+ * that has run, which costs that command the whole timeout.
  */
 static int pvrdma_vcpu_sample(struct kvm_vcpu *vcpu)
 {
-	if (READ_ONCE(vcpu->ready))
+	if (READ_ONCE(vcpu->mode) == IN_GUEST_MODE)
+		return 1;
+	if (READ_ONCE(vcpu->ready) || READ_ONCE(vcpu->arch.mp_state) == KVM_MP_STATE_RUNNABLE)
 		return 0;
-	if (READ_ONCE(vcpu->arch.mp_state) != KVM_MP_STATE_RUNNABLE)
-		return PVRDMA_RESPONSE_SAMPLES / 2;
-	return READ_ONCE(vcpu->mode) == IN_GUEST_MODE;
+	return PVRDMA_RESPONSE_SAMPLES / 2;
 }
 
-/* Called in a vCPU's thread after a register write that KVM has reported, with no lock held. */
+/*
+ * Called in a vCPU's thread after a register write that KVM has reported. The caller holds no
+ * lock of the module's, but is in KVM's SRCU section, so a change of memory slots waits too.
+ */
 void pvrdma_response_await(struct pvrdma_pci *pci)
 {
 	const struct eventfd_ctx *eventfd = xchg(&pci->responded, NULL);
