@@ -5,12 +5,9 @@ LDLIBS += -libverbs -lrdmacm
 
 TEST_GEN_FILES := cm_check threads_check verbs_bench verbs_check verbs_exact verbs_random
 TEST_GEN_PROGS_EXTENDED := ring_loops.so
-# Other targets run these; see Documentation/testing.rst.
-TEST_PROGS_EXTENDED := test_hpc.py test_install.py test_install_routed.py test_moves.py \
-	test_nested.py test_nic_storage.py test_programs.py test_routed_guests.py test_soak.py
-# OMIT names programs, without test_ and .py, that another lab has run.
-TEST_PROGS := $(filter-out $(TEST_PROGS_EXTENDED) $(OMIT:%=test_%.py),$(sort $(wildcard test_*.py)))
-TEST_FILES := settings harness driver releases rdma_core_failures.txt
+# The folder of a test program decides which lab runs it; see Documentation/testing.rst.
+TEST_PROGS := run_programs.sh
+TEST_FILES := settings harness driver releases $(sort $(dir $(wildcard */test_*.py)))
 
 vpath %.c programs
 

@@ -13,7 +13,7 @@ $(OUTPUT)/%: %.c
 	$(LINK.c) $(filter %.c,$^) $(LDLIBS) -o $@
 
 run_tests: all
-	@PATH="$(OUTPUT):$$PATH" ./run_programs.sh $(TEST_PROGS)
+	@PATH="$(OUTPUT):$$PATH" ./$(TEST_PROGS)
 
 install: all
 	$(if $(INSTALL_PATH),,$(error set INSTALL_PATH))

@@ -2,12 +2,10 @@
 """What the tests share: KTAP, machines, the network, mdevs and guests."""
 
 import os
-import sys
 from pathlib import Path
 
 SELFTESTS = Path(__file__).resolve().parent.parent
 TOP = SELFTESTS.parent
 RESULTS = Path(os.environ.get("PVRDMA_RESULTS", "/tmp"))
 
-sys.path += [str(TOP / "tools"), "/usr/share/pvrdma-mdev"]
 os.environ["PATH"] += f":{SELFTESTS}:{TOP / 'tools'}:/usr/sbin:/sbin"

@@ -44,6 +44,6 @@ build_debug_kernel()
 		echo 1 >"$tree/stamp"
 	fi
 	say "building the debug kernel (about 20 minutes on 2 cores, once)"
-	cat "$TOP/selftests/config" "$LAB/debug.config" >"$tree/lab.config"
+	cat "$TOP/selftests/config" "$LAB/configs/debug.config" >"$tree/lab.config"
 	compile_kernel "$1" "$tree" arch/x86/boot/bzImage -C "$tree"
 }

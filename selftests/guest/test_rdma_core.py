@@ -13,7 +13,8 @@ LEAST_PASSES = 41
 
 
 def known_failures():
-    lines = (SELFTESTS / "rdma_core_failures.txt").read_text().splitlines()
+    lines = (SELFTESTS / "guest/rdma_core_failures.txt").read_text(
+        ).splitlines()
     return {line.strip() for line in lines if line.startswith(" ")}
 
 

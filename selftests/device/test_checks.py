@@ -52,13 +52,14 @@ def a_live_qp_is_listed():
     equal(host().verbs_objects(), [])
 
 
-def count(status, *lines, notes=False):
+def count(status, *lines, notes=False, lab=()):
     if not (SELFTESTS / "lab").exists():
         raise Skip("needs the source tree")
     with tempfile.NamedTemporaryFile("w") as log:
         print(*lines, sep="\n", file=log, flush=True)
-        done = subprocess.run([SELFTESTS / "lab/count", str(status), log.name],
-                              capture_output=True, text=True)
+        done = subprocess.run(
+            [SELFTESTS / "lab/count", str(status), log.name, *lab],
+            capture_output=True, text=True)
     return done.returncode, [line for line in done.stdout.splitlines()
                              if line.startswith("#") == notes]
 
@@ -79,6 +80,20 @@ def retries_and_skips_are_no_passes():
           (0, ["1 skipped", "1 passed only on a retry", "2 passed, 0 failed"]))
     equal(count(1, "# ok 1 a"), (1, ["1 passed, 1 failed"]))
     equal(count(0, "# not ok 1 a"), (1, ["0 passed, 1 failed"]))
+
+
+@case
+def only_listed_skips_are_allowed():
+    def status(lab, title, name):
+        return count(0, f"# selftests: pvrdma_mdev: {title}",
+                     f"# ok 1 {name} # SKIP why",
+                     lab=(lab, SELFTESTS / "expected_skips.txt"))[0]
+
+    equal(status("uml", "test_fuzz.py", "fuzz_with_kvm"), 0)
+    equal(status("all", "test_fuzz.py", "fuzz_with_kvm"), 1)
+    equal(status("uml", "test_fuzz.py", "another"), 1)
+    equal(status("uml", "test_other.py", "fuzz_with_kvm"), 1)
+    equal(status("uml", "test_fuzz.py as hns", "another"), 0)
 
 
 @case

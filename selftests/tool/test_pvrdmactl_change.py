@@ -92,9 +92,8 @@ def names_of_a_device():
         ctl(f"create --transient --no-network -p {DEVICE} -a {EXTRA} "
             f"-u {twin}")
         with host().start(f"""exec python3 -uc '
-import sys, time
-sys.path.append("{os.getcwd()}")
-import harness, driver.vfio, pvrdma_mdev.host.mdev
+import time
+import driver.vfio, pvrdma_mdev.host.mdev
 device = driver.vfio.Vfio(pvrdma_mdev.host.mdev.Mdev("{UUID}"))
 print("open")
 time.sleep(100)' -name guest=web,,1,debug-threads=on""") as vmm:

@@ -4,7 +4,7 @@
 # Settings and helpers shared by the scripts that build and boot the lab.
 # shellcheck disable=SC2034 # the variables are for those scripts
 
-LAB=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+LAB=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TOP=$(cd "$LAB/../.." && pwd)
 CACHE=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pvrdma_mdev}
 HOST_KERNEL=${HOST_KERNEL:-6.12}

@@ -26,12 +26,12 @@ build_system()
 {
 	local dir=$CACHE/system stamp version
 
-	stamp=$(digest "$LAB/system.list" "$LAB/system.sh")
+	stamp=$(digest "$LAB/configs/system.list" "$LAB/lib/system.sh")
 	is_current "$dir" "$stamp" && return
 	say "building an ordinary Debian system (a few minutes, once)"
 	mkdir -p "$dir"/{6.1,6.12}
 	# shellcheck disable=SC2016 # for the hook's shell
-	bootstrap bookworm "$dir/tree" "$(package_list "$LAB/system.list")" \
+	bootstrap bookworm "$dir/tree" "$(package_list "$LAB/configs/system.list")" \
 		--customize-hook='mkdir -p "$1/root/upgrade/partial" "$1/root/source/partial"' \
 		--customize-hook='chroot "$1" apt-get install -y --download-only \
 			-o Dir::Cache::archives=/root/upgrade linux-headers-6.12-amd64' \

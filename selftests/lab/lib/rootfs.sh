@@ -55,10 +55,10 @@ package_list()
 
 build_rootfs()
 {
-	local suite=$1 dir=$CACHE/rootfs-$1 lists=("$LAB/packages.list") stamp
+	local suite=$1 dir=$CACHE/rootfs-$1 lists=("$LAB/configs/packages.list") stamp
 
-	[ ! -e "$LAB/$suite.list" ] || lists+=("$LAB/$suite.list")
-	stamp=$(digest "${lists[@]}" "$LAB/rootfs.sh")
+	[ ! -e "$LAB/configs/$suite.list" ] || lists+=("$LAB/configs/$suite.list")
+	stamp=$(digest "${lists[@]}" "$LAB/lib/rootfs.sh")
 	is_current "$dir" "$stamp" && return
 	say "building a Debian $suite root file system (a few minutes, once)"
 	mkdir -p "$dir"

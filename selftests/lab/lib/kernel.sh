@@ -148,9 +148,10 @@ prepare_kernel()
 {
 	local dir=$CACHE/kernel-$1 stamp modules
 
-	stamp=$(digest "$LAB/kernel.sh" "$LAB/initramfs-init")
-	[ "$1" != debug ] || stamp+=$(digest "$LAB/debug.config" "$LAB/debug-kernel.sh")
-	! is_uml "$1" || stamp+=$(digest "$LAB"/{uml.config,"$1.config",uml.sh,uml-*.patch,debug-kernel.sh})
+	stamp=$(digest "$LAB/lib/kernel.sh" "$LAB/initramfs-init")
+	[ "$1" != debug ] || stamp+=$(digest "$LAB/configs/debug.config" "$LAB/lib/debug-kernel.sh")
+	! is_uml "$1" || stamp+=$(digest "$LAB"/configs/{uml,"$1"}.config \
+		"$LAB"/lib/{uml,debug-kernel}.sh "$LAB"/patches/uml-*.patch)
 	is_current "$dir" "$stamp" && return
 	kernel_source
 	say "preparing kernel $1"

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 #
 # The QEMU that runs host VMs: bookworm-backports' source, with the patches in
-# qemu/, which correct its emulation of SVM. Debian 12's own can also keep a stale
+# patches/qemu/, which correct its emulation of SVM. Debian 12's own can also keep a stale
 # translation of code that another emulated CPU patches, which crashes a kernel
 # that flips a static key. Guests do run under that one, unchanged.
 
@@ -20,10 +20,10 @@ compile_qemu()
 	local dir=$1 file
 
 	cd "$dir/source" || return
-	for file in "$LAB"/qemu/*.patch; do
+	for file in "$LAB"/patches/qemu/*.patch; do
 		patch -p1 <"$file" || return
 	done
-	cp "$LAB/qemu/devices.mak" configs/devices/x86_64-softmmu/lab.mak
+	cp "$LAB/patches/qemu/devices.mak" configs/devices/x86_64-softmmu/lab.mak
 	# Debian's tarball lacks the firmware that this file names.
 	echo 'roms = []' >pc-bios/meson.build
 	export PYTHONPATH=$dir/usr/lib/python3/dist-packages
@@ -39,7 +39,7 @@ prepare_qemu()
 {
 	local dir=$CACHE/qemu stamp source
 
-	stamp=$(digest "$LAB/qemu.sh" "$LAB"/qemu/*)
+	stamp=$(digest "$LAB/lib/qemu.sh" "$LAB"/patches/qemu/*)
 	is_current "$dir" "$stamp" && return
 	need_packages dpkg-dev libattr1-dev libglib2.0-dev ninja-build patch pkg-config \
 		python3-venv zlib1g-dev

@@ -12,7 +12,7 @@ uml_source()
 {
 	local tree=$CACHE/uml-source stamp
 
-	stamp=$UML_VERSION-$(digest "$LAB"/uml-*.patch)
+	stamp=$UML_VERSION-$(digest "$LAB"/patches/uml-*.patch)
 	is_current "$tree" "$stamp" && return
 	need_packages patch
 	say "unpacking Linux $UML_VERSION"
@@ -24,7 +24,7 @@ uml_source()
 		tar -x -C "$tree" --strip-components=1
 	rm -r "$tree/deb"
 	add_lab_option "$tree" VFIO_IOMMU_TYPE1 VHOST_TASK
-	cat "$LAB"/uml-*.patch | patch -s -d "$tree" -p1
+	cat "$LAB"/patches/uml-*.patch | patch -s -d "$tree" -p1
 	echo "$stamp" >"$tree/stamp"
 }
 
@@ -35,7 +35,7 @@ build_uml()
 
 	uml_source
 	mkdir -p "$build"
-	cat "$LAB/uml.config" "$LAB/$1.config" >"$build/lab.config"
+	cat "$LAB/configs/uml.config" "$LAB/configs/$1.config" >"$build/lab.config"
 	say "building $1 (a few minutes, once)"
 	compile_kernel "$2" "$build" linux -C "$CACHE/uml-source" O="$build" ARCH=um
 }

@@ -17,7 +17,7 @@ from driver.allocations import (DEBUGFS, countdown, each_fault, failing,
 from driver.device import Device
 from driver.fixtures import OURS, new_device
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
-from harness import ktap, memory
+from harness import ktap
 from harness.host import host
 from harness.ktap import case, equal, wait_for
 from harness.mdev import Mdev
@@ -182,12 +182,6 @@ def creating_the_mdev():
     countdown()
     with contextlib.closing(ktap.Log("/dev/kmsg")) as log:
         each_fault(attempt)
-
-
-@case
-def nothing_leaked():
-    countdown()
-    memory.check_no_leaks()
 
 
 ktap.main()
