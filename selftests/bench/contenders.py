@@ -7,12 +7,12 @@ import socket
 import threading
 
 from harness import SELFTESTS
-from harness.guest import ROUTES, Guest
+from harness.guest import MODES, Guest
 from harness.host import BRIDGE, host
 from harness.ktap import Skip
 
 # With rxe the guest runs Soft-RoCE itself. second is another guest on auto.
-NAMES = ("native", "qemu", *ROUTES, "rxe")
+NAMES = ("native", "qemu", *MODES, "rxe")
 GUESTS = (*NAMES, "second", "iommufd")
 
 
@@ -95,7 +95,7 @@ class IommufdGuest(Guest):
 
 def new_guest(name: str) -> Guest:
     number = 11 + GUESTS.index(name)
-    if name in ROUTES:
+    if name in MODES:
         return Guest(number, "768M" if name == "auto" else "320M",
                      doorbell=name)
     kind, memory = {"qemu": (QemuGuest, "320M"), "rxe": (RxeGuest, "512M"),

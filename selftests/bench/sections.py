@@ -54,7 +54,7 @@ def busy_seconds():
 
 def verbs(contenders):
     for name, machine in contenders.among(*NAMES).items():
-        # Routes that exit for each message get fewer of them.
+        # Modes that exit for each message get fewer of them.
         share = 8 if name in ("qemu", "trap", "kvm", "rxe") else 1
         # QEMU's device can only send.
         for verb in ("send",) if name == "qemu" else ("read", "send"):

@@ -38,16 +38,16 @@ NOWHERE = 0x4000000000
 scenarios = {}
 
 
-def scenario(*routes, migratable=False, **settings):
+def scenario(*modes, migratable=False, **settings):
     """A generator that acts, then yields to get the trace from open to close.
 
     The trace's .moved has the counters that were not 0 at some time.
     """
     @functools.cache
-    def run(function, route):
+    def run(function, mode):
         addresses()
         make, kind = (new_mdev, Migratable) if migratable else (Mdev, Device)
-        with make(addresses=OURS, doorbell=route, **settings) as mdev:
+        with make(addresses=OURS, doorbell=mode, **settings) as mdev:
             with Trace(mdev) as trace, skipping(kind)(mdev, OURS) as device:
                 steps = function(device.start())
                 next(steps)
@@ -60,9 +60,9 @@ def scenario(*routes, migratable=False, **settings):
         return trace
 
     def register(function):
-        for route in routes or ["trap"]:
-            name = function.__name__ + f"_{route}" * (len(routes) > 1)
-            scenarios[name] = functools.partial(run, function, route)
+        for mode in modes or ["trap"]:
+            name = function.__name__ + f"_{mode}" * (len(modes) > 1)
+            scenarios[name] = functools.partial(run, function, mode)
             ktap.add_case(name, scenarios[name])
     return register
 
@@ -101,7 +101,7 @@ def setup_and_commands(device):
 
 @scenario("trap", "poll")
 def every_opcode(device):
-    route = device.mdev.get("doorbell").upper()
+    mode = device.mdev.get("doorbell").upper()
     link = Link(user_pd(device))
     a, b, source = link.a, link.b, link.source
     Qp(a.pd, shared=(srq := Srq(a.pd)), cq=a.cq)
@@ -120,13 +120,13 @@ def every_opcode(device):
     trace = yield
 
     trace.one("uar_write", offset=a.ctx * PAGE, val=1 << 31 | b.handle,
-              op="RECV", handle=b.handle, route=route, **{"class": "QP"})
-    trace.one("uar_write", op="RECV", route=route, **{"class": "SRQ"})
-    trace.one("uar_write", op="ARM", handle=b.cq.handle, route=route)
+              op="RECV", handle=b.handle, route=mode, **{"class": "QP"})
+    trace.one("uar_write", op="RECV", route=mode, **{"class": "SRQ"})
+    trace.one("uar_write", op="ARM", handle=b.cq.handle, route=mode)
     trace.one("uar_write", op="POLL", handle=a.cq.handle, route="TRAP")
     equal(len(trace.of("uar_write", op="SEND", handle=a.handle)), 4)
     equal(len(trace.of("ring_next_elem_read_no_data", ring="SQ",
-                       handle=a.handle)), 4 if route == "TRAP" else 0)
+                       handle=a.handle)), 4 if mode == "TRAP" else 0)
 
     def joined(post, name, **fields):
         return trace.one(name, **{key: post[key] for key in

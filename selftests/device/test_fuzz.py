@@ -16,7 +16,7 @@ from pathlib import Path
 
 from driver import kcov
 from driver.cases import Case
-from driver.fixtures import KVM_ROUTES, SPARE, bystander, new_device
+from driver.fixtures import KVM_MODES, SPARE, bystander, new_device
 from driver.fuzzer import EXTRA_RAM, LIMITS, Epoch
 from driver.kvm import need_kvm
 from driver.objects import Link, Pd
@@ -44,8 +44,8 @@ def epoch(case):
     with open(CURRENT, "w") as file:
         print(case, end="", file=file, flush=True)
         os.fsync(file.fileno())
-    settings = dict(LIMITS, megabytes=16, doorbell=case.route,
-                    kvm=case.route in KVM_ROUTES, workers=case.workers)
+    settings = dict(LIMITS, megabytes=16, doorbell=case.mode,
+                    kvm=case.mode in KVM_MODES, workers=case.workers)
     if case.partner:
         settings["direct"] = "all"
     with new_device(**settings) as device, (
@@ -67,8 +67,8 @@ def epoch(case):
 
 
 class Campaign:
-    def __init__(self, routes, coverage):
-        self.routes, self.coverage = routes, coverage
+    def __init__(self, modes, coverage):
+        self.modes, self.coverage = modes, coverage
         self.totals = collections.Counter()
         self.blocks, self.corpus = set(), []
         folder = os.environ.get("FUZZ_CORPUS")
@@ -78,15 +78,15 @@ class Campaign:
     def next_case(self, seed):
         """The first follows from its seed alone. Stored ones run next."""
         generator = random.Random(seed)
-        route = self.routes[seed % len(self.routes)]
+        mode = self.modes[seed % len(self.modes)]
         if self.stored and seed != SEED and seed % 4:
             case = self.stored.pop(generator.randrange(len(self.stored)))
-            return case if case.route in self.routes else case._replace(
-                route=route)
+            return case if case.mode in self.modes else case._replace(
+                mode=mode)
         if self.corpus and generator.random() < MUTATED_SHARE:
             parent, other = generator.choices(self.corpus, k=2)
-            return parent.mutated(generator, other, route)
-        return Case.generate(generator, route)
+            return parent.mutated(generator, other, mode)
+        return Case.generate(generator, mode)
 
     def step(self, seed):
         case = self.next_case(seed)
@@ -105,18 +105,18 @@ class Campaign:
                 f"blocks, {len(self.corpus)} cases in the corpus")
 
 
-def fuzz(routes, operations):
+def fuzz(modes, operations):
     need_lab("sends to random addresses")
     bystander()
     with (kcov.Kcov() if kcov.is_available()
           else contextlib.nullcontext()) as coverage:
-        campaign, seed = Campaign(routes, coverage), SEED
+        campaign, seed = Campaign(modes, coverage), SEED
         totals = campaign.totals
         while totals["operations"] < operations:
             campaign.step(seed)
             seed += 1
             due = totals["operations"] * SAMPLES // operations
-            if routes != KVM_ROUTES and len(watch.samples) < due:
+            if modes != KVM_MODES and len(watch.samples) < due:
                 watch.sample()
             if not seed % 100:
                 note(campaign.progress())
@@ -125,7 +125,7 @@ def fuzz(routes, operations):
     if operations >= 20000:
         assert all(totals[name] for name in DEEP)
         # auto must both have seen exits and have polled.
-        assert totals[f"uar_writes_{routes[0]}"] and totals["uar_writes_poll"]
+        assert totals[f"uar_writes_{modes[0]}"] and totals["uar_writes_poll"]
         assert not coverage or {kind for kind, _ in campaign.blocks} == {
             "VMM", "device"}, "KCOV missed a kind of thread"
 
@@ -136,7 +136,7 @@ def fuzz_with_kvm():
     old = THRESHOLD.read_text()
     THRESHOLD.write_text("2")
     try:
-        fuzz(KVM_ROUTES, OPERATIONS // 2)
+        fuzz(KVM_MODES, OPERATIONS // 2)
     finally:
         THRESHOLD.write_text(old)
 

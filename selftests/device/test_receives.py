@@ -97,34 +97,34 @@ def a_linked_sender_still_runs_out_of_retries():
         ends = Receiver(pd, Type.RC, False, peer_pd, rnr_retry=0)
         start = time.monotonic()
         ends.send(8, Status.RNR_RETRY_EXC_ERR)
-        assert time.monotonic() - start < 0.9 * ktap.SLOW, "it sat out the wait"
+        assert time.monotonic() - start < 0.9 * ktap.SLOW, "it sat out"
 
 
 @case
 def only_programs_with_limited_retries_stop_being_polled():
-    def routes(*links):
+    def modes(*links):
         for link in links * 20:
             link.peer.cq.bell(abi.BELL_POLL)
         rows = {int(row["handle"]): row["route"]
                 for row in links[0].qp.device.mdev.listing("qps")}
         return [rows[link.qp.handle] for link in links]
 
-    for route in ("auto", "poll"):
-        with new_device(doorbell=route, kvm=True, direct="self") as device:
+    for mode in ("auto", "poll"):
+        with new_device(doorbell=mode, kvm=True, direct="self") as device:
             ends = [Receiver(user_pd(device), Type.RC, False, rnr_retry=count)
                     for count in (7, 6)]
             for link in ends * 10:
                 link.qp.receive(link.sink.sge())
                 link.send(8)
             for link in ends:
-                wait_for(lambda: routes(link) == ["poll"], "polling")
+                wait_for(lambda: modes(link) == ["poll"], "polling")
             # Without the link, the host device needs each receive in time.
             device.mdev.set("direct", "off")
-            wait_for(lambda: routes(ends[1]) == ["kvm"], "an end of polling")
-            wait_for(lambda: routes(*ends) == ["poll", "kvm"], "the other")
+            wait_for(lambda: modes(ends[1]) == ["kvm"], "an end of polling")
+            wait_for(lambda: modes(*ends) == ["poll", "kvm"], "the other")
             for qp in (ends[1].qp, ends[1].peer):
                 qp.modify(state=State.ERR)
-            wait_for(lambda: routes(ends[1]) == ["poll"], "polling again")
+            wait_for(lambda: modes(ends[1]) == ["poll"], "polling again")
 
 
 @hostile(*BOTH)
@@ -136,7 +136,8 @@ def only_the_bytes_that_arrive_are_checked(device):
             room = ends.header + 64
             beyond = ends.sink.sge(1024, PAGE - room)
             for sges in ([beyond], [beyond, (8, 100, 0)],
-                         [ends.sink.sge(room, PAGE - room), (2**64 - 1, 9, 1)]):
+                         [ends.sink.sge(room, PAGE - room),
+                          (2**64 - 1, 9, 1)]):
                 data = ends.source.randomize()[:64]
                 ends.queue.receive(*sges)
                 ends.send(64)
@@ -193,7 +194,7 @@ def a_receive_may_precede_its_registration(device):
 
 @case
 def a_destroy_comes_after_earlier_posts():
-    """The write is in its ring, and has no doorbell, when its MR or QP goes."""
+    """The write is in its ring, with no doorbell, when its MR or QP goes."""
     with hard_to_poll() as (pd, _):
         for victim in ("source", "a") * 5:
             link = Link(pd)
@@ -269,7 +270,8 @@ def a_datagram_shows_its_family_as_each_reader_expects(device):
         equal(ends.qp.cq.take().flags, 1, "flags")
         equal(ends.qp.cq.raw[SL_OFFSET], level, "the service level")
         header = ends.sink.read()[:HEADER]
-        equal((header[:21], header[36:]), (bytes(20) + b"\x45", device.gid[12:]))
+        equal((header[:21], header[36:]),
+              (bytes(20) + b"\x45", device.gid[12:]))
     (gsi := Gsi(device)).check()
     equal(abi.CQE.unpack(gsi.cq.raw).flags, 1, "flags")
 

@@ -8,7 +8,7 @@ import os
 import re
 import resource
 import threading
-from errno import EBUSY, EDQUOT, EINVAL, ENODEV, ENOMEM, ENOTTY
+from errno import EBUSY, EDQUOT, EINVAL, ENODEV, ENOMEM, ENOTTY, ETIMEDOUT
 from pathlib import Path
 
 from driver import vfio
@@ -127,12 +127,12 @@ def changes_under_a_running_guest():
 
 @case
 def falling_back_to_trap_is_logged():
-    for route, lines in (("auto", 1), ("kvm", 1), ("trap", 0), ("poll", 0)):
+    for mode, lines in (("auto", 1), ("kvm", 1), ("trap", 0), ("poll", 0)):
         with contextlib.closing(ktap.Log("/dev/kmsg")) as log, \
-                new_device(doorbell=route) as device:
+                new_device(doorbell=mode) as device:
             equal(len(re.findall(f"{device.mdev.uuid}: no KVM write tracking"
                                  ".*CONFIG_KVM_EXTERNAL_WRITE_TRACKING",
-                                 log.read())), lines, f"lines for {route}")
+                                 log.read())), lines, f"lines for {mode}")
 
 
 @case
@@ -176,10 +176,13 @@ def pci_function():
         device.ask(vfio.SET_IRQS, "5I", *trigger, 1, 1)
         assert vfio.take_signal(device.vectors[1], 0)
         device.ask(vfio.SET_IRQS, "5I", *trigger, 0, 0)
-        signalled, device.patience = device.mdev.stats()["interrupts"], 0.2
-        with contextlib.suppress(TimeoutError):
+        # A command ends in its write, so its interrupt would have come.
+        before, device.patience = device.mdev.stats(), 0
+        with raises(ETIMEDOUT):
             Pd(device)
-        equal(device.mdev.stats()["interrupts"], signalled)
+        moved = device.mdev.since(before)
+        equal((moved["commands"], moved["pd_used"], moved["interrupts"]),
+              (1, 1, 0))
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The fuzzer's cases: making, mutating, shrinking and storing them.
 
-A case is a doorbell route, a number of workers, whether a second device takes
+A case is a doorbell mode, a number of workers, whether a second device takes
 part, and a list of moves. Each move has a seed of its own, so it does much the
 same when others are added or taken away.
 """
@@ -32,13 +32,13 @@ def _shape(random):
 
 
 class Case(collections.namedtuple(
-        "Case", "route rewriter moves chunk start workers partner",
+        "Case", "mode rewriter moves chunk start workers partner",
         defaults=(LENGTH, 0, 1, 0))):
     """The fields chunk and start say how far shrinking has got."""
 
     @classmethod
-    def generate(cls, random, route):
-        return cls(route, _seed(random), _moves(random, LENGTH),
+    def generate(cls, random, mode):
+        return cls(mode, _seed(random), _moves(random, LENGTH),
                    **_shape(random))
 
     @classmethod
@@ -48,7 +48,7 @@ class Case(collections.namedtuple(
             if word == "move" and values[0] in MOVES:
                 moves.append((values[0], int(values[1])))
             elif word in cls._fields:
-                fields[word] = values[0] if word == "route" else int(values[0])
+                fields[word] = values[0] if word == "mode" else int(values[0])
             else:
                 raise ValueError(f"no case has the line {word} {values}")
         return cls(**{"rewriter": None, "moves": moves} | fields)
@@ -62,7 +62,7 @@ class Case(collections.namedtuple(
     def file_name(self):
         return f"{zlib.crc32(str(self).encode()):08x}.case"
 
-    def mutated(self, random, other, route):
+    def mutated(self, random, other, mode):
         """Replaces a few stretches: by another case's, or by new moves."""
         moves = list(self.moves)
         for _ in range(random.randint(1, 6)):
@@ -73,7 +73,7 @@ class Case(collections.namedtuple(
                 [(name, _seed(random)) for name, _ in moves[at:at + count]],
                 _moves(random, count // 4, [1] * len(MOVES)),
                 _moves(random, count)))
-        return Case(route, _seed(random), moves[:2 * LENGTH], **_shape(random))
+        return Case(mode, _seed(random), moves[:2 * LENGTH], **_shape(random))
 
     def shorter(self):
         """Cases to try, in order. Each that fails yields the next ones."""

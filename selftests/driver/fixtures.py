@@ -22,7 +22,7 @@ from .vfio import REGS_BAR, Vfio
 
 OURS, THEIRS, SPARE = address(31), address(32), address(33)
 # Without a VM, these become trap.
-KVM_ROUTES = ("kvm", "auto")
+KVM_MODES = ("kvm", "auto")
 # What a QP gets when its peer presents a bad key. Soft-RoCE gives the reason
 # in Linux 7.3, and not in 6.12.
 BAD_KEY_EVENT = (Event.QP_FATAL if os.uname().release.startswith("6.")
@@ -81,11 +81,11 @@ def bystander():
         yield device
 
 
-def hostile(*routes, **settings):
+def hostile(*modes, **settings):
     """A case that gets a new device. A reset must then undo all it did."""
-    def run(function, route):
+    def run(function, mode):
         other = bystander()
-        with new_device(doorbell=route, kvm=route in KVM_ROUTES,
+        with new_device(doorbell=mode, kvm=mode in KVM_MODES,
                         **settings) as device:
             function(device)
             device.reset()
@@ -94,9 +94,9 @@ def hostile(*routes, **settings):
         other.link.check()
 
     def register(function):
-        for route in routes or ["trap"]:
-            ktap.add_case(function.__name__ + f"_{route}" * (len(routes) > 1),
-                          functools.partial(run, function, route))
+        for mode in modes or ["trap"]:
+            ktap.add_case(function.__name__ + f"_{mode}" * (len(modes) > 1),
+                          functools.partial(run, function, mode))
         return function
     return register
 

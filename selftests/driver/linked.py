@@ -8,7 +8,7 @@ from harness.ktap import equal, fixture, wait_for
 
 from . import abi
 from .abi import PAGE, Op, State
-from .fixtures import KVM_ROUTES, OURS, SPARE, addresses, new_device, user_pd
+from .fixtures import KVM_MODES, OURS, SPARE, addresses, new_device, user_pd
 from .objects import Cq, Mr, Pd, Qp
 
 COUNTERS = ("direct_tx", "direct_tx_len", "direct_rx", "direct_fallbacks",
@@ -24,8 +24,8 @@ _psns = itertools.count(0x1000, 0x1000)
 
 
 @fixture
-def _devices(route, workers):
-    settings = dict(doorbell=route, kvm=route in KVM_ROUTES,
+def _devices(mode, workers):
+    settings = dict(doorbell=mode, kvm=mode in KVM_MODES,
                     megabytes=32) | ({"workers": workers} if workers else {})
     with new_device(OURS, **settings) as ours, \
             new_device(SPARE, **settings) as theirs:
@@ -33,10 +33,10 @@ def _devices(route, workers):
 
 
 @contextlib.contextmanager
-def two_devices(direct="all", route="trap", workers=None):
+def two_devices(direct="all", mode="trap", workers=None):
     """Both start afresh, and a reset must then undo all that the block did."""
     addresses()
-    devices = _devices(route, workers)
+    devices = _devices(mode, workers)
     for device in devices:
         device.mdev.set("direct", direct)
         device.start().before = device.mdev.stats()

@@ -93,7 +93,7 @@ def check_roce(far: Station, own: str) -> None:
         qp, mr = Qp(pd, Type.UD).connect(), Mr(pd)
         posted = device.mdev.stats()["rx_bufs"]
         qp.receive(mr.sge())
-        # On the poll route, a stranger's datagram could overtake the receive.
+        # In the mode poll, a stranger's datagram could overtake the receive.
         wait_for(lambda: device.mdev.stats()["rx_bufs"] > posted, "its post")
         far.send_roce(far.resolve(own), own, qp.qpn, QKEY, data)
         equal(qp.cq.take().length, 40 + len(data), "length")

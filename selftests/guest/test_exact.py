@@ -8,7 +8,7 @@ EXACT_ROUNDS lengthens the cases of timing, and EXACT_SEEDS adds programs.
 import os
 
 from harness import ktap, traffic
-from harness.guest import ROUTES, Guest, guest, second_guest
+from harness.guest import MODES, Guest, guest, second_guest
 from harness.host import host
 from harness.ktap import equal
 
@@ -32,8 +32,8 @@ def native():
         exact(host(), host(), cases)
 
 
-def programs(route):
-    machine = guest(route)
+def programs(mode):
+    machine = guest(mode)
     before = machine.mdev.gauges()["mr_used"]
     exact(machine, host())
     machine.mdev.check_gauges({"mr_used": before})
@@ -46,10 +46,10 @@ def random_output(machine, seed):
     return output
 
 
-def random_programs(route):
-    """Each route and each path gets seeds of its own."""
-    machine = guest(route)
-    first = 1000 * ROUTES.index(route)
+def random_programs(mode):
+    """Each mode and each path gets seeds of its own."""
+    machine = guest(mode)
+    first = 1000 * MODES.index(mode)
     for number, direct in enumerate(("off", "self") * SEEDS):
         machine.mdev.set("direct", direct)
         before = machine.mdev.stats()
@@ -59,13 +59,13 @@ def random_programs(route):
         equal(machine.mdev.since(before)["direct_tx"] > 0, direct == "self")
 
 
-def late_inline(route):
+def late_inline(mode):
     """The server checks the bytes. Only a polled program may fail, once."""
-    machine = guest(route)
+    machine = guest(mode)
     first = exact(machine, host(), "late_inline")
     equal(machine.mdev.stats()["inline_late"], first.count("failed"))
-    if route != "auto":
-        equal("failed" in first, route == "poll", first)
+    if mode != "auto":
+        equal("failed" in first, mode == "poll", first)
     assert "succeeded" in exact(machine, host(), "late_inline")
 
 
@@ -103,7 +103,7 @@ def signals_with_the_interrupt_elsewhere():
 
 
 ktap.case(native)
-for name in ROUTES:
+for name in MODES:
     for function in (programs, random_programs):
         ktap.add_case(f"{name}_{function.__name__}", function, name)
     if name == "auto":

@@ -17,15 +17,15 @@ LOADS = (("512", 1, "100k"), ("512", 128, "500k"), ("4k", 32, "6m"),
          ("64k", 8, "8m"), ("1m", 1, "4m"), ("1m", 128, "24m"))
 
 
-def ends(guest_is_client, route="auto"):
+def ends(guest_is_client, mode="auto"):
     need_lab("sets up storage servers")
-    pair = guest(route), host()
+    pair = guest(mode), host()
     return pair if guest_is_client else pair[::-1]
 
 
-def nvme_verifies(guest_is_initiator, route):
-    initiator, target = ends(guest_is_initiator, route)
-    machine = guest(route)
+def nvme_verifies(guest_is_initiator, mode):
+    initiator, target = ends(guest_is_initiator, mode)
+    machine = guest(mode)
     with storage.nvme_disk(initiator, target) as disk:
         for result in storage.fio_results(storage.start_fio(
                 initiator, disk, *(

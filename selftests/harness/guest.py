@@ -25,7 +25,7 @@ from .mdev import Mdev
 
 ENTRY_CRASH = re.compile("ENTRY_TRAMPOLINE stack guard|double.fault")
 STALE_EVENT = "KVM internal error. Suberror: 3"
-ROUTES = ("trap", "kvm", "poll", "auto")
+MODES = ("trap", "kvm", "poll", "auto")
 
 
 class Guest(Machine):
@@ -187,15 +187,13 @@ class Guest(Machine):
         """Ends QEMU with no warning to it or the guest."""
         if not self.qemu:
             return
-        reset_itself = self.qemu.poll() == 0
         self.qemu.kill()
         self.qemu.wait(120)
         self.qemu = None
         ktap.logs.remove(self.log)
         console = self.console.read_text(errors="replace")
         first = ktap.WARNING.search(console)
-        if (ENTRY_CRASH.search(console, 0, first.end() + 80) if first
-                else reset_itself):
+        if first and ENTRY_CRASH.search(console, 0, first.end() + 80):
             ktap.emulator_faults.append(self.name)
         with contextlib.closing(self.log):
             self.log.check()
@@ -234,8 +232,8 @@ class Guest(Machine):
 
 
 @fixture
-def guest(route="auto"):
-    with Guest(doorbell=route) as machine:
+def guest(mode="auto"):
+    with Guest(doorbell=mode) as machine:
         yield machine
 
 

@@ -28,7 +28,7 @@ SLOW = 4 if (os.path.exists("/sys/kernel/debug/kmemleak")
 _cases = []
 _fixtures = []
 logs = []
-# Guests that ended as "The lab" in Documentation/testing.rst describes.
+# Guests that ended with the signature of a known fault of the emulated CPU.
 emulator_faults = []
 
 
@@ -151,8 +151,9 @@ def main():
         sys.exit(f"no case has {' or '.join(sys.argv[1:])} in its name")
     signal.signal(signal.SIGALRM, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
-    with contextlib.suppress(OSError):
-        logs.append(Log("/dev/kmsg"))
+    # Without root, every case is skipped before it can cause a warning.
+    if not os.geteuid():
+        logs.append(Log())
 
     print(f"KTAP version 1\n1..{len(chosen)}", flush=True)
     results = []

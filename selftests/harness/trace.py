@@ -96,8 +96,8 @@ def check_invariants(trace):
                            ("uar_writes", "uar_write"),
                            ("cq_overrun", "cq_overrun")):
         equal(moved[counter], seen[event], counter)
-    equal(moved["uar_writes"], sum(moved[f"uar_writes_{route}"]
-                                   for route in ("trap", "kvm", "poll")))
+    equal(moved["uar_writes"], sum(moved[f"uar_writes_{mode}"]
+                                   for mode in ("trap", "kvm", "poll")))
 
     sends = trace.of("post_send", "post_rw")
     refused = trace.of("send_err", stage="POST")

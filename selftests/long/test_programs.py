@@ -9,7 +9,7 @@ import contextlib
 import re
 
 from harness import ktap, lio, storage, traffic
-from harness.guest import ROUTES, Guest, guest, second_guest
+from harness.guest import MODES, Guest, guest, second_guest
 from harness.host import host, need_lab
 from harness.ktap import Skip, equal
 from harness.manual import block
@@ -119,9 +119,9 @@ def nfs_between_guests():
                          "md5sum"), server.run(f"md5sum <{exported}/data"))
 
 
-def threads(route):
+def threads(mode):
     ktap.release(keep=1)
-    with Guest(cpus=2, doorbell=route) as machine:
+    with Guest(cpus=2, doorbell=mode) as machine:
         equal(machine.run("nproc"), "2\n")
         for client, server in ((machine, host()), (host(), machine)):
             equal(traffic.finish(traffic.start_own(
@@ -138,6 +138,6 @@ for name in PAIRS:
         ktap.add_case(f"{kind}_{name}", scsi, name, kind)
 ktap.case(nvme_between_guests)
 ktap.case(nfs_between_guests)
-for name in ROUTES:
+for name in MODES:
     ktap.add_case(f"threads_{name}", threads, name, seconds=600)
 ktap.main()

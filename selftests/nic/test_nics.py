@@ -297,7 +297,7 @@ def fuzz(name):
         moves = Case.generate(random.Random(f"{name} {seed}"),
                               ("trap", "poll")[seed % 2])
         moves = moves._replace(moves=moves.moves[:FUZZ_MOVES])
-        with device_on(name, megabytes=16, doorbell=moves.route,
+        with device_on(name, megabytes=16, doorbell=moves.mode,
                        **limits) as (device, profile):
             device.extra = device.add_memory(EXTRA_RAM, 1 << 20)
             totals["operations"] += LimitedEpoch(device, moves, profile).run()

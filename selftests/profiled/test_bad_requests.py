@@ -18,6 +18,7 @@ from driver.device import Device
 from driver.fixtures import bystander, counted, hostile, user_pd
 from driver.objects import Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
 from harness import ktap, strict
+from harness.host import host
 from harness.ktap import equal, raises, wait_for
 
 BOTH = ("trap", "poll")
@@ -388,8 +389,11 @@ def c19_memory_unplugged(device):
     device.map(ELSEWHERE, extra)
     rings = device.mdev.stats()["pinned_pages"] - 2 * 256
     target = Mr(pd, len(extra), pdir=device.describe(ELSEWHERE, 256))
+    extra[:] = bytes(len(extra))
+    link.source.randomize()
     for _ in range(12):
         link.write(**target.target())
+    wait_for(lambda: any(extra[:64]), "the first write to land")
     with counted(device, "mem_revoked"):
         device.unmap(ELSEWHERE, len(extra))
     equal(device.mdev.stats()["pinned_pages"], rings)
@@ -397,7 +401,10 @@ def c19_memory_unplugged(device):
     device.await_event(Event.DEVICE_FATAL, 1)
     with raises(ENODEV):
         Pd(device)
-    time.sleep(0.2)
+    # No write can follow, once each has ended and the host's QP is gone.
+    equal(device.mdev.stats()["missing_cqe"], 0)
+    equal([line for line in host().verbs_objects()
+           if f" lqpn {link.a.qpn} " in line], [])
     assert not any(extra[:]), "written after the unmap"
 
 

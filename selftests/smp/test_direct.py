@@ -82,7 +82,7 @@ def differential_of_the_other_settings():
 @case
 def differential_polled_on_lanes():
     differential(range(SEEDS, SEEDS + max(SEEDS // 4, 1)), ("self", False),
-                 ("all", True), route="poll", workers=3)
+                 ("all", True), mode="poll", workers=3)
 
 
 class Attempt:
@@ -573,10 +573,10 @@ def a_qp_may_name_itself():
               [2, len(data) + 1000, 1, 0, 1])
 
 
-def rnr_with_a_receive(route):
+def rnr_with_a_receive(mode):
     """The receiver says that it is ready, as programs without retries do."""
     for direct in ("self", "all"):
-        with two_devices(direct, route) as (ours, theirs):
+        with two_devices(direct, mode) as (ours, theirs):
             a, b = pair(ours, theirs if direct == "all" else ours,
                         dict(rnr_retry=0))
             for number in range(30):

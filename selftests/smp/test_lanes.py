@@ -23,8 +23,8 @@ BOTH = ("trap", "poll")
 COPIES = 128
 
 
-def on_lanes(*routes, direct="self"):
-    return hostile(*routes, workers=len(WORKERS), direct=direct)
+def on_lanes(*modes, direct="self"):
+    return hostile(*modes, workers=len(WORKERS), direct=direct)
 
 
 def on_both_paths(function):
@@ -173,15 +173,18 @@ def workers_kept_waiting(mdev):
 def a_notification_follows_its_qp(device):
     """A send's receive has come, and its QP moves before its worker wakes."""
     pd = user_pd(device)
-    stays, sender, receiver = (End(device, pd=pd) for _ in range(3))
-    connect(sender, receiver)
-    sender.qp.post(Op.SEND, sender.source.sge(8))
-    with workers_kept_waiting(device.mdev):
-        receiver.qp.receive(receiver.sink.sge())
-        Qp(pd, cq=stays.cq, recv_cq=sender.cq.handle)
-        early = sender.completions()
-    if early:
-        raise Skip("the kernel ran the worker before the QP had moved")
+    # The kernel may run the worker before the QP has moved.
+    for _ in range(20):
+        stays, sender, receiver = (End(device, pd=pd) for _ in range(3))
+        connect(sender, receiver)
+        sender.qp.post(Op.SEND, sender.source.sge(8))
+        with workers_kept_waiting(device.mdev):
+            receiver.qp.receive(receiver.sink.sge())
+            Qp(pd, cq=stays.cq, recv_cq=sender.cq.handle)
+            early = sender.completions()
+        if not early:
+            break
+    assert not early, "the QP never moved ahead of its worker"
     sender.cq.take()
     equal(receiver.cq.take().length, 8)
 

@@ -115,7 +115,7 @@ def addresses_in_the_wrong_place():
 
 @contextlib.contextmanager
 def opened(options=""):
-    """On the one route that needs no KVM and that doctor likes."""
+    """In the one mode that needs no KVM and that doctor likes."""
     with created(f"--doorbell poll {options}"), \
             Device(Mdev(UUID), V4) as device:
         yield device.start()

@@ -184,7 +184,7 @@ def works_once_installed_and_sees_wrong_data() -> None:
         program = f"env -u PYTHONPATH PYTHONOPTIMIZE=1 {prefix}/bin/pvrdmactl"
         equal(list(having("pass", run(program=program))), CHECKS)
         path = prefix / "share/pvrdma-mdev/pvrdma_mdev/emulator/objects.py"
-        large = prefix / "share/pvrdma-mdev/pvrdma_mdev/selftest/checks/large.py"
+        large = path.parent.parent / "selftest/checks/large.py"
         path.write_text(path.read_text().replace(
             "pd.device.describe(base, count)), overrides)\n        self.key",
             "pd.device.directory(range(base, base + count * PAGE, PAGE)[::-1])"

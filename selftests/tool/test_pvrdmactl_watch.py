@@ -191,12 +191,12 @@ def a_full_send_queue_shows():
         link = Link(user_pd(device))
         with host().start(f"pvrdmactl stat -i 2 -c 2 {OURS}") as job:
             job.expect("\n\n")
-            for _ in range(24):
+            for _ in range(16):
                 link.a.post(Op.SEND, link.source.sge())
-            assert "sq_full/s" in job.wait()
+            assert re.search(r"missing_cqe +16\n", job.wait()), job.output
         shown = ctl(f"show {OURS}")
-        assert re.search(r"RTS +\S+ +\d+ +16 +16 +8 ", shown), shown
-        for _ in range(24):
+        assert re.search(r"RTS +\S+ +\d+ +16 +16 +0 ", shown), shown
+        for _ in range(16):
             link.b.receive(link.sink.sge())
             link.b.cq.take(Status.SUCCESS)
         wait_for(lambda: not device.mdev.stats()["missing_cqe"], "the sends")

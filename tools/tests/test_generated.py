@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The files that generate.py makes from the tool's own code."""
 
+import contextlib
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 
 import generate
 from pvrdma_mdev import cli
+from pvrdma_mdev.commands import create
 
 TOOLS = Path(generate.__file__).parent
 
@@ -48,3 +51,16 @@ def test_the_man_page_has_each_option():
         section = page.partition(f".SS {name}\n")[2].partition("\n.S")[0]
         for option in parser._option_string_actions.keys() - {"-h", "--help"}:
             assert option in section
+
+
+def test_the_tutorial_shows_what_create_prints(host, monkeypatch):
+    text = (TOOLS.parent / "Documentation/tutorial.rst").read_text()
+    command, output = (
+        re.search(rf"_{label}:\n.*?::\n\n +([^\n]*)", text, re.S)[1]
+        for label in ("tutorial-create", "tutorial-create-output"))
+    monkeypatch.setattr(create, "applied", lambda *_: contextlib.nullcontext())
+    for name in ("begin", "finish"):
+        monkeypatch.setattr(create.wiring, name, lambda *_: None)
+    assert cli.run(command.split()[1:]) == 0
+    assert host.capsys.readouterr().out.replace(str(host.root), "") == (
+        output + "\n")
