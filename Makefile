@@ -33,7 +33,9 @@ install-tool:
 	install -D -t "$(ROOT)/share/pvrdma-mdev" tools/pvrdmactl
 	install -d "$(ROOT)/bin"
 	ln -sf ../share/pvrdma-mdev/pvrdmactl "$(ROOT)/bin"
-	cd tools && find pvrdma_mdev -name '*.py' -exec install -D -m 644 {} "$(ROOT)/share/pvrdma-mdev/{}" \;
+	for file in $$(cd tools && find pvrdma_mdev -name '*.py'); do \
+		install -D -m 644 tools/$$file "$(ROOT)/share/pvrdma-mdev/$$file" || exit; \
+	done
 	install -D -m 644 /dev/null "$(MANPAGE)"
 	tools/generate.py man >"$(MANPAGE)"
 	install -D -m 644 /dev/null "$(COMPLETION)"
@@ -123,7 +125,7 @@ coverage:
 
 bench:
 	@$(LAB) $(if $(DEVICE),-l) -t 14400 PVRDMA_DEVICE=$(DEVICE) BENCH_ROUNDS=$(ROUNDS) \
-		python3 -m bench $(B) </dev/null
+		"BENCH_PAIRS='$(PAIRS)'" python3 -m bench $(B) </dev/null
 
 bench-cpu:
 	@HOST_KERNEL=uml-bench $(LAB) -t 1800 BENCH_ROUNDS=$(ROUNDS) python3 -m bench.cpu $(B) </dev/null
