@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 #
 # The QEMU that runs host VMs: bookworm-backports' source, with the patches in
-# patches/qemu/, which correct its emulation of SVM. Debian 12's own can also keep a stale
+# patches/qemu/, which correct its emulation. Debian 12's own can also keep a stale
 # translation of code that another emulated CPU patches, which crashes a kernel
 # that flips a static key. Guests do run under that one, unchanged.
 
