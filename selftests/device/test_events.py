@@ -9,6 +9,7 @@ import os
 import re
 import struct
 import time
+import types
 from errno import (EACCES, EBUSY, EDQUOT, EFAULT, EINVAL, ENODEV,
                    EPROTONOSUPPORT)
 from pathlib import Path
@@ -18,6 +19,7 @@ from driver.abi import PAGE, Ctl, Event, Op, Reg, State, Status, Type
 from driver.device import Device, gid
 from driver.fixtures import (BAD_KEY_EVENT, OURS, SPARE, THEIRS, addresses,
                              bystander, counted, refused, user_pd)
+from driver.linked import End, connect, pair, publish, unlinked
 from driver.migration import Furnished, Mig, Migratable, new_mdev
 from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                             cm_message)
@@ -28,10 +30,10 @@ from harness.ktap import Skip, case, equal, raises, wait_for
 from harness.mdev import GAUGES, Mdev
 from harness.trace import (FAILURES, TRACING, Trace, check_invariants,
                            check_mappings_pair, parse)
-from pvrdma_mdev.host.counters import MEANINGS
+from pvrdma_mdev.host.counters import FALLBACKS, MEANINGS
 
 # These need a VM; test_verbs.py checks them.
-NEED_KVM = {"uar_writes_kvm", "poll_cq_ppoll_to"}
+NEED_KVM = {"uar_writes_kvm", "poll_cq_ppoll_to", "poll_slower"}
 PEER = f"::ffff:{OURS}"
 NOWHERE = 0x4000000000
 
@@ -357,6 +359,7 @@ def direct_path_and_states(device):
     link, dma = Link(pd), DmaMr(pd)
     link.check()
     strict.need(strict.ATOMICS)
+    publish(pd)
     link.a.post(Op.FETCH_ADD, link.source.sge(8), **link.sink.target())
     link.a.cq.take()
     device.mdev.set("max_pinned_bytes", PAGE)
@@ -382,6 +385,46 @@ def direct_path_and_states(device):
               length=PAGE)
     trace.one("direct_fallback", qp=a, cid=trace.one("post_rw")["cid"],
               reason="OPCODE")
+
+
+@scenario()
+def reasons_for_the_host_device(device):
+    strict.need(strict.SRQ)
+    device.mdev.set("direct", "self")
+    a, b = pair(device, device, kernel=True)
+    mr = FastMr(a.pd)
+    mr.register(types.SimpleNamespace(post=a.qp.queue), flags=0)
+    a.qp.post(Op.WRITE, mr.sge(8), **b.sink.target())
+    a.cq.take()
+    a.qp.post(Op.WRITE, a.source.sge(), **b.sink.target(1))
+    a.cq.take(Status.REM_ACCESS_ERR)
+
+    a, b = pair(device, device)
+    b.qp.modify(access=0)
+    a.qp.post(Op.WRITE, a.source.sge(), **b.sink.target())
+    a.cq.next()
+    a, b = pair(device, device, dict(rnr_retry=0))
+    a.qp.post(Op.SEND)
+    a.cq.take(Status.RNR_RETRY_EXC_ERR)
+
+    pd = user_pd(device)
+    srq = Srq(pd)
+    for join in (unlinked, connect):
+        a, _ = join(End(device), End(device, pd=pd, shared=srq))
+        srq.receive()
+        a.qp.post(Op.SEND)
+        a.cq.take()
+    device.mdev.set("direct", "off")
+    a.qp.post(Op.WRITE)
+    a.cq.take()
+    trace = yield
+
+    for reason in FALLBACKS:
+        equal((trace.counters[f"fallback_{reason}"],
+               len(trace.of("direct_fallback", reason=reason.upper()))),
+              (1, 1), reason)
+    equal([trace.counters[f"direct_{name}"]
+           for name in ("unlinked", "denied")], [1, 1])
 
 
 @scenario("poll")

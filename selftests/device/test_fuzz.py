@@ -29,7 +29,8 @@ OPERATIONS = int(os.environ.get("FUZZ_OPERATIONS") or 100000)
 # Proof that the moves get past the first check.
 DEEP = ("tx", "rx_bufs", "completions", "wc_err", "mad_tx", "mad_rx",
         "bad_key", "bad_ring", "bad_value", "direct_tx", "direct_rx",
-        "direct_fallbacks", "partner_copies", "rx_dropped")
+        "direct_fallbacks", "partner_copies", "rx_dropped", "fallback_srq",
+        "fallback_opcode")
 MUTATED_SHARE = 0.6
 # The case that is running. It stays there if it fails, or the kernel dies.
 CURRENT = RESULTS / "fuzz.case"

@@ -14,7 +14,7 @@ from driver.abi import PAGE, Event, Flag, Op, State, Status
 from driver.device import RAM
 from driver.fixtures import (OURS, SPARE, THEIRS, addresses, counted,
                              new_device, user_pd)
-from driver.linked import moved, pair, two_devices
+from driver.linked import moved, pair, publish, two_devices
 from driver.migration import set_limit
 from driver.objects import Cq, Link, Mr, Pd, Qp, Srq
 from driver.profiled import nic
@@ -93,7 +93,7 @@ def the_limit_on_queue_memory_is_true_and_charged() -> None:
         def charged() -> int:
             return int((group / "memory.current").read_text())
         limit = int(device.mdev.get("max_queue_bytes"))
-        equal(limit, meminfo("MemTotal") // PAGE // 8 * PAGE, "the default")
+        equal(limit, meminfo("MemTotal") // PAGE // 4 * PAGE, "the default")
         device.mdev.set("max_queue_bytes", limit := 200 * MIB)
         device.ram[-7 * MIB:] = bytes(7 * MIB)
         free, before = meminfo("MemFree"), charged()
@@ -187,7 +187,7 @@ def a_memory_error_fails_only_its_qp() -> None:
 
 @case
 def no_copy_follows_data_through_a_nic() -> None:
-    """An atomic always goes to the host device."""
+    """An atomic in a published PD goes to the host device."""
     ktap.release()
     addresses()
     nic("bnxt_re")
@@ -195,6 +195,7 @@ def no_copy_follows_data_through_a_nic() -> None:
         pd = Pd(device)
         link = Link(pd)
         link.check()
+        publish(pd)
         link.a.post(Op.FETCH_ADD, link.source.sge(8), **link.sink.target())
         link.a.cq.take()
         link.check()

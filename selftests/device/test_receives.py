@@ -149,7 +149,9 @@ def only_the_bytes_that_arrive_are_checked(device):
             ends.qp.cq.take(Status.LOC_QP_OP_ERR)
             wait_for(lambda: ends.qp.state() == State.ERR, "the QP to fail")
             equal(device.load(ends.sink.memory + PAGE, 64), behind)
-    assert strict.CHOSEN or device.mdev.stats()["direct_rx"] == 3
+    # Three on each kind of queue, and the two datagrams that failed theirs.
+    if not strict.CHOSEN:
+        equal(device.mdev.stats()["direct_rx"], 4 * 3 + 2)
 
 
 @hostile(*BOTH)

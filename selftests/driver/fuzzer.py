@@ -76,9 +76,11 @@ class Epoch:
             far = Pd(self.partner.start(), self.partner.new_context())
             self.links += [Link(*pds, length=LONG, size=64)
                            for pds in ((self.pds[1], far), (far, self.pds[0]))]
+            self.links.append(self.link_to_srq(far))
         self.ud_srq = Srq(self.pds[1])
         self.uds = [Qp(pd, Type.UD).connect() for pd in self.pds] + [
             Qp(self.pds[1], Type.UD, shared=self.ud_srq).connect()]
+        self.far_ud = self.partner and Qp(far, Type.UD).connect()
         self.gsi = Gsi(device)
         self.dma = DmaMr(self.pds[0])
         self.fast = [FastMr(self.pds[0]) for _ in range(2)]
@@ -89,6 +91,16 @@ class Epoch:
         self.rings = [device.async_ring, device.notify_ring, self.srq.rq, *(
             ring for qp in self.qps for ring in (qp.sq, qp.rq, qp.cq.ring))]
 
+    def link_to_srq(self, far):
+        """A partner's QP that shares the SRQ with the device's own."""
+        link = Link(far, self.pds[1], length=LONG, size=64)
+        link.a.reset()
+        link.b.destroy()
+        link.b = Qp(self.pds[1], shared=self.srq)
+        link.a.connect(link.b)
+        link.b.connect(link.a)
+        return link
+
     def sges(self, link, qp, most=1 << 30):
         def one():
             mr = self.pick([mr for mr in (link.source, link.sink)
@@ -96,6 +108,8 @@ class Epoch:
             length = self.pick((0, 1, 8, 8, 100, 1025, 5000))
             if mr.size == LONG and self.chance(0.02):
                 return mr.sge()
+            if not qp.ctx and self.chance(0.002):
+                return self.pick(self.fast).sge(length)
             if not qp.ctx and self.chance(0.4):
                 if self.chance(0.1):
                     return (EXTRA_RAM + 9, self.pick((8, 40 * PAGE)),
@@ -138,7 +152,7 @@ class Epoch:
     def receive(self):
         link = self.pick(self.links)
         queue, bell = link.b, abi.BELL_RECV
-        if link is self.links[2]:
+        if link in self.links[2::4]:
             queue, bell = self.srq, abi.BELL_SRQ
         with self.entry_of(queue.rq, queue, bell):
             queue.receive(*self.sges(link, link.b)[:1], link.sink.sge())
@@ -170,8 +184,14 @@ class Epoch:
                        (qp, abi.BELL_RECV))
         with self.entry_of(queue.rq, queue, bell):
             queue.receive(*self.sges(link, qp)[:1], link.sink.sge())
+        if self.partner and self.chance(0.3):
+            sender, sge = self.far_ud, self.links[5].source.sge(100)
+            with self.entry_of(sender.sq, sender, abi.BELL_SEND):
+                sender.send_to(qp, sge, flags=0)
         with self.entry_of(qp.sq, qp, abi.BELL_SEND):
-            qp.send_to(qp, link.source.sge(self.pick((0, 100, 1024, 1025))),
+            peer = self.pick((qp, qp, self.far_ud or qp, *self.uds))
+            length = self.pick((0, 100, 1024, 1025))
+            qp.send_to(peer, link.source.sge(length),
                        flow=self.random.randrange(6),
                        flags=self.random.getrandbits(2) |
                        Flag.INLINE * self.chance(0.05))
@@ -182,9 +202,18 @@ class Epoch:
         with self.entry_of(qp.sq, qp, abi.BELL_SEND):
             mr.register(qp)
         other = self.pick((link.a, link.b)) if self.chance(0.2) else qp
+        if self.chance(0.5):
+            user = self.pick([link, *self.links[5:6]])
+            with self.entry_of(user.a.sq, user.a, abi.BELL_SEND):
+                user.a.post(self.pick((Op.WRITE, Op.READ, Op.FETCH_ADD)),
+                            user.source.sge(8), **mr.target())
+        opcode = self.pick((Op.LOCAL_INV, Op.LOCAL_INV, Op.SEND_INV))
+        if opcode == Op.SEND_INV:
+            taker = link.b if other is link.a else link.a
+            with self.entry_of(taker.rq, taker, abi.BELL_RECV):
+                taker.receive()
         with self.entry_of(other.sq, other, abi.BELL_SEND):
-            other.post(self.pick((Op.LOCAL_INV,) * 4 + (Op.SEND_INV,)),
-                       imm=mr.key)
+            other.post(opcode, imm=mr.key)
 
     def message(self):
         with self.entry_of(self.gsi.rq, self.gsi, abi.BELL_RECV):
@@ -265,16 +294,19 @@ class Epoch:
         if not self.partner:
             return
         far = Pd(self.partner.start(), self.partner.new_context())
-        for link, (qp, mr) in zip(self.links[4:], (("b", "sink"),
-                                                   ("a", "source"))):
-            old = getattr(link, qp)
-            new = Qp(far, size=64)
-            old.handle, old.qpn, old.pd = new.handle, new.qpn, far
-            old.cq.handle = new.cq.handle
-            for ring, successor in ((old.sq, new.sq), (old.rq, new.rq),
-                                    (old.cq.ring, new.cq.ring)):
-                vars(ring).update(vars(successor))
+        for link, (qp, mr) in zip(self.links[4:], (
+                ("b", "sink"), ("a", "source"), ("a", "source"))):
+            self.succeed(getattr(link, qp), Qp(far, size=64))
             vars(getattr(link, mr)).update(vars(Mr(far, LONG)))
+        self.succeed(self.far_ud, Qp(far, Type.UD).connect())
+
+    @staticmethod
+    def succeed(old, new):
+        old.handle, old.qpn, old.pd = new.handle, new.qpn, new.pd
+        old.cq.handle = new.cq.handle
+        for ring, successor in ((old.sq, new.sq), (old.rq, new.rq),
+                                (old.cq.ring, new.cq.ring)):
+            vars(ring).update(vars(successor))
 
     def destroy(self):
         self.pick(self.objects).destroy()

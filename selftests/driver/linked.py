@@ -3,8 +3,9 @@
 
 import contextlib
 import itertools
+import struct
 
-from harness.ktap import equal, fixture, wait_for
+from harness.ktap import add_case, equal, fixture, wait_for
 
 from . import abi
 from .abi import PAGE, Op, State
@@ -45,6 +46,27 @@ def two_devices(direct="all", mode="trap", workers=None):
         device.reset()
     for device in devices:
         device.mdev.check_released()
+
+
+def in_each_form(function):
+    """A case that runs within one device, and then between two."""
+    def run():
+        for direct in ("self", "all"):
+            with two_devices(direct) as (ours, theirs):
+                function(ours, theirs if direct == "all" else ours)
+    add_case(function.__name__, run)
+
+
+def same(outcome, expected, what):
+    equal(list(outcome), list(expected), what)
+    for name, values in expected.items():
+        for index, (one, other) in enumerate(zip(outcome[name], values)):
+            equal(one, other, f"{what}: {name}: entry {index}")
+        equal(len(outcome[name]), len(values), f"{what}: {name}: the count")
+
+
+def words(mr, count):
+    return list(struct.unpack_from(f"<{count}Q", mr.read()))
 
 
 def moved(device, counter):
@@ -108,3 +130,16 @@ def connect(a, b, **rts):
 
 def pair(one, other, rts=(), **options):
     return connect(End(one, **options), End(other, **options), **dict(rts))
+
+
+def unlinked(a, b):
+    """Connects two ends through the host device, as their MTUs differ."""
+    psn = new_psn()
+    a.connect(b, psn)
+    b.connect(a, psn, dict(mtu=3))
+    return a, b
+
+
+def publish(pd):
+    """Gives a PD a connection through the host device."""
+    return unlinked(End(pd.device, pd=pd), End(pd.device))

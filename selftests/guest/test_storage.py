@@ -121,13 +121,25 @@ def storage_between_guests_on_the_direct_path():
     client, server = ends(True)[0], second_guest()
     for machine in (client, server):
         machine.mdev.set("direct", "all")
-    before = server.mdev.stats()
     with storage.nvme_disk(client, server) as disk:
+        before = [machine.mdev.stats() for machine in (client, server)]
         storage.fio_results(storage.start_fio(
             client, disk, f"{VERIFY} --bsrange=512-1m --iodepth=16 --size=16m",
             f"{VERIFY} --bs=4k --iodepth=32 --size=2m"))
-    copied = server.mdev.since(before)["direct_tx_len"]
-    assert copied > 24 << 20, f"{copied} bytes were copied"
+        for machine, old in zip((client, server), before):
+            moved = machine.mdev.since(old)
+            assert moved["tx"] > 1000 and not moved["direct_fallbacks"], moved
+        assert moved["direct_tx_len"] > 24 << 20, moved
+
+        # The keys of the requests in flight must outlast the link.
+        with storage.start_fio(client, disk, f"{VERIFY} --bs=16k "
+                               "--iodepth=32 --size=12m") as fio:
+            sent = server.mdev.stats()["tx"]
+            wait_for(lambda: server.mdev.stats()["tx"] > sent + 200, "I/O", 90)
+            server.mdev.set("direct", "self")
+            storage.fio_results(fio)
+        moved = server.mdev.since(before[1])
+        assert moved["direct_denied"] and not moved["wc_err"], moved
 
 
 for role, flag in (("initiator", True), ("target", False)):

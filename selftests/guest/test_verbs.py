@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Verbs programs between a guest and its host, in every doorbell mode."""
 
+import os
 import time
 
 from harness import ktap, traffic
@@ -85,6 +86,20 @@ def busy_guest_does_not_exit():
     assert exits < 500, f"{exits} exits"
 
 
+def polling_stops_when_it_loses():
+    """The worker and the spinning vCPU get one CPU between them."""
+    machine = guest("auto")
+    before, allowed = machine.mdev.stats(), os.sched_getaffinity(0)
+    confine = f"taskset -a -p -c %s {machine.qemu.pid}"
+    host().run(confine % min(allowed))
+    try:
+        traffic.perftest(machine, host(), "ib_read_lat -s 64 -n 1000")
+    finally:
+        host().run(confine % ",".join(map(str, allowed)))
+    moved = machine.mdev.since(before)
+    assert moved["poll_slower"] and moved["uar_writes_kvm"] > 500, moved
+
+
 def idle_device_sleeps():
     machine = guest("auto")
     with traffic.start_own(machine, host(), "verbs_bench", "hold 4") as jobs:
@@ -145,7 +160,8 @@ for name in MODES:
 # The contract has covered these programs' verbs in every mode.
 for function in (pingpongs, perftests):
     ktap.add_case(f"auto_{function.__name__}", function, "auto")
-for function in (busy_guest_does_not_exit, idle_device_sleeps, two_guests,
-                 two_guests_direct, one_guest_direct, nothing_is_left):
+for function in (busy_guest_does_not_exit, polling_stops_when_it_loses,
+                 idle_device_sleeps, two_guests, two_guests_direct,
+                 one_guest_direct, nothing_is_left):
     ktap.add_case(f"auto_{function.__name__}", function)
 ktap.main()

@@ -89,7 +89,7 @@ class Guest(Machine):
                               own_tap=self.tap))
 
         @stack.callback
-        def disconnect() -> None:
+        def disconnect_routed() -> None:
             with reused_answers():
                 recipe.disconnect(addresses, False)
 
@@ -229,6 +229,25 @@ class Guest(Machine):
                 while "return" not in (reply := json.loads(stream.readline())):
                     assert "error" not in reply, reply
             return reply["return"]
+
+
+class TcpGuest(Guest):
+    """With no RDMA device from its host, but with QEMU's fastest NIC."""
+
+    mdev = device = None
+
+    def attach(self, stack: contextlib.ExitStack) -> None:
+        host().run("modprobe vhost_net")
+
+    def functions(self) -> list[str]:
+        return [f"virtio-net-pci,netdev=net,mac={self.mac},romfile="]
+
+    def command_line(self) -> list[str]:
+        return [word + ",vhost=on" * word.startswith("tap,")
+                for word in super().command_line()]
+
+    def await_port(self) -> None:
+        self.run(f"set -e; modprobe virtio_net; {SELFTESTS}/lab/guest-up")
 
 
 @fixture

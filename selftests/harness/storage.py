@@ -8,12 +8,18 @@ from .ktap import Skip, equal
 from .manual import block
 
 NQN = "nqn.2026-01.org.example:disk"
+# What turns a recipe into its form for a machine that has only TCP.
+OVER_TCP = {"proto=rdma,port=20049": "proto=tcp", " --rdma=20049": "",
+            "rpcrdma": "sunrpc", "rdma": "tcp"}
 
 
 def recipe(machine, label, **variables):
     settings = "".join(f"{name}={value}\n"
                        for name, value in variables.items())
-    return machine.run(f"set -e\n{settings}{block('storage', label)}", 200)
+    commands = block("storage", label)
+    for old, new in {}.items() if machine.device else OVER_TCP.items():
+        commands = commands.replace(old, new)
+    return machine.run(f"set -e\n{settings}{commands}", 200)
 
 
 def _need(machine, *programs):
@@ -76,14 +82,28 @@ def fio_results(job):
 
 
 @contextlib.contextmanager
-def nfs_mount(client, server):
+def nfs_export(client, server):
     _need(server, "exportfs")
     server.run("mkdir -p /srv/share && mount -t tmpfs share /srv/share")
-    recipe(server, "nfs-export", CLIENT=client.address)
     try:
-        recipe(client, "nfs-mount", SERVER=server.address)
-        yield "/mnt/share", "/srv/share"
+        recipe(server, "nfs-export", CLIENT=client.address)
+        yield "/srv/share"
     finally:
-        client.run("umount /mnt/share", check=False)
         server.run("exportfs -ua; rpc.nfsd 0; "
                    "umount /srv/share", check=False)
+
+
+@contextlib.contextmanager
+def nfs_client(client, server):
+    try:
+        recipe(client, "nfs-mount", SERVER=server.address)
+        yield "/mnt/share"
+    finally:
+        client.run("umount /mnt/share", check=False)
+
+
+@contextlib.contextmanager
+def nfs_mount(client, server):
+    with nfs_export(client, server) as exported, \
+            nfs_client(client, server) as mounted:
+        yield mounted, exported

@@ -161,7 +161,8 @@ static void post_receive(struct pair *pair, int index, __u32 length)
 	if (count && below(2))
 		sges[count - 1].length += below(2) ? below(100) : MEMORY_SIZE;
 	if (count < SGES && below(2))
-		sges[count++] = (struct ibv_sge){ below(100), 1 + below(100), below(2) * 0x7777777 };
+		sges[count++] = (struct ibv_sge){ below(100), 1 + below(100),
+						  below(2) * 0x7777777 };
 	post_recv(&pair->ends[1], next_id++, sges, count);
 }
 
@@ -186,7 +187,8 @@ static bool build(struct pair *pair, int index, struct ibv_send_wr *wr, struct i
 	*wr = request(opcode, sges, count, &memory, target);
 	wr->wr_id = next_id++;
 	wr->imm_data = random();
-	wr->send_flags = below(2) * IBV_SEND_SIGNALED | (!pair->is_ud && !below(4)) * IBV_SEND_FENCE;
+	wr->send_flags = below(2) * IBV_SEND_SIGNALED |
+			 (!pair->is_ud && !below(4)) * IBV_SEND_FENCE;
 	if (is_atomic(opcode)) {
 		wr->wr.atomic.compare_add = below(2) ? *(__u64 *)(memory.data + target) : below(99);
 		wr->wr.atomic.swap = random();

@@ -16,10 +16,11 @@ import types
 
 from driver.abi import ALL_ACCESS, PAGE, Access, Cmd, Op, State, Status
 from driver.device import gid
-from driver.fixtures import SPARE, THEIRS, counted, user_pd
+from driver.fixtures import SPARE, THEIRS, counted
 from driver.linked import (COUNTERS, IMPATIENT, MTU_4096, End, connect,
-                           moved, new_psn, pair, two_devices)
-from driver.objects import DmaMr, FastMr, Mr, Pd, Srq
+                           in_each_form, moved, new_psn, pair, publish, same,
+                           two_devices, words)
+from driver.objects import Cq, DmaMr, FastMr, Mr, Pd, Qp
 from driver.script import FAULTS, REMOTE, Script
 from harness import ktap
 from harness.host import BRIDGE, host
@@ -30,14 +31,6 @@ from harness.trace import Trace, check_invariants
 SEEDS = int(os.environ.get("DIRECT_SEEDS") or len(FAULTS))
 ROUNDS = int(os.environ.get("DIRECT_ROUNDS") or 1024)
 ON_VLAN = "192.168.78.33"
-
-
-def same(outcome, expected, what):
-    equal(list(outcome), list(expected), what)
-    for name, values in expected.items():
-        for index, (one, other) in enumerate(zip(outcome[name], values)):
-            equal(one, other, f"{what}: {name}: entry {index}")
-        equal(len(outcome[name]), len(values), f"{what}: {name}: the count")
 
 
 def play(seed, direct, across, **settings):
@@ -369,24 +362,12 @@ def receive_key_destroyed(one):
     one.b.sink.destroy()
 
 
-def in_each_form(function):
-    """A case that runs within one device, and then between two."""
-    def run():
-        for direct in ("self", "all"):
-            with two_devices(direct) as (ours, theirs):
-                function(ours, theirs if direct == "all" else ours)
-    ktap.add_case(function.__name__, run)
-
-
-def words(mr, count):
-    return list(struct.unpack_from(f"<{count}Q", mr.read()))
-
-
 @in_each_form
 def order_on_one_word(ours, theirs):
     """Each atomic, on the host, must see the copy before it and no later."""
     step = 64
     a, b = pair(ours, theirs, size=4 * step)
+    publish(b.pd)
     results, word = Mr(a.pd), b.sink.target()
     for first in range(0, ROUNDS, step):
         values = [1000 * (first + number + 1) for number in range(step)]
@@ -479,9 +460,10 @@ def order_of_a_send_before_its_own_rts(ours, theirs):
 
 
 @in_each_form
-def order_of_key_operations(ours, theirs):
+def order_of_key_operations_on_the_host(ours, theirs):
     """As a storage target does: write, then send with invalidate."""
     a, b = pair(ours, theirs, length=4 * PAGE, kernel=True)
+    publish(b.pd)
     mr = FastMr(b.pd)
     for _ in range(10):
         data = a.source.randomize()
@@ -519,25 +501,6 @@ def a_request_behind_its_registration(ours, theirs):
         assert b.sink.read()[:length] == data, "the payload is wrong"
         equal([moved(ours, "direct_tx"), moved(ours, "direct_fallbacks")],
               counts, f"copies and fallbacks after {length} bytes")
-
-
-@in_each_form
-def order_with_an_srq(ours, theirs):
-    """Its messages take the host, between the copies."""
-    pd = user_pd(theirs)
-    srq = Srq(pd)
-    a, b = connect(End(ours), End(theirs, pd=pd, shared=srq))
-    data = a.source.randomize()
-    for number in range(4):
-        srq.receive(b.sink.sge(16))
-        a.qp.queue(Op.SEND, a.source.sge(16, 16 * number), flags=0)
-        a.qp.queue(Op.WRITE, a.source.sge(8, 100 + number), **b.sink.target())
-    a.qp.bell()
-    for end in (a, b) * 4:
-        end.cq.take()
-    equal(b.sink.read()[:16], data[103:111] + data[56:64])
-    equal([moved(ours, name) for name in ("direct_tx", "direct_fallbacks")],
-          [4, 4])
 
 
 @in_each_form
@@ -640,7 +603,11 @@ def counters_agree_with_events():
         for trace, other, end, peer in ((ours, theirs, script.a, script.b),
                                         (theirs, ours, script.b, script.a)):
             check_invariants(trace)
-            copies = trace.of("direct_copy", peer_dev=other.mdev.id)
+            copies = trace.of("direct_copy")
+            keys = trace.of("post_send", opcode="FAST_REG_MR") + trace.of(
+                "post_send", opcode="LOCAL_INV")
+            equal(len(trace.of("direct_copy", peer_dev=other.mdev.id)),
+                  len(copies) - len(keys), "copies that name the peer")
             fallbacks = trace.of("direct_fallback")
             equal([trace.counters[name] for name in COUNTERS], [
                 len(copies), sum(copy["length"] for copy in copies),
@@ -671,6 +638,7 @@ def pvrdmactl_shows_both_paths():
 
     with two_devices() as (ours, theirs), contextlib.ExitStack() as stack:
         a, b = pair(ours, theirs)
+        publish(b.pd)
         one, other = ours.mdev.uuid, theirs.mdev.uuid
         requester, responder = start(one), start(f"--json {other}")
         for _ in range(3):
@@ -699,6 +667,53 @@ def pvrdmactl_shows_both_paths():
         equal([[table[name][device.mdev.uuid] - device.before[name]
                 for name in COUNTERS] for device in (ours, theirs)],
               [[3, 3 * PAGE, 0, 2, 1], [0, 0, 3, 0, 1]])
+        totals = ours.mdev.stats()
+        equal(table["copied_%"][one],
+              100 * totals["direct_tx"] // totals["tx"])
+        assert table["not_copied_%:opcode"][one]
+
+
+@case
+def doctor_names_the_setting_that_keeps_guests_apart():
+    with two_devices("self") as (ours, theirs):
+        a, b = pair(ours, theirs)
+        a.check(b)
+        equal(moved(ours, "direct_denied"), 1)
+        fix = f"pvrdmactl set {ours.mdev.uuid} --direct all"
+        doctor = f"pvrdmactl doctor {ours.mdev.uuid}"
+        assert fix in host().run(doctor, check=False)
+        ours.mdev.set("direct", "all")
+        assert fix not in host().run(doctor, check=False)
+
+
+@case
+def busy_qps_take_turns_and_a_short_request_waits_for_none():
+    with two_devices("self") as (device, _):
+        first = End(device, 1 << 20)
+        cq = Cq(device, first.pd.ctx, 256)
+        qps = [Qp(first.pd, cq=cq) for _ in range(40)]
+        for qp in qps:
+            qp.connect(qp)
+        a, b = pair(device, device)
+        with Trace(device.mdev, 4) as trace:
+            for qp in qps:
+                for _ in range(6):
+                    qp.queue(Op.WRITE, first.source.sge(),
+                             **first.sink.target())
+            for qp in qps:
+                qp.bell()
+            a.qp.post(Op.WRITE, a.source.sge(512), **b.sink.target())
+            a.cq.take()
+            order = [cq.take().qp for _ in range(6 * len(qps))]
+        # The short write ends in the pass that takes it from its ring.
+        names = [name for name, fields in trace.events
+                 if name == "direct_copy" or fields.get("qp") == a.qp.handle]
+        posted = names.index("post_rw")
+        equal(names[posted:posted + 3], ["post_rw", "direct_copy", "wc_write"])
+        # While the last QP is busy, no QP gets two writes ahead of it.
+        last = [at for at, qp in enumerate(order) if qp == qps[-1].handle]
+        for start, end in zip(last, last[1:]):
+            assert max(collections.Counter(order[start:end]).values()) <= 2
 
 
 ktap.main()

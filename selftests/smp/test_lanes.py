@@ -15,7 +15,7 @@ from driver.linked import LONG, End, connect
 from driver.objects import QKEY, Cq, DmaMr, FastMr, Link, Mr, Pd, Qp, Srq
 from harness import ktap, strict
 from harness.host import address
-from harness.ktap import Skip, case, equal, raises, wait_for
+from harness.ktap import case, equal, raises, wait_for
 from harness.mdev import Mdev
 
 WORKERS = ["io", "io1", "io2", "io3"]

@@ -3,7 +3,6 @@
 """pvrdmactl set, the names of a device, and devices that are only defined."""
 
 import json
-import os
 
 from driver.abi import State
 from driver.device import Device, gid

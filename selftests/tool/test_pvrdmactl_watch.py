@@ -34,7 +34,7 @@ def totals_in_each_format():
         heading, *rows = map(str.split, ctl(f"stat {THEIRS}").splitlines())
         equal(heading, ["counter", other.mdev.uuid])
         equal({name: int(value) for name, value in rows},
-              expected[other.mdev.uuid])
+              expected[other.mdev.uuid] | {"copied_%": 100})
 
         text = ctl("stat --prometheus")
         label = f'{{uuid="{other.mdev.uuid}"}}'

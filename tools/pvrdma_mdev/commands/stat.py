@@ -1,17 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Print the devices' counters, as totals or as rates."""
+"""Print the devices' counters, as totals or as rates.
+
+The table ends with the percentage of requests that were copied directly, and
+with the percentage for each reason why the others were not.
+"""
 
 import itertools
 import json
+import math
 import sys
 import time
 from argparse import Namespace
-from typing import Mapping
+from typing import Iterator, Mapping
 
 from ..base import values
 from ..base.errors import Error
 from ..base.table import print_table
-from ..host.counters import GAUGES, IN_BYTES, MEANINGS
+from ..host.counters import FALLBACKS, GAUGES, IN_BYTES, MEANINGS
 from ..host.devices import select_started
 from ..host.mdev import need_debugfs
 from .common import Parser
@@ -51,6 +56,33 @@ def _print_prometheus(sample: Sample) -> None:
                 print(f'{metric}{{uuid="{uuid}"}} {stats[counter] * factor}')
 
 
+def _not_copied(stats: Mapping[str, float]) -> dict[str, float]:
+    """The requests that used the host device, by their reason."""
+    reasons = {"setting": stats["direct_denied"],
+               "no_link": stats["direct_unlinked"]} | {
+        reason: stats[f"fallback_{reason}"] for reason in FALLBACKS}
+    rest = stats["tx"] - stats["direct_tx"] - sum(reasons.values())
+    return {"peer_is_no_local_guest": max(round(rest), 0)} | reasons
+
+
+def share_rows(sample: Sample) -> Iterator[list[object]]:
+    """Rounded so that 100 means every request, and 0 for a reason none."""
+    devices = list(sample.values())
+    if not any(stats["tx"] for stats in devices):
+        return
+
+    def percents(counts: list[float]) -> list[float]:
+        return [min(100 * count / stats["tx"], 100) if stats["tx"] else 0
+                for count, stats in zip(counts, devices)]
+    copied = percents([stats["direct_tx"] for stats in devices])
+    yield ["copied_%", *(math.floor(percent) for percent in copied)]
+    reasons = list(map(_not_copied, devices))
+    for reason in reasons[0]:
+        if any(counts := [one[reason] for one in reasons]):
+            yield [f"not_copied_%:{reason}",
+                   *(math.ceil(percent) for percent in percents(counts))]
+
+
 def _print(sample: Sample, style: str, rates: bool) -> None:
     if style == "json":
         print(json.dumps(sample, indent=None if rates else 2))
@@ -65,7 +97,7 @@ def _print(sample: Sample, style: str, rates: bool) -> None:
             if any(cells) or not rates:
                 per_second = rates and name not in GAUGES
                 rows.append([name + "/s" * per_second, *cells])
-        print_table(rows)
+        print_table(rows + list(share_rows(sample)))
         if rates:
             print()
     sys.stdout.flush()

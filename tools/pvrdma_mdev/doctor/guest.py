@@ -60,6 +60,16 @@ def _check_use(device: Device) -> Iterator[Finding]:
                           _raise_limit(device, name, 2 * limit))
 
 
+def _check_direct(device: Device) -> Iterator[Finding]:
+    denied = device.mdev.stats()["direct_denied"]
+    setting = device.get("direct")
+    if denied and setting != "all":
+        yield Finding(f"{denied} requests to guests of this host went through "
+                      f"{device.parent.name}, since direct is {setting}",
+                      f"pvrdmactl set {device.uuid} --direct all # and "
+                      "likewise for its peers; then restart their programs")
+
+
 def _add_again(address: Address) -> str:
     return (f"in the guest: ip address del {address}/PREFIX dev NIC; "
             f"ip address add {address}/PREFIX dev NIC")
@@ -140,6 +150,7 @@ def check_refusals(device: Device, pid: int | None) -> Iterator[Finding]:
             yield _explain_address(device, ip_address(text),
                                    states.get(text, cause), text in states)
     yield from _check_use(device)
+    yield from _check_direct(device)
     if (late := device.mdev.stats()["inline_late"]) and "kvm" not in (
             device.get("next/doorbell"), device.get("doorbell")):
         yield Finding(f"{late} inline sends failed, since their program was "

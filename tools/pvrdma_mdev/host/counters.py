@@ -8,6 +8,15 @@ from it, and a test compares the names with those of the module.
 GAUGES = ("missing_cqe", "pinned_pages", "cached_pages", "queue_bytes",
           "pd_used", "mr_used", "uc_used", "cq_used", "qp_used", "srq_used",
           "cached_ahs", "cqe_ctx_used", "direct_links")
+# Why a request of a linked QP goes to the host device.
+FALLBACKS = {
+    "opcode": "they are atomics or key operations that the device must see",
+    "order": "they followed a key operation there",
+    "srq": "the peer's SRQ also serves a QP that has no link",
+    "access": "a QP does not allow them",
+    "key": "a key was wrong, or did not cover them",
+    "receive": "the peer had no receive that fits",
+}
 MEANINGS = {
     "tx": "send-queue requests that the host accepted, whether it copied them "
     "directly or posted them to its device",
@@ -88,8 +97,8 @@ MEANINGS = {
     "their post had returned",
     "pin_waits": "requests that had to wait because no more memory could be "
     "pinned",
-    "direct_tx": "send-queue requests that were copied directly",
-    "direct_tx_len": "bytes of the requests that were copied directly",
+    "direct_tx": "send-queue requests that skipped the host device",
+    "direct_tx_len": "bytes of the requests that skipped the host device",
     "direct_rx": "receives that a direct copy consumed",
     "direct_fallbacks": "requests of linked QPs that went to the host device",
     "direct_links": "QPs that are linked to their peer for direct copies; a "
@@ -102,6 +111,13 @@ MEANINGS = {
     "rx_dropped": "datagrams that were dropped: with no receive, too long for "
     "it, or for an address that is not the guest's",
     "host_cq_events": "notifications from the host device's CQs",
+    "direct_denied": "requests to a guest of this host that went to the host "
+    "device because a direct setting forbids the copy",
+    "direct_unlinked": "requests to a guest of this host that went to the "
+    "host device because their QP had no link yet, or had lost it",
+    **{f"fallback_{reason}": "requests of linked QPs that went to the host "
+       f"device because {why}" for reason, why in FALLBACKS.items()},
+    "poll_slower": "trials that found a context's polling slower than exits",
 }
 # For a size whose name does not say bytes: another name, a factor, a meaning.
 IN_BYTES = {

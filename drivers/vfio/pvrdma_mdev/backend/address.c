@@ -18,7 +18,6 @@
 #define PVRDMA_LOOKUP_MS	1000
 /* Lookups in progress are limited, because each occupies an entry of the host's neighbour table. */
 #define PVRDMA_MAX_LOOKUPS	64
-#define PVRDMA_HOP_LIMIT	64
 /* A handle is looked up again after this long, in case the peer has moved. */
 #define PVRDMA_AH_LIFETIME	(30 * HZ)
 #define PVRDMA_AH_FAILED_LIFETIME HZ
@@ -234,6 +233,7 @@ static struct pvrdma_ah *pvrdma_ah_add(struct pvrdma_host *host, struct ib_pd *p
 
 	ah->pd = pd;
 	ah->dest = *dest;
+	ah->has_wire = pvrdma_dest_has_wire(host->port, dest);
 	ah->expires = jiffies + PVRDMA_AH_LIFETIME;
 	hash_add(host->ah_table, &ah->hash, hash);
 	list_add_tail(&ah->link, &host->ahs);

@@ -8,8 +8,10 @@
  * is handled in the middle of a caller's operation.
  *
  *   verbs     a QP or SRQ of the host device
- *   direct    stacked on verbs; copies what it can between two local QPs
- *   ud        stacked on verbs; receives datagrams into the module's own buffers
+ *   direct    stacked on verbs; copies what it can between two local RC QPs
+ *   srq       stacked on verbs; keeps an SRQ's receives for the direct backend
+ *   ud        stacked on verbs; receives datagrams into the module's own buffers, and copies
+ *             the datagrams that are for local QPs
  *   gsi       the guest's QP1, relayed through the host's QP1
  *   detached  a queue that has lost its host QP or SRQ in a migration or a failure
  */
@@ -28,12 +30,28 @@
 /* The opcode of a receive. All other works have an opcode of enum ib_wr_opcode. */
 #define PVRDMA_WORK_RECV	0xff
 
+/*
+ * How far the host device may use a PD's keys; see direct/publish.c.
+ *
+ *  UNPUBLISHED ---> PUBLISHING ---> PUBLISHED
+ */
+enum pvrdma_publicity {
+	PVRDMA_UNPUBLISHED,	/* no fast-registration MR is valid on the host device */
+	PVRDMA_PUBLISHING,	/* a thread is registering those MRs, under the lock of @reg_qp */
+	PVRDMA_PUBLISHED,
+};
+
 struct pvrdma_hpd {
 	struct pvrdma_host *host;
 	struct ib_pd *pd;
 	struct ib_mr *never_valid;	/* a receive with this MR's key fails once a byte arrives */
 	struct pvrdma_private_qp reg_qp;
 	u64 bytes;			/* memory reserved for @reg_qp; 0 until its first use */
+
+	/* Under the host's publish_lock. */
+	enum pvrdma_publicity publicity;
+	bool has_atomics;		/* one of its MRs has allowed atomics at some time */
+	struct list_head unpublished;	/* MRs that are valid for the direct path alone */
 };
 
 /* A guest page in the module's page cache. It is pinned, and mapped for the host device. */
@@ -56,6 +74,9 @@ struct pvrdma_hmr {
 	struct ib_mr *mr;
 	u32 entries;
 	bool permanent;			/* the host device refuses to invalidate it */
+	bool fast_reg;
+	u32 host_key;			/* the last key that the host device was given */
+	struct list_head unpublished;	/* in its PD's list, or empty */
 
 	rwlock_t access_lock;		/* guards @open */
 	bool open;
@@ -126,6 +147,7 @@ struct pvrdma_work {
 		u8 ending;
 		u8 status;
 		u8 wc_flags;
+		bool direct;		/* the direct path has carried it out */
 		bool no_source;		/* it failed because the host lacks its source address */
 	);
 	union {
@@ -137,7 +159,7 @@ struct pvrdma_work {
 			struct pvrdma_dest dest;
 			u32 qpn, qkey;
 		} ud;
-		struct pvrdma_hmr *hmr;	/* the MR that IB_WR_REG_MR registers */
+		struct pvrdma_hmr *hmr;	/* the MR of IB_WR_REG_MR or IB_WR_LOCAL_INV */
 		struct {
 			/* The QP that took the receive from an SRQ. */
 			struct pvrdma_hq *taker;
@@ -164,14 +186,17 @@ struct pvrdma_poll_group {
 	struct mutex *lock;		/* the caller's lock; the backends only assert it */
 	/* Tells the group's thread that a queue has become ready. Called in any context. */
 	void (*wake)(struct pvrdma_poll_group *group);
+	bool spins;			/* the group's thread keeps making passes */
 	struct list_head ready;		/* notified queues; under the host's ready_lock */
 	struct list_head active;	/* queues that are polled instead of armed */
 	struct list_head blocked;	/* queues whose works wait for a retry */
+	struct list_head busy;		/* queues that wait for their turn to copy */
 	union {
 		struct ib_wc wcs[PVRDMA_CHAIN];
 		union pvrdma_send_wr sends[PVRDMA_CHAIN];
 		struct ib_recv_wr recvs[PVRDMA_CHAIN];
 		struct scatterlist sg[PVRDMA_FAST_REG_MAX_PAGES];
+		u8 datagram[SZ_4K + SZ_1K];	/* room for a struct pvrdma_datagram */
 	} *scratch;
 };
 
@@ -192,6 +217,7 @@ struct pvrdma_batch {
  * @post_send: takes over a list of sends
  * @post_recv: takes over a list of receives
  * @reap: hands back the works that have ended, and resumes the works that waited
+ * @resume: gives a busy queue its turn to copy; only for a backend that makes queues busy
  * @ring_read: tells a starved queue that it now has every receive of the guest's ring
  * @arm: asks that the next completion make the queue ready; returns false if the queue must be
  *	reaped again instead
@@ -203,8 +229,6 @@ struct pvrdma_batch {
  * @keeps_receives: optional, and called in any context; see pvrdma_hq_keeps_receives()
  * @modify: acts as ib_modify_qp(), but never moves to ERR or RESET; @dest goes with IB_QP_AV
  * @query: acts as ib_query_qp()
- * @set_limit: arms the limit event of an SRQ
- * @get_limit: reads an SRQ's limit, which is 0 once its event has been raised
  * @halt: moves the QP to RESET; if the move fails, only @destroy can end the QP's DMA
  * @destroy: frees the queue, which must be in no poll group
  *
@@ -218,6 +242,7 @@ struct pvrdma_backend {
 	void (*post_recv)(struct pvrdma_hq *hq, struct list_head *works,
 			  struct pvrdma_batch *batch);
 	void (*reap)(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
+	void (*resume)(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
 	void (*ring_read)(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
 	bool (*arm)(struct pvrdma_hq *hq);
 	void (*fail)(struct pvrdma_hq *hq, bool by_itself);
@@ -227,8 +252,6 @@ struct pvrdma_backend {
 	int (*modify)(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 		      const struct pvrdma_dest *dest);
 	int (*query)(struct pvrdma_hq *hq, struct ib_qp_attr *attr);
-	int (*set_limit)(struct pvrdma_hq *hq, u32 limit);
-	int (*get_limit)(struct pvrdma_hq *hq, u32 *limit);
 	int (*halt)(struct pvrdma_hq *hq);
 	void (*destroy)(struct pvrdma_hq *hq);
 };
@@ -257,8 +280,9 @@ struct pvrdma_hq {
 	u32 starved;			/* a message waits for the guest's ring to be read again */
 
 	struct pvrdma_poll_group *group;	/* changes under the host's ready_lock too */
-	struct list_head ready, active, blocked;
+	struct list_head ready, active, blocked, busy;
 	u32 empty_polls;
+	bool polled;			/* it will be reaped again before it is armed */
 };
 
 /* The parameters of a new QP. */
@@ -295,11 +319,11 @@ int pvrdma_group_create(struct pvrdma_poll_group *group, struct mutex *lock,
 			void (*wake)(struct pvrdma_poll_group *group));
 void pvrdma_group_destroy(struct pvrdma_poll_group *group);
 void pvrdma_group_collect(struct pvrdma_host *host, struct pvrdma_poll_group *group, bool retry);
-void pvrdma_group_polled(struct pvrdma_hq *hq, bool found);
+void pvrdma_group_polled(struct pvrdma_hq *hq, bool found, u32 nr_empty);
 bool pvrdma_group_arm(struct pvrdma_poll_group *group);
 void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_poll_group *group);
 
-/* verbs/ud.c */
+/* ud/receive.c */
 int pvrdma_datagrams_init(void);
 void pvrdma_datagrams_exit(void);
 
@@ -314,8 +338,6 @@ struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages, struct 
 int pvrdma_hmr_add_page(struct pvrdma_hmr *hmr, u64 iova);
 int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_poll_group *group, u64 start,
 		     u32 length, u8 key, int access);
-void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open);
-void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done);
 bool pvrdma_hmr_release_pages(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr);
 void pvrdma_hmr_destroy_later(struct pvrdma_hmr *hmr);
@@ -331,7 +353,25 @@ static inline struct page *pvrdma_hmr_page(const struct pvrdma_hmr *hmr, u64 add
 /* verbs/reg_qp.c */
 struct pvrdma_hpd *pvrdma_hpd_create(struct pvrdma_host *host);
 void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd);
-int pvrdma_reg_qp_invalidate(struct pvrdma_hpd *hpd, u32 key);
+int pvrdma_reg_qp_invalidate(struct pvrdma_hmr *hmr);
+
+/* access.c, direct/publish.c */
+void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open);
+void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done);
+void pvrdma_hpd_publish(struct pvrdma_hpd *hpd);
+
+/* Tells whether the host device has every valid MR of a PD. Once true, this stays true. */
+static inline bool pvrdma_hpd_is_published(const struct pvrdma_hpd *hpd)
+{
+	/* Pairs with the release in pvrdma_hpd_advance(). */
+	return smp_load_acquire(&hpd->publicity) == PVRDMA_PUBLISHED;
+}
+
+/* Tells whether no fast-registration MR of a PD has been given to the host device so far. */
+static inline bool pvrdma_hpd_is_unpublished(const struct pvrdma_hpd *hpd)
+{
+	return READ_ONCE(hpd->publicity) == PVRDMA_UNPUBLISHED;
+}
 
 /* copy.c */
 int pvrdma_copy_alloc(struct pvrdma_host *host, struct pvrdma_copy *copy, u32 length);

@@ -43,17 +43,6 @@ static int pvrdma_detached_query(struct pvrdma_hq *hq, struct ib_qp_attr *attr)
 	return 0;
 }
 
-static int pvrdma_detached_set_limit(struct pvrdma_hq *hq, u32 limit)
-{
-	return -ENODEV;
-}
-
-static int pvrdma_detached_get_limit(struct pvrdma_hq *hq, u32 *limit)
-{
-	*limit = 0;
-	return 0;
-}
-
 static int pvrdma_detached_halt(struct pvrdma_hq *hq)
 {
 	return 0;
@@ -68,8 +57,6 @@ const struct pvrdma_backend pvrdma_detached_backend = {
 	.forget		= pvrdma_detached_ignore,
 	.modify		= pvrdma_detached_modify,
 	.query		= pvrdma_detached_query,
-	.set_limit	= pvrdma_detached_set_limit,
-	.get_limit	= pvrdma_detached_get_limit,
 	.halt		= pvrdma_detached_halt,
 	.destroy	= pvrdma_detached_ignore,
 };

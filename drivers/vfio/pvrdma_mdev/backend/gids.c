@@ -197,7 +197,7 @@ bool pvrdma_source_is_on_vlan(struct pvrdma_port *port, const union ib_gid *gid,
 }
 
 /* Returns the interface that an address sends from, or NULL. The pointer may only be compared. */
-const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *gid)
+static const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *gid)
 {
 	const struct ib_gid_attr *attr = pvrdma_source_get(port, gid);
 	const void *netdev;
@@ -207,6 +207,18 @@ const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *g
 	netdev = rcu_access_pointer(attr->ndev);
 	rdma_put_gid_attr(attr);
 	return netdev;
+}
+
+/*
+ * Tells whether a copy could stand for a packet: the port is active, and both addresses are on one
+ * interface, and therefore in one namespace and VLAN.
+ */
+bool pvrdma_dest_has_wire(struct pvrdma_port *port, const struct pvrdma_dest *dest)
+{
+	const void *netdev = pvrdma_source_netdev(port, &dest->sgid);
+
+	return netdev && netdev == pvrdma_source_netdev(port, &dest->dgid) &&
+	       pvrdma_port_is_active(port);
 }
 
 /**

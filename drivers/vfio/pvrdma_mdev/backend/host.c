@@ -36,6 +36,7 @@ int pvrdma_port_init(struct pvrdma_port *port, struct ib_device *ibdev)
 	xa_init(&port->mrs);
 	xa_init(&port->qp_owner);
 	xa_init(&port->endpoints);
+	xa_init(&port->ud_qps);
 	mutex_init(&port->link_lock);
 	spin_lock_init(&port->claim_lock);
 	INIT_LIST_HEAD(&port->claims);
@@ -75,8 +76,10 @@ static void pvrdma_host_handle_event(struct ib_event_handler *handler, struct ib
 	WRITE_ONCE(host->port_attr_time, 0);
 	if (event->event == IB_EVENT_PORT_ERR) {
 		pvrdma_direct_review(host, true);
+		pvrdma_ahs_expire(host, true);
 		host->signal(host, PVRDMA_HOST_PORT_DOWN);
 	} else if (event->event == IB_EVENT_PORT_ACTIVE) {
+		pvrdma_ahs_expire(host, true);
 		host->signal(host, PVRDMA_HOST_PORT_UP);
 	} else if (event->event == IB_EVENT_GID_CHANGE) {
 		pvrdma_gids_measure(host->port);
@@ -125,6 +128,7 @@ void pvrdma_host_init(struct pvrdma_host *host)
 	init_completion(&host->port_queried);
 	spin_lock_init(&host->ready_lock);
 	INIT_LIST_HEAD(&host->endpoints);
+	spin_lock_init(&host->publish_lock);
 	mutex_init(&host->page_lock);
 	xa_init_flags(&host->pages, XA_FLAGS_ACCOUNT);
 	INIT_LIST_HEAD(&host->idle_pages);

@@ -5,10 +5,16 @@
  * A queue is armed, or on the ready list because it was notified, or on the active list, where
  * it is polled without costing an interrupt. A pass looks only at the queues on a list, so an
  * idle queue costs nothing.
+ *
+ * A queue that has more to copy than one turn allows is busy. The busy queues take turns, after
+ * the queues with new work. So each gets an equal share, and a short request waits for none.
  */
 #include "backend/private.h"
 
-/* An active queue is armed again after this many empty polls. */
+/*
+ * An active queue is armed again after this many empty polls. The number halves for every second
+ * empty queue before it in a pass, so that a pass stays short however many queues are in use.
+ */
 #define PVRDMA_EMPTY_POLLS	64
 
 /**
@@ -28,6 +34,7 @@ int pvrdma_group_create(struct pvrdma_poll_group *group, struct mutex *lock,
 	INIT_LIST_HEAD(&group->ready);
 	INIT_LIST_HEAD(&group->active);
 	INIT_LIST_HEAD(&group->blocked);
+	INIT_LIST_HEAD(&group->busy);
 	group->scratch = kzalloc(sizeof(*group->scratch), GFP_KERNEL_ACCOUNT);
 	return group->scratch ? 0 : -ENOMEM;
 }
@@ -49,6 +56,7 @@ void pvrdma_hq_init(struct pvrdma_hq *hq, struct pvrdma_host *host)
 	INIT_LIST_HEAD(&hq->ready);
 	INIT_LIST_HEAD(&hq->active);
 	INIT_LIST_HEAD(&hq->blocked);
+	INIT_LIST_HEAD(&hq->busy);
 }
 
 /* Puts a queue on its group's ready list, so that the group's thread reaps it. Any context. */
@@ -64,8 +72,10 @@ void pvrdma_hq_ready(struct pvrdma_hq *hq)
 	spin_unlock_irqrestore(&hq->host->ready_lock, flags);
 }
 
-static void pvrdma_hq_activate(struct pvrdma_hq *hq)
+/* Has a queue polled, so that its completions need wake nobody. Under the poll group's lock. */
+void pvrdma_hq_activate(struct pvrdma_hq *hq)
 {
+	WRITE_ONCE(hq->polled, true);
 	hq->empty_polls = 0;
 	if (list_empty(&hq->active))
 		list_add_tail(&hq->active, &hq->group->active);
@@ -80,6 +90,15 @@ void pvrdma_hq_schedule(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 		pvrdma_hq_ready(hq);
 }
 
+/* Has a queue go on copying: in its turn on the caller's group, or when its own thread reaps it. */
+void pvrdma_hq_resume(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
+{
+	if (READ_ONCE(hq->group) != batch->group)
+		pvrdma_hq_ready(hq);
+	else if (list_empty(&hq->busy))
+		list_add_tail(&hq->busy, &batch->group->busy);
+}
+
 /*
  * Marks a queue as starved. The queue's own thread then reads the guest's receive ring, and
  * calls the queue's ring_read operation.
@@ -92,6 +111,8 @@ void pvrdma_hq_starve(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 
 static bool pvrdma_hq_arm(struct pvrdma_hq *hq)
 {
+	/* The handler of any completion after the arming must find this cleared. */
+	smp_store_mb(hq->polled, false);
 	return !READ_ONCE(hq->starved) && hq->ops->arm(hq);
 }
 
@@ -130,6 +151,7 @@ void pvrdma_hq_move(struct pvrdma_hq *hq, struct pvrdma_poll_group *group)
 	spin_unlock_irq(&hq->host->ready_lock);
 	list_del_init(&hq->active);
 	list_del_init(&hq->blocked);
+	list_del_init(&hq->busy);
 	/* A notification may just have been dropped, and the new thread may be asleep. */
 	pvrdma_hq_ready(hq);
 }
@@ -165,15 +187,17 @@ void pvrdma_group_collect(struct pvrdma_host *host, struct pvrdma_poll_group *gr
  * pvrdma_group_polled() - note the result of a reap, and arm a queue that has gone quiet
  * @hq: an active queue
  * @found: whether the reap found completions
+ * @nr_empty: how many other queues this pass has found empty so far
  *
  * Context: under the poll group's lock.
  */
-void pvrdma_group_polled(struct pvrdma_hq *hq, bool found)
+void pvrdma_group_polled(struct pvrdma_hq *hq, bool found, u32 nr_empty)
 {
 	lockdep_assert_held(hq->group->lock);
 	if (found)
 		hq->empty_polls = 0;
-	else if (++hq->empty_polls >= PVRDMA_EMPTY_POLLS && pvrdma_hq_arm(hq))
+	else if (++hq->empty_polls >= PVRDMA_EMPTY_POLLS >> min(nr_empty / 2, 6U) &&
+		 pvrdma_hq_arm(hq))
 		list_del_init(&hq->active);
 }
 

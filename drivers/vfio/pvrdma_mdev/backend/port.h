@@ -111,8 +111,10 @@ struct pvrdma_port {
 	struct mutex link_lock;		/* guards @endpoints, and the making of direct links */
 	struct xarray endpoints;	/* by QP number */
 
-	spinlock_t claim_lock;		/* guards @claims, @gids_end and every relay's inbox */
+	/* Guards the next three fields, and the inboxes of connection messages and datagrams. */
+	spinlock_t claim_lock;
 	struct list_head claims;
+	struct xarray ud_qps;		/* by QP number; see ud/send.c */
 	/* No GID has been seen at or above this index; it only grows. */
 	u32 gids_end;
 
@@ -211,6 +213,10 @@ struct pvrdma_host {
 
 	spinlock_t ready_lock;		/* guards the ready list of each poll group */
 	struct list_head endpoints;	/* under the port's link_lock */
+
+	spinlock_t publish_lock;	/* guards the two counts, and whether PDs are published */
+	u32 nr_unpublished;		/* valid MRs that the host device lacks */
+	u32 nr_atomic_pds;		/* PDs in which the host device could run an atomic */
 
 	struct mutex page_lock;		/* guards the page cache */
 	struct xarray pages;		/* by guest pfn */

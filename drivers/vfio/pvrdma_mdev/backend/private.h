@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 
 #define PVRDMA_CM_CLASS_VERSION	2
+#define PVRDMA_HOP_LIMIT	64
 #define PVRDMA_PRIVATE_QP_CAP	((struct ib_qp_cap){ 1, 1, 1, 1 })
 
 /* The search for a destination's MAC address. */
@@ -27,6 +28,7 @@ struct pvrdma_ah {
 	struct pvrdma_lookup lookup;
 	struct rdma_cgroup *cgroup;
 	unsigned long expires;
+	bool has_wire;			/* as pvrdma_dest_has_wire() */
 	struct hlist_node hash;
 	struct list_head link;
 };
@@ -72,7 +74,15 @@ struct pvrdma_verbs_queue {
 	bool orphaned;			/* the handlers must not touch @hq.host; read under RCU */
 	union {				/* the backend on top, if any */
 		struct pvrdma_endpoint *ep;
-		struct pvrdma_ud *ud;
+		struct pvrdma_receives *receives;
+		struct {
+			struct pvrdma_ud *ud;
+			struct list_head outbox;	/* datagrams that wait to be sent */
+			bool sends;			/* the QP is in RTS */
+			/* Local QPs may copy datagrams to it; under the port's claim_lock. */
+			bool accepts;
+			u32 qkey;
+		};
 	};
 };
 
@@ -103,13 +113,28 @@ static inline bool pvrdma_work_changes_key(const struct pvrdma_work *work)
 	       work->opcode == IB_WR_SEND_WITH_INV;
 }
 
+/* Finds the MR of @hpd that has the index of @key. The caller is in an RCU read-side section. */
+static inline struct pvrdma_hmr *pvrdma_hmr_find(struct pvrdma_hpd *hpd, u32 key)
+{
+	struct pvrdma_hmr *hmr = xa_load(&hpd->host->port->mrs, key >> 8);
+
+	return hmr && hmr->hpd == hpd ? hmr : NULL;
+}
+
+/* Tells whether the settings of two mdevs, which may be the same, allow copies between them. */
+static inline bool pvrdma_hosts_consent(const struct pvrdma_host *a, const struct pvrdma_host *b)
+{
+	return min(READ_ONCE(a->direct), READ_ONCE(b->direct)) >=
+	       (a == b ? PVRDMA_DIRECT_SELF : PVRDMA_DIRECT_ALL);
+}
+
 /* quirks.c, gids.c, port.c, charge.c, deferred.c, orphan.c */
 int pvrdma_quirks_choose(struct pvrdma_port *port);
 int pvrdma_quirks_check_order(struct pvrdma_host *host);
 bool pvrdma_port_is_active(struct pvrdma_port *port);
 void pvrdma_gids_measure(struct pvrdma_port *port);
 const struct ib_gid_attr *pvrdma_source_get(struct pvrdma_port *port, const union ib_gid *gid);
-const void *pvrdma_source_netdev(struct pvrdma_port *port, const union ib_gid *gid);
+bool pvrdma_dest_has_wire(struct pvrdma_port *port, const struct pvrdma_dest *dest);
 bool pvrdma_source_is_on_vlan(struct pvrdma_port *port, const union ib_gid *gid, u16 vlan);
 bool pvrdma_net_is_home(struct pvrdma_port *port, const struct net *net);
 bool pvrdma_local_mac(struct pvrdma_port *port, const struct ib_gid_attr *source,
@@ -121,6 +146,12 @@ bool pvrdma_dma_is_shared(struct pvrdma_host *host, u64 dma);
 void pvrdma_deferred_run(struct work_struct *work);
 void pvrdma_res_destroy(struct pvrdma_host *host, enum pvrdma_resource kind, void *object);
 void pvrdma_orphans_destroy(struct pvrdma_port *port);
+
+/* access.c */
+void pvrdma_hpd_count(struct pvrdma_hpd *hpd, int n);
+void pvrdma_hpd_allow_atomics(struct pvrdma_hpd *hpd, int access);
+void pvrdma_hpd_forget(struct pvrdma_hpd *hpd);
+void pvrdma_hmr_withdraw(struct pvrdma_hmr *hmr);
 
 /* pool.c */
 bool pvrdma_pool_try(struct pvrdma_host *host, enum pvrdma_resource kind);
@@ -140,12 +171,16 @@ void *pvrdma_pool_fill(struct pvrdma_host *host, enum pvrdma_resource kind, void
 /* packet.c */
 bool pvrdma_packet_parse(struct pvrdma_packet *packet, const union rdma_network_hdr *header,
 			 bool typed, enum rdma_network_type network);
+enum rdma_network_type pvrdma_packet_build(union rdma_network_hdr *header,
+					   const struct pvrdma_work *send);
 
 /* poll_group.c */
 void pvrdma_hq_starve(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
 void pvrdma_hq_init(struct pvrdma_hq *hq, struct pvrdma_host *host);
 void pvrdma_hq_ready(struct pvrdma_hq *hq);
+void pvrdma_hq_activate(struct pvrdma_hq *hq);
 void pvrdma_hq_schedule(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
+void pvrdma_hq_resume(struct pvrdma_hq *hq, struct pvrdma_batch *batch);
 void pvrdma_hq_block(struct pvrdma_hq *hq);
 void pvrdma_works_flush(struct list_head *works, struct pvrdma_batch *batch);
 
@@ -187,10 +222,8 @@ void pvrdma_private_qp_init(struct pvrdma_private_qp *own, struct pvrdma_host *h
 			    struct ib_pd *pd, enum ib_qp_type type);
 void pvrdma_private_qp_stop(struct pvrdma_private_qp *own);
 int pvrdma_private_qp_run(struct pvrdma_private_qp *own, const struct ib_send_wr *wr);
+int __pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
 int pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access);
-int pvrdma_verbs_set_limit(struct pvrdma_hq *hq, u32 limit);
-int pvrdma_verbs_get_limit(struct pvrdma_hq *hq, u32 *limit);
-int pvrdma_ud_stack(struct pvrdma_hq *hq, u32 depth, struct pvrdma_hq *srq);
 int pvrdma_rxe_mr_check(struct pvrdma_host *host, struct ib_mr *mr);
 bool pvrdma_rxe_mr_is_idle(struct ib_mr *mr);
 bool pvrdma_rxe_mr_protect(struct ib_mr *mr);
@@ -218,9 +251,15 @@ bool pvrdma_cm_is_valid(const struct ib_mad *mad, const union ib_gid *sgid,
 void pvrdma_cm_trace(struct pvrdma_host *host, enum pvrdma_direction direction,
 		     const struct ib_mad *mad, const union ib_gid *peer);
 
-/* direct/ */
-int pvrdma_direct_copy(struct pvrdma_hpd *ours, struct pvrdma_work *work,
-		       struct pvrdma_hpd *theirs, struct pvrdma_work *recv, u32 offset, u32 count);
-int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq);
+/* ud/, direct/ */
+int pvrdma_ud_stack(struct pvrdma_hq *hq, u32 depth, struct pvrdma_hq *srq);
+int pvrdma_direct_stack(struct pvrdma_hq *hq, struct pvrdma_hq *srq);
+int pvrdma_srq_stack(struct pvrdma_hq *hq);
+void pvrdma_direct_count(struct pvrdma_hq *hq, struct pvrdma_work *work, u32 peer_dev,
+			 u32 recv_cid);
+void pvrdma_direct_poisoned(struct pvrdma_hq *hq, struct pvrdma_work *work,
+			    struct pvrdma_batch *batch);
+int pvrdma_direct_gather(struct pvrdma_hpd *hpd, struct pvrdma_work *send, void *to);
+int pvrdma_direct_scatter(struct pvrdma_hpd *hpd, struct pvrdma_work *recv, void *from, u32 length);
 
 #endif /* PVRDMA_BACKEND_PRIVATE_H */

@@ -68,8 +68,8 @@ struct pvrdma_hq *pvrdma_hq_create_srq(struct pvrdma_hpd *hpd, u32 depth, u32 ma
 		return ERR_PTR(-ENOMEM);
 	hq->is_srq = true;
 	err = pvrdma_verbs_create_srq(hq, depth, max_sge);
-	if (!err && type == IB_QPT_UD)
-		err = pvrdma_ud_stack(hq, depth, NULL);
+	if (!err)
+		err = type == IB_QPT_UD ? pvrdma_ud_stack(hq, depth, NULL) : pvrdma_srq_stack(hq);
 	if (!err)
 		return hq;
 	hq->ops->destroy(hq);

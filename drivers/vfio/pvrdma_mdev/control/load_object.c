@@ -97,7 +97,7 @@ int pvrdma_load_srq(struct pvrdma_reader *r)
 	/* The queue stays stopped until the SRQ has a live QP. */
 	srq->wq.state = PVRDMA_WQ_STOPPED;
 	srq->starts_broken = saved->ring.broken;
-	srq->first_limit = saved->limit;
+	srq->limit = saved->limit;
 	return 0;
 }
 

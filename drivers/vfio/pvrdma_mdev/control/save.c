@@ -157,12 +157,10 @@ static void pvrdma_save_srq(struct pvrdma_writer *w, void *object)
 	const struct pvrdma_srq *srq = object;
 	struct pvrdma_saved_srq saved = {
 		.ring = pvrdma_saved_ring(&srq->wq), .pd = srq->wq.pd->obj.handle,
-		.limit = srq->first_limit,
+		.limit = srq->limit,
 	};
 
 	saved.ring.broken |= srq->starts_broken;
-	if (w->buf && !saved.limit && srq->hq->ops->get_limit(srq->hq, &saved.limit))
-		saved.limit = 0;
 	/*
 	 * A saved state has no field for a pending limit event. Set the limit so high that the
 	 * next receive to be consumed raises the event again.

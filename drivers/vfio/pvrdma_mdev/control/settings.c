@@ -15,7 +15,7 @@
 #define PVRDMA_MAX_OBJECTS	65536
 #define PVRDMA_MAX_MR		262144
 /* By default, a guest's queues may take the host's memory divided by this number. */
-#define PVRDMA_QUEUE_SHARE	8
+#define PVRDMA_QUEUE_SHARE	4
 
 static struct pvrdma_limit_range pvrdma_range(u64 min, u64 preset, u64 most, u64 host)
 {

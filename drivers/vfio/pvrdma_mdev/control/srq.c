@@ -139,15 +139,7 @@ void pvrdma_srq_start(struct pvrdma_srq *srq)
 	pvrdma_lane_lock(lane);
 	srq->wq.state = srq->starts_broken ? PVRDMA_WQ_BROKEN : PVRDMA_WQ_RUNNING;
 	pvrdma_lane_unlock(lane);
-
-	/*
-	 * The host compares the limit with the receives that it holds, so post the receives
-	 * first.
-	 */
 	pvrdma_wq_catch_up(&srq->wq);
-	if (srq->first_limit && srq->hq->ops->set_limit(srq->hq, srq->first_limit))
-		pvrdma_log(&lane->dp->obs, "cannot arm the limit of SRQ %u\n", srq->obj.handle);
-	srq->first_limit = 0;
 }
 
 int pvrdma_cmd_modify_srq(struct pvrdma_dev *dev, const struct pvrdma_request *req,
@@ -160,12 +152,12 @@ int pvrdma_cmd_modify_srq(struct pvrdma_dev *dev, const struct pvrdma_request *r
 	if (req->modify_srq.mask != IB_SRQ_LIMIT || req->modify_srq.attr.srq_limit > srq->wq.depth)
 		return pvrdma_refuse(&dev->dp.obs, bad_value, -EINVAL);
 
-	if (!pvrdma_wq_is_started(&srq->wq)) {
-		srq->first_limit = req->modify_srq.attr.srq_limit;
-		return 0;
-	}
+	/* Messages that have arrived already must not raise the new event. */
 	pvrdma_wq_catch_up(&srq->wq);
-	return srq->hq->ops->set_limit(srq->hq, req->modify_srq.attr.srq_limit);
+	pvrdma_lane_lock(pvrdma_obj_lane(&srq->obj));
+	WRITE_ONCE(srq->limit, req->modify_srq.attr.srq_limit);
+	pvrdma_lane_unlock(pvrdma_obj_lane(&srq->obj));
+	return 0;
 }
 
 int pvrdma_cmd_query_srq(struct pvrdma_dev *dev, const struct pvrdma_request *req,
@@ -177,10 +169,8 @@ int pvrdma_cmd_query_srq(struct pvrdma_dev *dev, const struct pvrdma_request *re
 		return -ENOENT;
 	resp->srq_attr.max_wr = srq->wq.depth;
 	resp->srq_attr.max_sge = srq->wq.max_sge;
-	resp->srq_attr.srq_limit = srq->first_limit;
-	if (!pvrdma_wq_is_started(&srq->wq))
-		return 0;
-	return srq->hq->ops->get_limit(srq->hq, &resp->srq_attr.srq_limit);
+	resp->srq_attr.srq_limit = READ_ONCE(srq->limit);
+	return 0;
 }
 
 void pvrdma_srq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj)

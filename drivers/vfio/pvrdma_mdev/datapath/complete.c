@@ -104,7 +104,7 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req)
 	} else if (work->wc_flags & IB_WC_WITH_INVALIDATE) {
 		req->wc_flags |= kernel ? PVRDMA_WC_WITH_INVALIDATE :
 					  PVRDMA_WC_USER_WITH_INVALIDATE;
-		pvrdma_remote_inv(req->qp, work->imm);
+		pvrdma_remote_inv(req);
 	} else {
 		work->imm = 0;
 	}
@@ -154,6 +154,28 @@ static void pvrdma_req_failed(struct pvrdma_req *req)
 								PVRDMA_CAUSE_RESPONDER_FAILED);
 }
 
+/* Tells whether an SRQ is below its limit without the receive that is about to retire. */
+static bool pvrdma_srq_is_low(const struct pvrdma_srq *srq)
+{
+	return pvrdma_ring_wrap(&srq->wq.ring, srq->wq.tail - srq->wq.head) <= srq->limit;
+}
+
+/*
+ * Raises an SRQ's limit event, as a message consumes a receive. The host's SRQ cannot do so,
+ * because it may have only some of the receives, or none.
+ */
+static void pvrdma_srq_check_limit(struct pvrdma_srq *srq)
+{
+	if (!srq->limit || !pvrdma_srq_is_low(srq))
+		return;
+	if (pvrdma_is_polled(srq->wq.ctx_lane))
+		pvrdma_bell_infer(&srq->wq);
+	if (!pvrdma_srq_is_low(srq))
+		return;
+	WRITE_ONCE(srq->limit, 0);
+	pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_LIMIT_REACHED, &srq->obj);
+}
+
 /*
  * Accounts for a request that a backend has handed back, and ends it. The host's and the guest's
  * statuses have the same values. After a failure, the other results are not valid.
@@ -179,6 +201,7 @@ static void pvrdma_req_complete(struct pvrdma_req *req)
 	if (completed && !req->qp) {
 		req->qp = work->recv.taker->owner;
 		completed = req->qp;
+		pvrdma_srq_check_limit(container_of(req->wq, struct pvrdma_srq, wq));
 	}
 	if (work->no_source)
 		pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_SOURCE, &work->ud.dest.sgid);
@@ -233,8 +256,6 @@ static void pvrdma_srq_reap(struct pvrdma_pass *pass, struct pvrdma_srq *srq)
 	unsigned long events = pvrdma_hq_events(srq->hq);
 
 	pvrdma_hq_take(pass, srq->hq);
-	if (events & BIT(IB_EVENT_SRQ_LIMIT_REACHED))
-		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_LIMIT_REACHED, &srq->obj);
 	if (events & (BIT(IB_EVENT_SRQ_ERR) | BIT(IB_EVENT_CQ_ERR)))
 		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_ERR, &srq->obj);
 }

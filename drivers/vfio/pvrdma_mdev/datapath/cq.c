@@ -15,14 +15,14 @@
  */
 #define PVRDMA_SL_IPV4	2
 
-static void pvrdma_slots_publish(struct pvrdma_lane *lane)
+static void pvrdma_slots_publish(struct pvrdma_lane *lane, struct pvrdma_wq **unreturned)
 {
-	struct pvrdma_wq *wq = lane->unreturned;
+	struct pvrdma_wq *wq = *unreturned;
 
 	if (wq && pvrdma_is_running(lane->dp))
 		/* The guest may reuse the slots, so our reads of their WQEs must come first. */
 		smp_store_release(&wq->ring.state->head, wq->head);
-	lane->unreturned = NULL;
+	*unreturned = NULL;
 }
 
 /*
@@ -32,13 +32,14 @@ static void pvrdma_slots_publish(struct pvrdma_lane *lane)
 void pvrdma_wq_return_slot(struct pvrdma_wq *wq)
 {
 	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
+	struct pvrdma_wq **unreturned = &lane->unreturned[wq->kind == PVRDMA_OBJECT_SQ];
 
-	if (lane->unreturned != wq)
-		pvrdma_slots_publish(lane);
+	if (*unreturned != wq)
+		pvrdma_slots_publish(lane, unreturned);
 	wq->head = pvrdma_ring_wrap(&wq->ring, wq->head + 1);
-	lane->unreturned = wq;
+	*unreturned = wq;
 	if (!lane->gathers)
-		pvrdma_slots_publish(lane);
+		pvrdma_slots_publish(lane, unreturned);
 }
 
 /*
@@ -47,7 +48,8 @@ void pvrdma_wq_return_slot(struct pvrdma_wq *wq)
  */
 void pvrdma_cq_publish(struct pvrdma_lane *lane)
 {
-	pvrdma_slots_publish(lane);
+	pvrdma_slots_publish(lane, &lane->unreturned[0]);
+	pvrdma_slots_publish(lane, &lane->unreturned[1]);
 	if (lane->unpublished)
 		pvrdma_ring_publish(&lane->unpublished->ring);
 	lane->unpublished = NULL;

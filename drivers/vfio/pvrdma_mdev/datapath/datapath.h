@@ -110,7 +110,8 @@ struct pvrdma_lane {
 	u32 nr_cqs;
 	struct task_struct *last_vcpu;	/* the vCPU that last started polling */
 	struct pvrdma_cq *unpublished;	/* a CQ whose tail lags; set only while @gathers */
-	struct pvrdma_wq *unreturned;	/* a queue whose head lags; set only while @gathers */
+	/* A receive queue and a send queue whose heads lag; set only while @gathers. */
+	struct pvrdma_wq *unreturned[2];
 	bool gathers;			/* index stores are put off until pvrdma_cq_publish() */
 	bool full_scan;			/* the next scan reads cold receive rings too */
 	bool retry;			/* the next pass tries the waiting queues again */

@@ -59,29 +59,29 @@ void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvr
 }
 
 /*
- * Reads a queue's tail, and returns whether there are new entries. A new send on a cold queue or
- * on QP1 may begin an exchange whose answer needs a receive on any QP. So such a send makes the
- * lane read its cold receive rings too.
+ * Reads a queue's tail, and returns whether there are new entries. A new send on QP1 may begin a
+ * connection whose first message needs a receive on any QP. So such a send makes the lane read its
+ * cold receive rings too.
  */
 static bool pvrdma_bell_observe(struct pvrdma_wq *wq)
 {
-	bool opens = wq->kind == PVRDMA_OBJECT_SQ && (!wq->hot || wq->type->connects);
-
 	if (!pvrdma_wq_observe(wq))
 		return false;
-	pvrdma_wq_lane(wq)->full_scan |= opens;
+	pvrdma_wq_lane(wq)->full_scan |= wq->type->connects;
 	return true;
 }
 
 /*
- * Reads the tail of a polled queue, and counts an advance as one doorbell. After new sends it
- * reads the QP's receive queue too, so that they do not overtake earlier receives.
+ * Reads the tail of a polled queue, and returns whether it has advanced, which counts as one
+ * doorbell. After new sends it reads the QP's receive queue too, so that they do not overtake
+ * earlier receives.
  */
-void pvrdma_bell_infer(struct pvrdma_wq *wq)
+bool pvrdma_bell_infer(struct pvrdma_wq *wq)
 {
+	bool advanced = false;
 	u32 offset, bit;
 
-	while (wq && pvrdma_bell_observe(wq)) {
+	for (; wq && pvrdma_bell_observe(wq); advanced = true) {
 		offset = wq->ctx_lane->ctx->obj.handle << PAGE_SHIFT;
 		bit = wq->kind == PVRDMA_OBJECT_SQ ? PVRDMA_UAR_QP_SEND : PVRDMA_UAR_QP_RECV;
 		if (!wq->qp) {
@@ -91,6 +91,7 @@ void pvrdma_bell_infer(struct pvrdma_wq *wq)
 		pvrdma_bell_count(wq->dp, offset, bit | wq->handle, PVRDMA_MODE_POLL);
 		wq = wq->kind == PVRDMA_OBJECT_SQ && !wq->qp->srq ? &wq->qp->rq : NULL;
 	}
+	return advanced;
 }
 
 static void pvrdma_bell_queue(struct pvrdma_wq *wq, bool hint)

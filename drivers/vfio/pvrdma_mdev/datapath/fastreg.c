@@ -74,7 +74,7 @@ bool pvrdma_fast_reg_destroy(struct pvrdma_mr *mr)
 static void pvrdma_fast_reg_revoke_work(struct pvrdma_deferred *deferred)
 {
 	struct pvrdma_mr *mr = container_of(deferred, struct pvrdma_mr, deferred);
-	int err = pvrdma_reg_qp_invalidate(mr->hmr->hpd, mr->hmr->key);
+	int err = pvrdma_reg_qp_invalidate(mr->hmr);
 	struct pvrdma_datapath *dp = mr->dp;
 	bool last;
 
@@ -199,7 +199,7 @@ static enum pvrdma_verdict pvrdma_fast_reg_map(struct pvrdma_pass *pass, struct 
 		return pvrdma_pin_may_pass(err) ? pvrdma_wq_wait(req->wq, PVRDMA_WAIT_MEMORY) :
 						  pvrdma_fail(req, PVRDMA_WC_LOC_PROT_ERR);
 	}
-	mr->old_key = mr->key;
+	mr->old_key = mr->hmr->host_key;
 	mr->key = reg->rkey;
 	mr->start = reg->iova_start;
 	mr->length = reg->length;
@@ -247,9 +247,9 @@ enum pvrdma_verdict pvrdma_local_inv_build(struct pvrdma_req *req, u32 key)
 	} else if (mr->registering && mr->registering_on != req->wq) {
 		verdict = pvrdma_fast_reg_await(mr, req->wq);
 	} else {
-		pvrdma_hmr_set_open(mr->hmr, false);
 		mr->invalidating++;
 		req->mr = mr;
+		req->work.hmr = mr->hmr;
 		req->work.imm = mr->hmr->key;
 	}
 	mutex_unlock(&dp->keys_lock);
@@ -267,7 +267,10 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 	mutex_lock(&dp->keys_lock);
 	if (req->opcode == PVRDMA_WR_FAST_REG_MR) {
 		mr->registering--;
-		if (succeeded && mr->state == PVRDMA_MR_VALID && !mr->invalidating)
+		/* The direct path has opened the MR itself, and no host CQ shows that moment. */
+		if (req->work.direct)
+			mr->registering_on = NULL;
+		else if (succeeded && mr->state == PVRDMA_MR_VALID && !mr->invalidating)
 			pvrdma_hmr_set_open(mr->hmr, true);
 	} else {
 		mr->invalidating--;
@@ -285,25 +288,40 @@ void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded)
 }
 
 /*
- * Handles a receive of @qp that says that the peer has invalidated @key. The receive proves the
- * MR invalid only if it came after the registration's last effect: Soft-RoCE lets a peer
- * invalidate an MR that is not yet valid, and repeats a registration when it retries a send. The
- * order is known only if both completions came through one host CQ. Without that proof, the pages
- * stay pinned until we have invalidated the MR ourselves.
+ * Tells whether a receive that reports a peer's invalidation proves that the closed MR is invalid
+ * on the host device. It does if the host device has never had the MR. Otherwise the receive must
+ * have come after the registration's last effect: Soft-RoCE lets a peer invalidate an MR that is
+ * not yet valid, and repeats a registration when it retries a send. The order is known only if
+ * both completions came through one host CQ.
  */
-void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key)
+static bool pvrdma_remote_inv_is_proof(const struct pvrdma_req *recv, const struct pvrdma_mr *mr)
 {
-	struct pvrdma_mr *mr = pvrdma_fast_reg_find(&qp->sq, key);
+	if (mr->registering)
+		return false;
+	if (pvrdma_hpd_is_unpublished(mr->hmr->hpd))
+		return true;
+	return !recv->work.direct && mr->registering_on == &recv->qp->sq && !recv->qp->srq &&
+	       mr->hmr->key != mr->old_key;
+}
 
-	mutex_lock(&qp->sq.dp->keys_lock);
-	pvrdma_key_close(qp->sq.pd->hpd, key, true);
+/*
+ * Handles a receive that says that the peer has invalidated a key. Without proof, the pages stay
+ * pinned until we have invalidated the MR ourselves.
+ */
+void pvrdma_remote_inv(struct pvrdma_req *recv)
+{
+	struct pvrdma_wq *sq = &recv->qp->sq;
+	u32 key = recv->work.imm;
+	struct pvrdma_mr *mr = pvrdma_fast_reg_find(sq, key);
+
+	mutex_lock(&sq->dp->keys_lock);
+	pvrdma_key_close(sq->pd->hpd, key, true);
 	if (mr && pvrdma_mr_is_valid(mr) && mr->hmr->key == key) {
-		if (!mr->registering && mr->registering_on == &qp->sq && !qp->srq &&
-		    mr->key != mr->old_key)
+		if (pvrdma_remote_inv_is_proof(recv, mr))
 			pvrdma_fast_reg_invalidated(mr);
 		else if (mr->state != PVRDMA_MR_REVOKING)
 			mr->state = PVRDMA_MR_DOUBTED;
 		pvrdma_fast_reg_revoke(mr);
 	}
-	mutex_unlock(&qp->sq.dp->keys_lock);
+	mutex_unlock(&sq->dp->keys_lock);
 }

@@ -20,7 +20,7 @@ static bool pvrdma_lane_has_waiters(const struct pvrdma_lane *lane)
 bool pvrdma_lane_has_work(const struct pvrdma_lane *lane)
 {
 	return !list_empty(&lane->sends) || !list_empty(&lane->recvs) ||
-	       (lane->retry && pvrdma_lane_has_waiters(lane));
+	       !list_empty(&lane->group.busy) || (lane->retry && pvrdma_lane_has_waiters(lane));
 }
 
 /* How many nanoseconds the worker may sleep, if its lane has no work and polls no context. */

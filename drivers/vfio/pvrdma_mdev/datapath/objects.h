@@ -56,7 +56,10 @@ struct pvrdma_obj {
 struct pvrdma_scan {
 	struct list_head hot;
 	struct list_head cold;
-	u32 nr_cold;
+	u32 nr_hot, nr_cold;
+	u64 last_read;			/* when cold queues were last read */
+	u64 last_found;			/* when such a read last found new entries */
+	u32 next_qp;			/* the handle after that of the queue that had them */
 };
 
 /* A ctx_lane: the queues that one context has on one lane. */
@@ -67,8 +70,7 @@ struct pvrdma_ctx_lane {
 	struct list_head cqs;
 	struct list_head polled;	/* in its lane's list while it is polled, or else empty */
 	u64 last_active;
-	u64 last_cold;			/* when cold queues were last read */
-	u32 cold_quota;			/* how many cold queues this pass reads */
+	u64 requests, shared;		/* its part of the context's pvrdma_progress */
 	struct pvrdma_rate rate;
 	bool quiesced;			/* it is idle, and missed arms have been notified */
 } ____cacheline_aligned;
@@ -85,6 +87,7 @@ struct pvrdma_ctx {
 	u32 warm_up;			/* requests to see before it may be polled */
 	atomic_t exposed_qps;		/* QPs that could fail if a receive were seen late */
 	atomic_t unknown_cqs;		/* CQs whose pvrdma_notify.known is still false */
+	struct pvrdma_trial trial;	/* under track_lock */
 	struct pvrdma_ctx_lane lanes[];	/* one for each lane */
 };
 
@@ -140,7 +143,7 @@ struct pvrdma_mr {
 	bool loaded;			/* from a saved state, so no peer has its host key */
 
 	/* Only a fast-registration MR uses the remaining fields; see fastreg.c. */
-	u32 old_key;			/* the key before the last registration */
+	u32 old_key;			/* the host device's key before the last registration */
 	u32 registering;		/* registrations that have not ended */
 	u32 invalidating;		/* invalidations that have not ended, the module's too */
 	bool awaited;			/* a WQE waits for a registration or invalidation to end */
@@ -275,9 +278,9 @@ struct pvrdma_srq {
 	struct pvrdma_pins *pins;
 	struct pvrdma_wq wq;
 	struct pvrdma_hq *hq;
+	u32 limit;			/* fewer receives than this raise an event, or 0 */
 	/* The command lock guards these. The first QP decides the type and starts the queue. */
 	enum ib_qp_type type;
-	u32 first_limit;		/* the limit to arm once the queue has started */
 	bool starts_broken;		/* a saved state has said that the ring is corrupt */
 };
 

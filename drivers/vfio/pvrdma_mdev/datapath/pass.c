@@ -86,7 +86,7 @@ static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 	struct list_head *active = &pass->lane->group.active;
 	struct pvrdma_hq *hq;
 	LIST_HEAD(round);
-	u32 before;
+	u32 before, nr_empty = 0;
 
 	if (list_empty(active))
 		return;
@@ -99,16 +99,31 @@ static void pvrdma_queues_reap(struct pvrdma_pass *pass)
 		pvrdma_hq_reap(pass, hq);
 		if (READ_ONCE(hq->starved) && pass->budget > 0)
 			pvrdma_queue_feed(pass, hq);
-		pvrdma_group_polled(hq, pass->reaped != before);
+		pvrdma_group_polled(hq, pass->reaped != before, nr_empty);
+		nr_empty += pass->reaped == before;
 	}
 }
 
-/* Runs one pass, in which backends may copy up to @bytes. Returns how many requests ended. */
+/* Gives the busy host queues turns to copy, until they have used @bytes. */
+static void pvrdma_queues_resume(struct pvrdma_pass *pass, int bytes)
+{
+	struct list_head *busy = &pass->lane->group.busy;
+	struct pvrdma_hq *hq;
+
+	pass->batch.bytes = bytes;
+	while (pass->batch.bytes > 0 && (hq = list_first_entry_or_null(busy, typeof(*hq), busy))) {
+		list_del_init(&hq->busy);
+		hq->ops->resume(hq, &pass->batch);
+		pvrdma_pass_finish(pass);
+	}
+}
+
+/* Runs one pass, in which backends may copy about @bytes. Returns how many requests ended. */
 u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes)
 {
 	u32 first_cid = lane->next_cid;
 	struct pvrdma_pass pass;
-	bool receives_posted;
+	bool receives_posted, worked;
 	unsigned long flags;
 	int full_scan;
 
@@ -127,10 +142,13 @@ u32 pvrdma_pass_run(struct pvrdma_lane *lane, int bytes)
 	pvrdma_queues_reap(&pass);
 	if (receives_posted)
 		pvrdma_queues_run(&pass, &lane->sends, PVRDMA_SEND_BUDGET);
+	worked = pass.batch.bytes != bytes || !list_empty(&lane->group.busy);
+	/* A quarter is always left for the busy queues, or new work could starve them. */
+	pvrdma_queues_resume(&pass, max(pass.batch.bytes, bytes / 4));
 
 	pvrdma_cqs_check(lane);
 	pvrdma_events_retry(lane->dp);
-	if (pass.reaped || flags || lane->next_cid != first_cid || pass.batch.bytes != bytes)
+	if (worked || pass.reaped || flags || lane->next_cid != first_cid)
 		lane->last_work = lane->now;
 	return pass.reaped;
 }

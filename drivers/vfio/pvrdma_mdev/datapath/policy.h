@@ -4,12 +4,12 @@
  *
  * Each function is pure: it reads only its arguments and changes nothing. poll.c and notify.c
  * gather the facts and act on the answers, and their head comments give the theory.
- * tests/policy_test.c checks the functions, and Documentation/performance.rst has the
- * measurement that justifies each constant. Times are in nanoseconds.
+ * tests/policy_test.c checks the functions. Times are in nanoseconds.
  */
 #ifndef PVRDMA_POLICY_H
 #define PVRDMA_POLICY_H
 
+#include <linux/math64.h>
 #include <linux/minmax.h>
 #include <linux/time64.h>
 
@@ -21,8 +21,19 @@
 /* One cold queue is read for each step of time, once a batch of steps has passed. */
 #define PVRDMA_COLD_STEP_SHIFT	13
 #define PVRDMA_COLD_BATCH	8
+/* While doorbells are being lost, each pass reads this many cold queues. */
+#define PVRDMA_COLD_RUSH	64
+/* The most send queues that a context has hot on one lane. */
+#define PVRDMA_MAX_HOT		32
 /* A spinning guest keeps storing to its doorbell page, so each read of it is a cache miss. */
 #define PVRDMA_HINTS_NS		(4 * NSEC_PER_USEC)
+
+/* A sample of a context's speed has at least this many requests, and lasts at least this long. */
+#define PVRDMA_SAMPLE_REQUESTS	32
+#define PVRDMA_SAMPLE_NS	(40 * NSEC_PER_MSEC)
+/* The slower way of taking doorbells is tried again after this time, which grows while it loses. */
+#define PVRDMA_TRIAL_MIN_NS	(100 * NSEC_PER_MSEC)
+#define PVRDMA_TRIAL_MAX_NS	(2ULL * NSEC_PER_SEC)
 
 /*
  * How long a CQE may lie unconsumed before its CQ is notified: first for a CQ that was ever
@@ -39,18 +50,31 @@
 /* A guest kernel arms a CQ within this time of creating it, or never. */
 #define PVRDMA_FIRST_ARM_NS	NSEC_PER_SEC
 
-/* The doorbells that a context has rung on one lane since @start. */
+/**
+ * struct pvrdma_rate - the doorbells that a context has rung on one lane, by exits
+ * @start: when the current window began
+ * @doorbells: how many there have been since
+ * @last: when the last one came, or 0
+ * @least_gap: the shortest time ever seen between two, which is about the cost of an exit; or 0
+ */
 struct pvrdma_rate {
 	u64 start;
 	u32 doorbells;
+	u64 last, least_gap;
 };
 
 /* The rate after one more doorbell. */
 static inline struct pvrdma_rate pvrdma_rate_next(struct pvrdma_rate rate, u64 now)
 {
-	if (now > rate.start + PVRDMA_WINDOW_NS)
-		return (struct pvrdma_rate){ now, 1 };
-	return (struct pvrdma_rate){ rate.start, rate.doorbells + 1 };
+	if (now > rate.start + PVRDMA_WINDOW_NS) {
+		rate.start = now;
+		rate.doorbells = 0;
+	}
+	rate.doorbells++;
+	if (rate.last)
+		rate.least_gap = min_not_zero(rate.least_gap, now - rate.last);
+	rate.last = now;
+	return rate;
 }
 
 /*
@@ -67,17 +91,82 @@ static inline bool pvrdma_is_cold(u64 last_used, u64 now)
 	return now > last_used + PVRDMA_WINDOW_NS;
 }
 
-/* How many cold queues a pass reads. Clocks of two CPUs can put @last_read after @now. */
-static inline u32 pvrdma_cold_quota(u64 last_read, u64 now)
+/*
+ * How many cold queues a pass reads. @last_found is when such a read last found work, whose
+ * doorbell must have been overwritten. Clocks of two CPUs can put @last_read after @now.
+ */
+static inline u32 pvrdma_cold_quota(u64 last_read, u64 last_found, u64 now)
 {
 	s64 steps = (s64)(now - last_read) >> PVRDMA_COLD_STEP_SHIFT;
 
+	if (!pvrdma_is_cold(last_found, now))
+		steps = max_t(s64, steps, PVRDMA_COLD_RUSH);
 	return steps < PVRDMA_COLD_BATCH ? 0 : min_t(s64, steps, U32_MAX);
 }
 
 static inline bool pvrdma_hints_are_due(u64 last_read, u64 now)
 {
 	return now - last_read >= PVRDMA_HINTS_NS;
+}
+
+/**
+ * struct pvrdma_progress - a context's running totals at one moment
+ * @time: the moment
+ * @requests: how many of its sends and receives have ended
+ * @shared: for how long it was polled by a worker whose CPU another task wanted
+ */
+struct pvrdma_progress {
+	u64 time, requests, shared;
+};
+
+/**
+ * struct pvrdma_trial - whether polling pays for a context, as last measured
+ * @exits: the context must not be polled now
+ * @trying: @exits has been flipped for the current sample only
+ * @start: when the current sample began
+ * @due: when the current sample is looked at
+ * @cost: the time for each request in the sample before the flip
+ * @next_try: no flip comes before this time
+ * @interval: the time between the last trial and @next_try
+ */
+struct pvrdma_trial {
+	bool exits, trying;
+	struct pvrdma_progress start;
+	u64 due, cost, next_try, interval;
+};
+
+/*
+ * The trial's state once its sample is due. Polling surely pays if the worker has a CPU to itself,
+ * or if a request takes less time than an exit, which is @least_gap. Otherwise the other way gets
+ * a sample of its own now and then, and takes over if it is an eighth faster. That sample has a
+ * fixed length, so that a very slow way costs little.
+ */
+static inline struct pvrdma_trial pvrdma_trial_next(struct pvrdma_trial t,
+						    struct pvrdma_progress now, u64 least_gap)
+{
+	u64 elapsed = now.time - t.start.time, requests = now.requests - t.start.requests;
+	u64 cost = div64_u64(elapsed, requests ?: 1);
+	bool pays = !t.exits && (2 * (now.shared - t.start.shared) < elapsed || cost < least_gap);
+	bool wins = pays || cost < t.cost - t.cost / 8;
+
+	t.due = now.time + PVRDMA_SAMPLE_NS;
+	if (t.trying) {
+		t.trying = false;
+		t.exits ^= !wins;
+		t.interval = clamp_t(u64, wins ? 0 : 4 * t.interval, PVRDMA_TRIAL_MIN_NS,
+				     PVRDMA_TRIAL_MAX_NS);
+		t.next_try = now.time + t.interval;
+	} else if (requests < PVRDMA_SAMPLE_REQUESTS) {
+		return t;
+	} else if (now.time >= t.next_try && !pays) {
+		t.trying = true;
+		t.exits = !t.exits;
+		t.cost = cost;
+		t.due = now.time + clamp_t(u64, PVRDMA_SAMPLE_REQUESTS * cost, PVRDMA_SAMPLE_NS,
+					   PVRDMA_TRIAL_MIN_NS);
+	}
+	t.start = now;
+	return t;
 }
 
 /* What a lane does about a context that it polls. */
@@ -89,7 +178,7 @@ enum pvrdma_poll_step {
 
 /**
  * struct pvrdma_poll_facts - what is known of a polled context
- * @must_leave: polling could give the context a wrong result
+ * @must_leave: polling could give the context a wrong result, or is slower than exits
  * @untracked: its doorbells cause no exit
  * @idle: it has had no work on this lane for poll_idle_us
  * @all_idle: it has had no work on any other lane either

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Polling a context's rings, so that its doorbells need no VM exit. policy.h has the decisions,
- * and this file carries them out.
+ * this file carries them out, and scan.c finds the work.
  *
  * Starting and stopping
  * ---------------------
@@ -11,19 +11,8 @@
  * result; see inline.c and pvrdma_qp_check_exposure(). A context is also untracked while KVM
  * cannot track its page, as after the VMM has moved the BAR.
  *
- * Finding work
- * ------------
- * Each store overwrites the last doorbell word in the page. So the rings' tails are the truth,
- * and the words are only hints. A queue that was used recently is hot, and every pass reads its
- * tail. Cold queues are read in rotation at a fixed rate, which bounds what many idle queues
- * cost a busy one.
- *
- * Receives before messages
- * ------------------------
- * A message must not overtake a receive that the guest posted earlier, but that receive may be
- * in a cold queue of another lane. So the first message after a pause waits until every lane has
- * made a full scan of its receive rings. Full scans are numbered, and each lane publishes the
- * last number that it has finished.
+ * A worker that has no CPU to itself can be much slower than exits, or still much faster. So the
+ * doorbell mode auto measures both ways for such a context, and keeps the faster one.
  *
  * Lanes
  * -----
@@ -37,7 +26,6 @@
 
 /* How many requests a new connection makes before its context may be polled. */
 #define PVRDMA_WARM_UP	16
-#define PVRDMA_DOORBELL_WORDS	3
 
 static unsigned int poll_threshold = 16;
 module_param(poll_threshold, uint, 0644);
@@ -48,112 +36,6 @@ static unsigned int poll_idle_us = 20000;
 module_param(poll_idle_us, uint, 0644);
 MODULE_PARM_DESC(poll_idle_us,
 		 "Idle microseconds after which polling of a context ends (default: 20000)");
-
-static bool pvrdma_wq_stays_hot(const struct pvrdma_wq *wq)
-{
-	return wq->type->always_hot && pvrdma_wq_is_started(wq);
-}
-
-static void pvrdma_scan_run(struct pvrdma_lane *lane, struct pvrdma_scan *scan, u32 nr_cold)
-{
-	struct pvrdma_wq *wq, *next;
-
-	list_for_each_entry_safe(wq, next, &scan->hot, scan) {
-		pvrdma_bell_infer(wq);
-		if (pvrdma_is_cold(wq->last_used, lane->now) && !pvrdma_wq_stays_hot(wq)) {
-			pvrdma_scan_remove(wq);
-			pvrdma_scan_add(wq);
-		}
-	}
-	for (nr_cold = min(nr_cold, scan->nr_cold); nr_cold; nr_cold--) {
-		wq = list_first_entry(&scan->cold, struct pvrdma_wq, scan);
-		list_move_tail(&wq->scan, &scan->cold);
-		pvrdma_bell_infer(wq);
-	}
-}
-
-/* Whether every lane that polls has posted the receives that it found in a given full scan. */
-static bool pvrdma_full_scan_is_done(struct pvrdma_datapath *dp, int full_scan)
-{
-	struct pvrdma_lane *lane;
-
-	for (lane = dp->lanes; lane < dp->lanes + dp->nr_lanes; lane++)
-		/* Pairs with the release in pvrdma_pass_run(). */
-		if (!list_empty(&lane->polled) && smp_load_acquire(&lane->scanned) - full_scan < 0)
-			return false;
-	return true;
-}
-
-/*
- * Decides whether a message must wait for a full scan of the receive rings. A queue's first
- * message after a pause may begin an exchange whose answer can come on any QP. So may every
- * message of QP1, but QP1's own lane has made its scan already, so only other lanes matter.
- */
-enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq)
-{
-	struct pvrdma_lane *other, *lane = pvrdma_wq_lane(wq);
-	bool first = pvrdma_is_cold(wq->last_message, lane->now);
-	struct pvrdma_datapath *dp = wq->dp;
-
-	wq->last_message = lane->now;
-	if (wq->wait != PVRDMA_WAIT_RECEIVES) {
-		if (!(wq->type->connects ? dp->nr_lanes > 1 :
-		      first && pvrdma_is_polled(wq->ctx_lane)))
-			return PVRDMA_POST;
-		wq->full_scan = atomic_inc_return(&dp->full_scans);
-		for (other = dp->lanes; other < dp->lanes + dp->nr_lanes; other++)
-			if (other != lane && !list_empty(&other->polled))
-				pvrdma_thread_kick(&other->worker);
-	}
-	if (pvrdma_full_scan_is_done(dp, wq->full_scan))
-		return PVRDMA_POST;
-	lane->retry = true;
-	return pvrdma_wq_wait(wq, PVRDMA_WAIT_RECEIVES);
-}
-
-static u32 *pvrdma_ctx_words(struct pvrdma_datapath *dp, const struct pvrdma_ctx *ctx)
-{
-	return &dp->uar[(ctx->obj.handle << PAGE_SHIFT) / sizeof(u32)];
-}
-
-static void pvrdma_hints_clear(struct pvrdma_datapath *dp, const struct pvrdma_ctx *ctx)
-{
-	int i;
-
-	for (i = 0; i < PVRDMA_DOORBELL_WORDS; i++)
-		xchg(&pvrdma_ctx_words(dp, ctx)[i], 0);
-}
-
-/*
- * Takes the doorbell words out of a context's page, but leaves those that name an object on
- * another lane. A word can be stale and its object destroyed, so a bad word is not an error.
- */
-static void pvrdma_hints_take(struct pvrdma_ctx_lane *cl)
-{
-	struct pvrdma_datapath *dp = cl->lane->dp;
-	u32 i, val, *words = pvrdma_ctx_words(dp, cl->ctx);
-	u32 offset = cl->ctx->obj.handle << PAGE_SHIFT;
-	const struct pvrdma_bell *bell;
-	struct pvrdma_obj *obj;
-
-	for (i = 0; i < PVRDMA_DOORBELL_WORDS; i++, offset += sizeof(u32)) {
-		val = READ_ONCE(words[i]);
-		if (!val)
-			continue;
-		bell = pvrdma_bell_decode(offset, val);
-		obj = bell->bit ? xa_load(pvrdma_bell_table(dp, bell),
-					  val & PVRDMA_UAR_HANDLE_MASK) : NULL;
-		if (obj && obj->ctx == cl->ctx && obj->ctx_lane != cl)
-			continue;
-		/* If the guest has stored a new word meanwhile, it stays for the next read. */
-		cmpxchg(&words[i], val, 0);
-		cl->last_active = cl->lane->now;
-		if (bell->op == PVRDMA_OP_ARM || bell->op == PVRDMA_OP_ARM_SOL)
-			pvrdma_bell_count(dp, offset, val, PVRDMA_MODE_POLL);
-		if (obj && obj->ctx_lane == cl)
-			pvrdma_bell_ring(obj, bell, true);
-	}
-}
 
 static bool pvrdma_ctx_lane_is_empty(const struct pvrdma_ctx_lane *cl)
 {
@@ -169,7 +51,8 @@ void pvrdma_poll_enter(struct pvrdma_ctx_lane *cl)
 		return;
 	list_add_tail(&cl->polled, &lane->polled);
 	cl->last_active = lane->now;
-	cl->last_cold = lane->now;
+	cl->sqs.last_read = lane->now;
+	cl->rqs.last_read = lane->now;
 	WRITE_ONCE(cl->quiesced, false);
 	lane->last_work = lane->now;
 	pvrdma_thread_kick(&lane->worker);
@@ -199,13 +82,6 @@ static void pvrdma_ctx_track(struct pvrdma_datapath *dp, struct pvrdma_ctx *ctx)
 		pvrdma_inc(&dp->obs, poll_cq_ppoll_to);
 	}
 	mutex_unlock(&dp->track_lock);
-}
-
-/* Reads the tail of every ring of a ctx_lane, including the cold ones. */
-void pvrdma_poll_read_all(struct pvrdma_ctx_lane *cl)
-{
-	pvrdma_scan_run(cl->lane, &cl->sqs, U32_MAX);
-	pvrdma_scan_run(cl->lane, &cl->rqs, U32_MAX);
 }
 
 /*
@@ -315,7 +191,41 @@ void pvrdma_poll_warm_up(struct pvrdma_ctx_lane *cl)
 static bool pvrdma_ctx_may_be_polled(const struct pvrdma_ctx *ctx)
 {
 	return !atomic_read(&ctx->unknown_cqs) && !READ_ONCE(ctx->warm_up) &&
-	       !pvrdma_ctx_needs_exits(ctx);
+	       !pvrdma_ctx_needs_exits(ctx) && !ctx->trial.exits;
+}
+
+static struct pvrdma_progress pvrdma_ctx_progress(const struct pvrdma_ctx_lane *cl)
+{
+	/* The clocks of two CPUs can differ a little. */
+	struct pvrdma_progress sum = { max(cl->lane->now, cl->ctx->trial.start.time) };
+	u32 i;
+
+	for (i = 0; i < cl->lane->dp->nr_lanes; i++) {
+		sum.requests += READ_ONCE(cl->ctx->lanes[i].requests);
+		sum.shared += READ_ONCE(cl->ctx->lanes[i].shared);
+	}
+	return sum;
+}
+
+/* Ends a context's sample of its speed if that is due, and decides whether it may be polled. */
+static void pvrdma_ctx_measure(struct pvrdma_ctx_lane *cl)
+{
+	struct pvrdma_trial *trial = &cl->ctx->trial, next;
+	struct pvrdma_datapath *dp = cl->lane->dp;
+
+	/* A stale time only leads to the check under the lock, or to one in the next pass. */
+	if (cl->lane->now < data_race(trial->due) || dp->mode != PVRDMA_MODE_AUTO)
+		return;
+	mutex_lock(&dp->track_lock);
+	if (cl->lane->now >= trial->due) {
+		next = pvrdma_trial_next(*trial, pvrdma_ctx_progress(cl), cl->rate.least_gap);
+		if (trial->trying && next.exits)
+			pvrdma_inc(&dp->obs, poll_slower);
+		if (next.exits && cl->ctx->untracked)
+			WRITE_ONCE(cl->ctx->must_leave, true);
+		*trial = next;
+	}
+	mutex_unlock(&dp->track_lock);
 }
 
 /*
@@ -329,6 +239,11 @@ static void pvrdma_ctx_untrack(struct pvrdma_ctx_lane *cl)
 	struct pvrdma_ctx *ctx = cl->ctx;
 
 	lockdep_assert_held(&dp->track_lock);
+	/* The sample must not include the time before the polling. */
+	if (!ctx->trial.trying) {
+		ctx->trial.start = pvrdma_ctx_progress(cl);
+		ctx->trial.due = own->now + PVRDMA_SAMPLE_NS;
+	}
 	WRITE_ONCE(ctx->untracked, true);
 	for (lane = dp->lanes; lane < dp->lanes + dp->nr_lanes; lane++) {
 		if (lane == own)
@@ -353,6 +268,7 @@ void pvrdma_poll_note_doorbell(struct pvrdma_ctx_lane *cl)
 	if (dp->mode < PVRDMA_MODE_POLL || !list_empty(&cl->polled))
 		return;
 	cl->rate = pvrdma_rate_next(cl->rate, lane->now);
+	pvrdma_ctx_measure(cl);
 	if (cl->rate.doorbells < READ_ONCE(poll_threshold))
 		return;
 
@@ -463,17 +379,14 @@ int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags)
 		lane->last_hints = lane->now;
 
 	list_for_each_entry_safe(cl, next, &lane->polled, polled) {
-		cl->cold_quota = pvrdma_cold_quota(cl->last_cold, lane->now);
-		if (cl->cold_quota)
-			cl->last_cold = lane->now;
 		if (hints)
 			pvrdma_hints_take(cl);
-		pvrdma_scan_run(lane, &cl->sqs, cl->cold_quota);
+		pvrdma_scan_run(lane, &cl->sqs, false);
+		pvrdma_ctx_measure(cl);
 		pvrdma_poll_check_idle(cl);
 	}
 	list_for_each_entry(cl, &lane->polled, polled)
-		pvrdma_scan_run(lane, &cl->rqs, lane->full_scan || full_scan != lane->scanned ?
-				U32_MAX : cl->cold_quota);
+		pvrdma_scan_run(lane, &cl->rqs, lane->full_scan || full_scan != lane->scanned);
 	lane->full_scan = false;
 	return full_scan;
 }

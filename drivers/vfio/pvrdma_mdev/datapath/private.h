@@ -208,18 +208,23 @@ enum pvrdma_verdict pvrdma_qp1_recv_build(struct pvrdma_pass *pass, struct pvrdm
 
 /* poll.c */
 void pvrdma_poll_enter(struct pvrdma_ctx_lane *cl);
-void pvrdma_poll_read_all(struct pvrdma_ctx_lane *cl);
 void pvrdma_poll_note_doorbell(struct pvrdma_ctx_lane *cl);
 void pvrdma_poll_note_delay(struct pvrdma_ctx_lane *cl);
-enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq);
 int pvrdma_poll_scan(struct pvrdma_lane *lane, unsigned long flags);
+
+/* scan.c */
+void pvrdma_scan_run(struct pvrdma_lane *lane, struct pvrdma_scan *scan, bool all);
+void pvrdma_poll_read_all(struct pvrdma_ctx_lane *cl);
+enum pvrdma_verdict pvrdma_poll_admit_message(struct pvrdma_wq *wq);
+void pvrdma_hints_clear(struct pvrdma_datapath *dp, const struct pvrdma_ctx *ctx);
+void pvrdma_hints_take(struct pvrdma_ctx_lane *cl);
 
 /* doorbell_decode.c */
 const struct pvrdma_bell *pvrdma_bell_decode(u32 offset, u32 val);
 struct xarray *pvrdma_bell_table(struct pvrdma_datapath *dp, const struct pvrdma_bell *bell);
 void pvrdma_bell_count(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_mode mode);
 bool pvrdma_bell_ring(struct pvrdma_obj *obj, const struct pvrdma_bell *bell, bool hint);
-void pvrdma_bell_infer(struct pvrdma_wq *wq);
+bool pvrdma_bell_infer(struct pvrdma_wq *wq);
 
 /* complete.c */
 void pvrdma_req_finish(struct pvrdma_req *req, u8 status);
@@ -252,7 +257,7 @@ enum pvrdma_verdict pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdm
 					  const struct pvrdma_sq_wqe_hdr *wqe);
 enum pvrdma_verdict pvrdma_local_inv_build(struct pvrdma_req *req, u32 key);
 void pvrdma_key_op_end(struct pvrdma_req *req, bool succeeded);
-void pvrdma_remote_inv(struct pvrdma_qp *qp, u32 key);
+void pvrdma_remote_inv(struct pvrdma_req *recv);
 
 /* sge.c */
 struct pvrdma_mr *__pvrdma_sge_get(struct pvrdma_wq *wq, const struct pvrdma_sge *sge, bool write);

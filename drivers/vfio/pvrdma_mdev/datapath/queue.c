@@ -93,19 +93,33 @@ void pvrdma_scan_add(struct pvrdma_wq *wq)
 void pvrdma_scan_remove(struct pvrdma_wq *wq)
 {
 	list_del(&wq->scan);
+	pvrdma_wq_scan(wq)->nr_hot -= wq->hot;
 	pvrdma_wq_scan(wq)->nr_cold -= !wq->hot;
 }
 
-/* Makes a queue hot, since a queue that was just used is likely to be used again. */
+/*
+ * Makes a queue hot, since a queue that was just used is likely to be used again. Each pass reads
+ * every hot queue, so the oldest hot send queue may have to make room. Receive queues never do,
+ * because a receive that is seen late can cost a peer an RNR delay.
+ */
 void pvrdma_wq_touch(struct pvrdma_wq *wq)
 {
+	struct pvrdma_scan *scan = pvrdma_wq_scan(wq);
+	struct pvrdma_wq *oldest;
+
 	wq->last_used = pvrdma_wq_lane(wq)->now;
 	wq->ctx_lane->last_active = wq->last_used;
 	if (wq->hot)
 		return;
+	if (wq->kind == PVRDMA_OBJECT_SQ && scan->nr_hot == PVRDMA_MAX_HOT) {
+		oldest = list_first_entry(&scan->hot, struct pvrdma_wq, scan);
+		pvrdma_scan_remove(oldest);
+		pvrdma_scan_add(oldest);
+	}
 	pvrdma_scan_remove(wq);
 	wq->hot = true;
-	list_add_tail(&wq->scan, &pvrdma_wq_scan(wq)->hot);
+	list_add_tail(&wq->scan, &scan->hot);
+	scan->nr_hot++;
 }
 
 /*

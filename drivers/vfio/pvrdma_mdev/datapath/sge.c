@@ -185,6 +185,8 @@ static enum pvrdma_verdict pvrdma_send_sge_map(struct pvrdma_req *req,
 		return pvrdma_dma_sge_map(req, sge, room);
 	work->sges[work->nr_sges++] = (struct ib_sge){ sge->addr, sge->length, mr->hmr->key };
 	pvrdma_sge_put(mr);
+	if (mr->kind == PVRDMA_MR_FAST_REG)
+		pvrdma_hpd_publish(mr->hmr->hpd);
 	return PVRDMA_POST;
 }
 
@@ -206,8 +208,10 @@ static enum pvrdma_verdict pvrdma_recv_sge_map(struct pvrdma_req *req,
 
 	/* The registration that gives the MR this key's low byte may not have run yet. */
 	key = READ_ONCE(mr->hmr->key);
-	if (mr->kind == PVRDMA_MR_FAST_REG)
+	if (mr->kind == PVRDMA_MR_FAST_REG) {
 		key = (key & ~U8_MAX) | (u8)sge->lkey;
+		pvrdma_hpd_publish(mr->hmr->hpd);
+	}
 	work->sges[work->nr_sges++] = (struct ib_sge){ sge->addr, sge->length, key };
 	return PVRDMA_POST;
 }

@@ -34,6 +34,7 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
  * struct pvrdma_pace - the worker's own state
  * @wake_cost: by how many nanoseconds its shortest recent naps overran
  * @last_reap: when it last wrote CQEs that no post has followed, or 0
+ * @last_poll: when its last round began, if it was polling then, or 0
  * @last_trim: when it last trimmed the caches
  * @begun: whether it has asked for its time slice
  * @avoid: the CPU to keep off, or -1
@@ -44,6 +45,7 @@ MODULE_PARM_DESC(poll_nap_us, "The worker's shortest sleep while it polls (defau
 struct pvrdma_pace {
 	u64 wake_cost;
 	u64 last_reap;
+	u64 last_poll;
 	u64 last_trim;
 	bool begun;
 	int avoid, avoiding;
@@ -81,6 +83,17 @@ static bool pvrdma_worker_spins(struct pvrdma_lane *lane, u64 idle)
 	       (!lane->last_vcpu || task_cpu(lane->last_vcpu) != raw_smp_processor_id());
 }
 
+/* Counts the time since the last round against polling, if another task wants this CPU. */
+static void pvrdma_worker_note_sharing(struct pvrdma_lane *lane)
+{
+	u64 last = lane->pace->last_poll;
+	struct pvrdma_ctx_lane *cl;
+
+	if (last && last < lane->now && !single_task_running())
+		list_for_each_entry(cl, &lane->polled, polled)
+			WRITE_ONCE(cl->shared, cl->shared + lane->now - last);
+}
+
 /* Runs a pass, and returns how many nanoseconds the worker may sleep before the next one. */
 static u64 pvrdma_worker_round(struct pvrdma_lane *lane)
 {
@@ -94,6 +107,7 @@ static u64 pvrdma_worker_round(struct pvrdma_lane *lane)
 	if (!pvrdma_is_running(dp))
 		return pvrdma_worker_idle(&dp->host);
 	pvrdma_caches_trim(lane);
+	pvrdma_worker_note_sharing(lane);
 	if (pvrdma_pass_run(lane, PVRDMA_WORKER_BYTES)) {
 		pvrdma_inc(&dp->obs, poll_cq_from_bk);
 		pace->last_reap = pvrdma_clock();
@@ -103,6 +117,8 @@ static u64 pvrdma_worker_round(struct pvrdma_lane *lane)
 	pvrdma_interrupts_flush(dp);
 
 	polling = !list_empty(&lane->polled);
+	lane->group.spins = polling;
+	pace->last_poll = polling ? lane->now : 0;
 	if (polling && lane->last_vcpu)
 		pace->avoid = task_cpu(lane->last_vcpu);
 	if (lane->now > lane->last_work)

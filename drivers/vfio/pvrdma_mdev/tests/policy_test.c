@@ -31,6 +31,15 @@ static void only_frequent_doorbells_add_up(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, peak_rate(11 * MS), 1);
 }
 
+static void the_shortest_gap_between_doorbells_is_kept(struct kunit *test)
+{
+	struct pvrdma_rate rate = pvrdma_rate_next((struct pvrdma_rate){}, START);
+
+	KUNIT_EXPECT_EQ(test, rate.least_gap, 0);
+	rate = pvrdma_rate_next(pvrdma_rate_next(rate, START + 9 * US), START + 11 * US);
+	KUNIT_EXPECT_EQ(test, pvrdma_rate_next(rate, START + 50 * MS).least_gap, 2 * US);
+}
+
 static void a_slow_doorbell_counts_up_to_four_times(struct kunit *test)
 {
 	KUNIT_EXPECT_EQ(test, pvrdma_slow_weight(49 * US), 0);
@@ -38,14 +47,66 @@ static void a_slow_doorbell_counts_up_to_four_times(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, pvrdma_slow_weight(U64_MAX), 3);
 }
 
+static void lost_doorbells_speed_up_the_cold_queues(struct kunit *test)
+{
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START - 10 * MS, START), 64);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START - 11 * MS, START), 0);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START, START + MS), 122);
+}
+
+/*
+ * Plays a program for ten seconds. Its requests take @polled or @exiting nanoseconds each, and
+ * an exit takes 20 microseconds.
+ *
+ * Returns its speed, in percent of the speed that the faster way alone would give.
+ */
+static u64 speed_of_auto(struct pvrdma_trial *trial, u64 polled, u64 exiting, bool shared)
+{
+	struct pvrdma_progress first = trial->start, now = first;
+	u64 cost;
+
+	while (now.time < first.time + 10000 * MS) {
+		cost = trial->exits ? exiting : polled;
+		now.time += cost;
+		now.requests++;
+		now.shared += shared && !trial->exits ? cost : 0;
+		if (now.time >= trial->due)
+			*trial = pvrdma_trial_next(*trial, now, 20 * US);
+	}
+	return div64_u64((now.requests - first.requests) * min(polled, exiting), 100 * MS);
+}
+
+static void the_faster_way_wins_on_a_shared_cpu(struct kunit *test)
+{
+	struct pvrdma_trial trial = {};
+
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 3000 * US, 100 * US, true), 96);
+	KUNIT_EXPECT_TRUE(test, trial.exits != trial.trying);
+	KUNIT_EXPECT_EQ(test, trial.interval, 2000 * MS);
+	/* The program changes its habits, and the next trial notices. */
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 40 * US, 280 * US, true), 78);
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 40 * US, 280 * US, true), 97);
+	KUNIT_EXPECT_TRUE(test, trial.exits == trial.trying);
+}
+
+static void polling_that_surely_pays_is_never_doubted(struct kunit *test)
+{
+	struct pvrdma_trial trial = {};
+
+	speed_of_auto(&trial, 300 * US, 100 * US, false);
+	speed_of_auto(&trial, 15 * US, 100 * US, true);
+	KUNIT_EXPECT_FALSE(test, trial.exits);
+	KUNIT_EXPECT_EQ(test, trial.next_try, 0);
+}
+
 static void cold_queues_are_read_at_a_fixed_rate(struct kunit *test)
 {
 	KUNIT_EXPECT_FALSE(test, pvrdma_is_cold(START, START + 10 * MS));
 	KUNIT_EXPECT_TRUE(test, pvrdma_is_cold(START, START + 10 * MS + 1));
-	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START + 60 * US), 0);
-	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START + 70 * US), 8);
-	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START + MS), 122);
-	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(0, S64_MAX), U32_MAX);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, 0, START + 60 * US), 0);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, 0, START + 70 * US), 8);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, 0, START + MS), 122);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(0, 0, S64_MAX), U32_MAX);
 	KUNIT_EXPECT_FALSE(test, pvrdma_hints_are_due(START, START + 3 * US));
 	KUNIT_EXPECT_TRUE(test, pvrdma_hints_are_due(START, START + 4 * US));
 }
@@ -53,7 +114,7 @@ static void cold_queues_are_read_at_a_fixed_rate(struct kunit *test)
 static void a_clock_that_steps_back_makes_nothing_cold(struct kunit *test)
 {
 	KUNIT_EXPECT_FALSE(test, pvrdma_is_cold(START, START - MS));
-	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, START - MS), 0);
+	KUNIT_EXPECT_EQ(test, pvrdma_cold_quota(START, 0, START - MS), 0);
 }
 
 static void polling_ends_when_all_lanes_are_idle(struct kunit *test)
@@ -159,7 +220,11 @@ static void an_idle_program_is_notified_if_it_may_sleep(struct kunit *test)
 
 static struct kunit_case pvrdma_policy_cases[] = {
 	KUNIT_CASE(only_frequent_doorbells_add_up),
+	KUNIT_CASE(the_shortest_gap_between_doorbells_is_kept),
 	KUNIT_CASE(a_slow_doorbell_counts_up_to_four_times),
+	KUNIT_CASE(lost_doorbells_speed_up_the_cold_queues),
+	KUNIT_CASE(the_faster_way_wins_on_a_shared_cpu),
+	KUNIT_CASE(polling_that_surely_pays_is_never_doubted),
 	KUNIT_CASE(cold_queues_are_read_at_a_fixed_rate),
 	KUNIT_CASE(a_clock_that_steps_back_makes_nothing_cold),
 	KUNIT_CASE(polling_ends_when_all_lanes_are_idle),

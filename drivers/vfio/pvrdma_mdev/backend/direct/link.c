@@ -20,52 +20,27 @@ static struct pvrdma_endpoint *pvrdma_ep_peer(const struct pvrdma_endpoint *ep)
 					 lockdep_is_held(&pvrdma_ep_port(ep)->link_lock));
 }
 
-static bool pvrdma_ep_must_lend(const struct pvrdma_endpoint *ep)
-{
-	return !list_empty(&ep->kept) && (ep->to_lend || !ep->keeps);
-}
-
-/* Posts up to PVRDMA_CHAIN of the receives that the host QP must have, oldest first. */
-void pvrdma_ep_lend(struct pvrdma_endpoint *ep)
-{
-	struct pvrdma_work *work;
-	int i;
-
-	lockdep_assert_held(&ep->lock);
-	for (i = 0; i < PVRDMA_CHAIN && pvrdma_ep_must_lend(ep); i++) {
-		work = list_first_entry(&ep->kept, struct pvrdma_work, link);
-		/* Unlist it first, since its completion can be reaped before the post returns. */
-		list_del_init(&work->link);
-		ep->to_lend -= !!ep->to_lend;
-		if (!pvrdma_verbs_lend(ep->hq, work))
-			continue;
-		work->ending = PVRDMA_END_REFUSED;
-		work->status = IB_WC_LOC_QP_OP_ERR;
-		list_add_tail(&work->link, &ep->filled);
-		pvrdma_hq_ready(ep->hq);
-	}
-}
-
-/* Lends every receive that is due, and releases the endpoint's lock, which the caller holds. */
-static void pvrdma_ep_lend_and_unlock(struct pvrdma_endpoint *ep) __releases(&ep->lock)
-{
-	for (pvrdma_ep_lend(ep); pvrdma_ep_must_lend(ep); pvrdma_ep_lend(ep)) {
-		spin_unlock(&ep->lock);
-		cond_resched();
-		spin_lock(&ep->lock);
-	}
-	spin_unlock(&ep->lock);
-}
-
 static void pvrdma_ep_set_peer(struct pvrdma_endpoint *ep, struct pvrdma_endpoint *peer,
 			       enum pvrdma_reason reason)
 {
 	struct pvrdma_hq *hq = ep->hq, *other = (peer ?: pvrdma_ep_peer(ep))->hq;
 
-	spin_lock(&ep->lock);
+	if (peer && peer->early_keys)
+		pvrdma_hpd_publish(pvrdma_ep_hpd(ep));
+	if (reason == PVRDMA_REASON_SETTING)
+		WRITE_ONCE(ep->place, PVRDMA_PEER_DENIED);
+
+	spin_lock(&ep->rq->lock);
 	rcu_assign_pointer(ep->peer, peer);
-	ep->to_lend = peer && ep->keeps ? peer->early : 0;
-	pvrdma_ep_lend_and_unlock(ep);
+	list_del_init(&ep->waiter);
+	if (peer) {
+		pvrdma_ep_expect(ep, peer->early);
+	} else if (ep->unreaped) {
+		ep->rq->stranded += ep->unreaped;
+		ep->unreaped = 0;
+		pvrdma_receives_wake(ep->rq, NULL);
+	}
+	pvrdma_receives_lend_and_unlock(ep->rq);
 	pvrdma_add(hq->host->obs, direct_links, peer ? 1 : -1);
 	trace_pvrdma_direct_link(hq->host->obs->id, hq->handle, other->host->obs->id,
 				 other->handle, !!peer, reason);
@@ -74,75 +49,104 @@ static void pvrdma_ep_set_peer(struct pvrdma_endpoint *ep, struct pvrdma_endpoin
 		pvrdma_hq_ready(hq);
 }
 
-/* Rules out a link. On return the host QP has every receive, and no copy reaches the endpoint. */
-static void pvrdma_ep_give_up(struct pvrdma_endpoint *ep)
+static void pvrdma_ep_stop_keeping(struct pvrdma_endpoint *ep)
 {
-	WRITE_ONCE(ep->unlinkable, true);
-	spin_lock(&ep->lock);
-	ep->open = false;
-	WRITE_ONCE(ep->keeps, false);
-	pvrdma_ep_lend_and_unlock(ep);
 	set_bit(PVRDMA_HQ_UNLINKED, &ep->hq->events);
 	pvrdma_hq_ready(ep->hq);
+}
+
+/*
+ * Rules out a link. On return no copy reaches the endpoint, and the host device has the QP's own
+ * receives. If the connection @goes_on through the host device, that device also has the keys of
+ * the QP's PD and the receives of its SRQ. The end of one connection must not cost the others
+ * their direct path.
+ */
+static void pvrdma_ep_give_up(struct pvrdma_endpoint *ep, bool goes_on)
+{
+	struct pvrdma_receives *rq = ep->rq;
+	bool releases = rq->keeps && (goes_on || rq == &ep->own_rq);
+	struct pvrdma_endpoint *other;
+
+	if (goes_on)
+		pvrdma_hpd_publish(pvrdma_ep_hpd(ep));
+	spin_lock(&rq->lock);
+	WRITE_ONCE(ep->unlinkable, true);
+	ep->open = false;
+	pvrdma_ep_put_back(ep);
+	if (releases) {
+		WRITE_ONCE(rq->keeps, false);
+		pvrdma_receives_wake(rq, NULL);
+	}
+	pvrdma_receives_lend_and_unlock(rq);
+
+	if (rq == &ep->own_rq)
+		pvrdma_ep_stop_keeping(ep);
+	else if (releases)
+		list_for_each_entry(other, &ep->hq->host->endpoints, link)
+			if (other->rq == rq)
+				pvrdma_ep_stop_keeping(other);
 }
 
 /*
  * Breaks a link. The peer pointers are cleared last, because each endpoint must be able to make
  * the other lend a receive for a message until all receives have been lent.
  */
-static void __pvrdma_ep_unlink(struct pvrdma_endpoint *ep, enum pvrdma_reason reason)
+static void __pvrdma_ep_unlink(struct pvrdma_endpoint *ep, enum pvrdma_reason reason, bool goes_on)
 {
 	struct pvrdma_endpoint *peer = pvrdma_ep_peer(ep);
 
-	pvrdma_ep_give_up(ep);
+	pvrdma_ep_give_up(ep, goes_on);
 	if (!peer)
 		return;
 	if (peer != ep) {
-		pvrdma_ep_give_up(peer);
+		pvrdma_ep_give_up(peer, goes_on);
 		pvrdma_ep_set_peer(peer, NULL, reason);
 	}
 	pvrdma_ep_set_peer(ep, NULL, reason);
 }
 
+/* Moves a connection to the host device. */
 void pvrdma_ep_unlink(struct pvrdma_endpoint *ep, enum pvrdma_reason reason)
 {
 	mutex_lock(&pvrdma_ep_port(ep)->link_lock);
-	__pvrdma_ep_unlink(ep, reason);
+	__pvrdma_ep_unlink(ep, reason, true);
 	mutex_unlock(&pvrdma_ep_port(ep)->link_lock);
 }
 
-/*
- * Counts a message that an endpoint without a peer sends through the host device, so that a
- * later peer lends a receive for it. Returns false if the endpoint has a peer after all.
- */
-bool pvrdma_ep_send_early(struct pvrdma_endpoint *ep)
+/* Breaks the link of a QP that has failed. */
+void pvrdma_ep_fail(struct pvrdma_endpoint *ep)
 {
-	bool alone;
-
 	mutex_lock(&pvrdma_ep_port(ep)->link_lock);
-	alone = !pvrdma_ep_peer(ep);
-	ep->early += alone;
+	__pvrdma_ep_unlink(ep, PVRDMA_REASON_STATE, false);
 	mutex_unlock(&pvrdma_ep_port(ep)->link_lock);
-	return alone;
 }
 
-static bool pvrdma_hosts_consent(const struct pvrdma_host *a, const struct pvrdma_host *b)
+/* Publishes the PD of an endpoint's peer, if it still has one. The lock keeps that PD alive. */
+void pvrdma_ep_publish_peer(struct pvrdma_endpoint *ep)
 {
-	return min(READ_ONCE(a->direct), READ_ONCE(b->direct)) >=
-	       (a == b ? PVRDMA_DIRECT_SELF : PVRDMA_DIRECT_ALL);
+	mutex_lock(&pvrdma_ep_port(ep)->link_lock);
+	if (pvrdma_ep_peer(ep))
+		pvrdma_hpd_publish(pvrdma_ep_hpd(pvrdma_ep_peer(ep)));
+	mutex_unlock(&pvrdma_ep_port(ep)->link_lock);
 }
 
 /*
- * Tells whether the port is active and both addresses are on one interface, and therefore in
- * one namespace and VLAN.
+ * Notes a request that an endpoint without a peer sends through the host device, so that a later
+ * peer prepares for it. Returns false if the endpoint has a peer after all.
  */
-static bool pvrdma_ep_has_wire(const struct pvrdma_endpoint *ep)
+bool pvrdma_ep_send_early(struct pvrdma_endpoint *ep, const struct pvrdma_work *work)
 {
 	struct pvrdma_port *port = pvrdma_ep_port(ep);
-	const void *netdev = pvrdma_source_netdev(port, &ep->dest.sgid);
+	bool alone;
 
-	return netdev && netdev == pvrdma_source_netdev(port, &ep->dest.dgid) &&
-	       pvrdma_port_is_active(port);
+	mutex_lock(&port->link_lock);
+	alone = !pvrdma_ep_peer(ep);
+	if (alone) {
+		ep->early += pvrdma_work_is_message(work);
+		ep->early_keys |= pvrdma_work_needs_publishing(work, port, NULL);
+	}
+	mutex_unlock(&port->link_lock);
+	return alone;
 }
 
 static bool pvrdma_ep_names(const struct pvrdma_endpoint *ep, const struct pvrdma_endpoint *peer)
@@ -167,11 +171,15 @@ static void pvrdma_ep_pair(struct pvrdma_endpoint *ep)
 {
 	struct pvrdma_port *port = pvrdma_ep_port(ep);
 	struct pvrdma_endpoint *peer = xa_load(&port->endpoints, ep->dest_qpn);
-	bool hopeful = peer && !ep->unlinkable && !peer->unlinkable &&
-		       pvrdma_hosts_consent(ep->hq->host, peer->hq->host) &&
-		       pvrdma_claim_owner(port, &ep->dest.dgid) == peer->hq->host &&
-		       pvrdma_ep_has_wire(ep);
+	bool hopeful;
 
+	if (peer && pvrdma_claim_owner(port, &ep->dest.dgid) == peer->hq->host)
+		ep->place = pvrdma_hosts_consent(ep->hq->host, peer->hq->host) ? PVRDMA_PEER_LOCAL :
+										 PVRDMA_PEER_DENIED;
+	else
+		ep->place = PVRDMA_PEER_REMOTE;
+	hopeful = ep->place == PVRDMA_PEER_LOCAL && !ep->unlinkable && !peer->unlinkable &&
+		  pvrdma_dest_has_wire(port, &ep->dest);
 	if (hopeful && !peer->has_path)
 		return;
 	if (hopeful && pvrdma_ep_reaches(ep, peer) && pvrdma_ep_reaches(peer, ep)) {
@@ -180,11 +188,11 @@ static void pvrdma_ep_pair(struct pvrdma_endpoint *ep)
 			pvrdma_ep_set_peer(peer, ep, PVRDMA_REASON_CONNECTED);
 		return;
 	}
-	pvrdma_ep_give_up(ep);
-	/* A peer that would accept this QP's packets must post its receives to the host. */
+	pvrdma_ep_give_up(ep, true);
+	/* A peer that would accept this QP's packets must be ready for them too. */
 	if (peer && peer->has_path && !pvrdma_ep_peer(peer) &&
 	    !memcmp(&peer->dest.dgid, &ep->dest.sgid, sizeof(ep->dest.sgid)))
-		pvrdma_ep_give_up(peer);
+		pvrdma_ep_give_up(peer, true);
 }
 
 /*
@@ -197,7 +205,7 @@ static void pvrdma_ep_prepare(struct pvrdma_endpoint *ep, const struct ib_qp_att
 	struct pvrdma_endpoint *peer = pvrdma_ep_peer(ep);
 
 	if (attr->qp_state == IB_QPS_SQD || READ_ONCE(ep->hq->host->direct) == PVRDMA_DIRECT_OFF)
-		__pvrdma_ep_unlink(ep, PVRDMA_REASON_STATE);
+		__pvrdma_ep_unlink(ep, PVRDMA_REASON_STATE, true);
 	if (attr->qp_state == IB_QPS_RTR) {
 		ep->has_path = true;
 		ep->dest = *dest;
@@ -213,7 +221,7 @@ static void pvrdma_ep_prepare(struct pvrdma_endpoint *ep, const struct ib_qp_att
 		ep->reads = attr->max_rd_atomic;
 		ep->waits = attr->rnr_retry == PVRDMA_RNR_FOREVER;
 		if (peer && ep->sq_psn != peer->rq_psn)
-			__pvrdma_ep_unlink(ep, PVRDMA_REASON_MISMATCH);
+			__pvrdma_ep_unlink(ep, PVRDMA_REASON_MISMATCH, true);
 	}
 }
 
@@ -233,14 +241,14 @@ int pvrdma_ep_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr, int mask,
 		return err;
 	}
 
-	spin_lock(&ep->lock);
+	spin_lock(&ep->rq->lock);
 	if (mask & IB_QP_ACCESS_FLAGS)
 		ep->access = attr->qp_access_flags;
 	if (attr->qp_state == IB_QPS_RTR) {
 		ep->serves_reads = attr->max_dest_rd_atomic;
 		ep->open = !READ_ONCE(ep->unlinkable);
 	}
-	spin_unlock(&ep->lock);
+	spin_unlock(&ep->rq->lock);
 	return 0;
 }
 
@@ -252,17 +260,15 @@ void pvrdma_ep_reset(struct pvrdma_endpoint *ep)
 	ep->has_path = false;
 	ep->has_sq_psn = false;
 	ep->early = 0;
-	spin_lock(&ep->lock);
-	ep->keeps = !ep->has_srq;
+	ep->early_keys = false;
+	spin_lock(&ep->rq->lock);
 	ep->ring = PVRDMA_RING_UNREAD;
-	ep->to_lend = 0;
-	INIT_LIST_HEAD(&ep->kept);
-	INIT_LIST_HEAD(&ep->filled);
-	spin_unlock(&ep->lock);
+	if (ep->rq == &ep->own_rq)
+		pvrdma_receives_reset(ep->rq);
+	spin_unlock(&ep->rq->lock);
 	mutex_unlock(&pvrdma_ep_port(ep)->link_lock);
 	INIT_LIST_HEAD(&ep->queue);
 	ep->copied = 0;
-	ep->yielded = false;
 }
 
 /**
@@ -285,10 +291,10 @@ void pvrdma_direct_review(struct pvrdma_host *host, bool port_failed)
 		if (!ep->has_path && !port_failed)
 			continue;
 		if (!pvrdma_hosts_consent(host, peer ? peer->hq->host : host))
-			__pvrdma_ep_unlink(ep, PVRDMA_REASON_SETTING);
-		else if (port_failed ? ep->has_path || !list_empty(&ep->kept) :
-			 !ep->unlinkable && !pvrdma_ep_has_wire(ep))
-			__pvrdma_ep_unlink(ep, PVRDMA_REASON_PORT);
+			__pvrdma_ep_unlink(ep, PVRDMA_REASON_SETTING, true);
+		else if (port_failed ? ep->has_path || !list_empty(&ep->own_rq.kept) :
+			 !ep->unlinkable && !pvrdma_dest_has_wire(host->port, &ep->dest))
+			__pvrdma_ep_unlink(ep, PVRDMA_REASON_PORT, true);
 		cond_resched();
 	}
 	mutex_unlock(&host->port->link_lock);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Choosing between a copy and the host device for each request of a linked QP.
+ * Choosing between a copy and the host device for each request of an RC QP.
  *
  * A QP's requests use only one of the two paths at a time. After a copy, the next request may
  * go to the host device at once. After a request on the host device, a request that could be
@@ -13,172 +13,292 @@
  */
 #include "backend/direct/direct.h"
 
-/* The most bytes that are copied at a time with the peer's lock held. */
+/* The most bytes that are copied with the peer's lock held, and in one turn of a queue. */
 #define PVRDMA_COPY_MAX		SZ_64K
-/* A request this short is copied even when the batch has no bytes left. */
-#define PVRDMA_SMALL_COPY		256
+/* A request this short is copied even when the queue's turn is over. */
+#define PVRDMA_SMALL_COPY	256
 /*
  * A request this short follows a key operation to the host device, because that is faster than
  * waiting for the key operation and then copying.
  */
-#define PVRDMA_FOLLOW_MAX		SZ_8K
+#define PVRDMA_FOLLOW_MAX	SZ_8K
 /* How long a message waits for the peer's worker, which may be frozen, to read its ring. */
 #define PVRDMA_RING_TIMEOUT	HZ
 
 /* What became of the oldest request of an endpoint. */
 enum pvrdma_outcome {
 	PVRDMA_COPIED,
-	PVRDMA_PARTLY_COPIED,	/* the request gets another step at once */
+	PVRDMA_AGAIN,		/* the request gets another step at once */
 	PVRDMA_WAITS,
+	PVRDMA_MUST_PUBLISH,	/* it can fall back once the peer's PD is published */
 	PVRDMA_FALLS_BACK,	/* the host device gets it, although the QP is linked */
 	PVRDMA_UNLINKED,	/* the host device gets it */
 	PVRDMA_POISONED,	/* its memory has an uncorrected error */
 };
 
-static void pvrdma_direct_fill(struct pvrdma_endpoint *peer, struct pvrdma_work *recv,
-			       const struct pvrdma_work *work, struct pvrdma_batch *batch)
+/**
+ * struct pvrdma_turn - one run of an endpoint's queue
+ * @ep: the endpoint
+ * @peer: its peer, while the peer's lock is held
+ * @work: the oldest request
+ * @for_host: earlier requests, which the host device gets at the end of the turn
+ * @batch: the caller's batch
+ * @last_bytes: the turn is over once the batch has no more than this many bytes left
+ */
+struct pvrdma_turn {
+	struct pvrdma_endpoint *ep, *peer;
+	struct pvrdma_work *work;
+	struct list_head for_host;
+	struct pvrdma_batch *batch;
+	int last_bytes;
+};
+
+static bool pvrdma_turn_is_behind_host(const struct pvrdma_turn *turn)
 {
-	recv->length = work->length;
-	recv->imm = work->imm;
-	recv->wc_flags = work->opcode == IB_WR_SEND ? 0 : IB_WC_WITH_IMM;
-	recv->recv.written = work->opcode == IB_WR_RDMA_WRITE_WITH_IMM;
-	pvrdma_inc(peer->hq->host->obs, direct_rx);
-	if (READ_ONCE(peer->hq->group) == batch->group) {
-		pvrdma_work_end(recv, batch, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
-		return;
-	}
-	list_move_tail(&recv->link, &peer->filled);
-	if (peer->armed)
-		pvrdma_hq_ready(peer->hq);
-	peer->armed = false;
+	struct pvrdma_verbs_queue *vq = to_verbs(turn->ep->hq);
+
+	return !list_empty(&turn->for_host) || !list_empty(&vq->posted) || !list_empty(&vq->parked);
 }
 
-/* Returns 0 if the request may be copied to @peer, or else the reason to use the host device. */
-static int pvrdma_direct_admit(const struct pvrdma_endpoint *ep, const struct pvrdma_endpoint *peer,
-			       const struct pvrdma_work *work)
+static int pvrdma_direct_admit_read(const struct pvrdma_turn *turn, int right)
 {
+	return (turn->peer->access & right) && turn->peer->serves_reads && turn->ep->reads ?
+	       0 : PVRDMA_REASON_ACCESS;
+}
+
+/* Returns 0 if the request may be copied to the peer, or else the reason to use the host device. */
+static int pvrdma_direct_admit(const struct pvrdma_turn *turn)
+{
+	const struct pvrdma_endpoint *peer = turn->peer;
+
 	if (!peer->open)
 		return PVRDMA_REASON_STATE;
-	switch (work->opcode) {
+	switch (turn->work->opcode) {
 	case IB_WR_RDMA_READ:
-		return (peer->access & IB_ACCESS_REMOTE_READ) && peer->serves_reads && ep->reads ?
-		       0 : PVRDMA_REASON_ACCESS;
+		return pvrdma_direct_admit_read(turn, IB_ACCESS_REMOTE_READ);
+	case IB_WR_ATOMIC_CMP_AND_SWP:
+	case IB_WR_ATOMIC_FETCH_AND_ADD:
+		return READ_ONCE(peer->hq->host->nr_atomic_pds) ? PVRDMA_REASON_OPCODE :
+		       pvrdma_direct_admit_read(turn, IB_ACCESS_REMOTE_ATOMIC);
 	case IB_WR_RDMA_WRITE:
 		return peer->access & IB_ACCESS_REMOTE_WRITE ? 0 : PVRDMA_REASON_ACCESS;
 	case IB_WR_RDMA_WRITE_WITH_IMM:
 		if (!(peer->access & IB_ACCESS_REMOTE_WRITE))
 			return PVRDMA_REASON_ACCESS;
-		fallthrough;
+		break;
+	case IB_WR_SEND_WITH_INV:
+		if (!pvrdma_hpd_is_unpublished(pvrdma_ep_hpd(peer)))
+			return PVRDMA_REASON_OPCODE;
+		break;
 	case IB_WR_SEND:
 	case IB_WR_SEND_WITH_IMM:
-		return peer->keeps ? 0 : PVRDMA_REASON_SRQ;
+		break;
 	default:
-		/*
-		 * One device must order all atomics on a word, and the host device's MRs must
-		 * see every change of a key.
-		 */
+		/* A key operation comes this far only in a published PD. */
 		return PVRDMA_REASON_OPCODE;
 	}
+	return peer->rq->keeps ? 0 : PVRDMA_REASON_SRQ;
+}
+
+static enum pvrdma_outcome pvrdma_direct_await_peer(struct pvrdma_turn *turn)
+{
+	if (list_empty(&turn->peer->waiter))
+		list_add_tail(&turn->peer->waiter, &turn->peer->rq->waiters);
+	return PVRDMA_WAITS;
 }
 
 /*
- * Tells whether a message must wait because the peer's ring may hold a receive that the module
- * has not read yet. On the host device, the message would use up its retries meanwhile.
+ * Tells whether a message must wait for a receive. The peer's ring may hold one that the module
+ * has not read yet, and on the host device the message would use up its retries meanwhile. After
+ * that read, only a message that can be copied and has unlimited retries goes on waiting. The
+ * host device times the retries of the others.
  */
-static bool pvrdma_direct_awaits_ring(struct pvrdma_endpoint *ep, struct pvrdma_endpoint *peer,
-				      struct pvrdma_batch *batch)
+static bool pvrdma_direct_awaits_receive(struct pvrdma_turn *turn, bool admitted)
 {
-	if (ep->waits || !peer->open || !peer->keeps || !list_empty(&peer->kept))
+	struct pvrdma_endpoint *ep = turn->ep, *peer = turn->peer;
+	struct pvrdma_receives *rq = peer->rq;
+
+	if (!peer->open || !rq->keeps || peer->filling || !list_empty(&rq->kept))
 		return false;
 	if (peer->ring == PVRDMA_RING_UNREAD) {
 		peer->ring = PVRDMA_RING_ASKED;
 		ep->asked = jiffies;
-		pvrdma_hq_starve(peer->hq, batch);
+		pvrdma_hq_starve(rq->hq, turn->batch);
 	}
+	if (admitted && ep->waits && !rq->stranded)
+		return true;
 	if (peer->ring == PVRDMA_RING_READ || time_after(jiffies, ep->asked + PVRDMA_RING_TIMEOUT))
 		return false;
-	peer->peer_waits = true;
 	pvrdma_hq_block(ep->hq);
 	return true;
 }
 
-/* Prepares the peer for a request that will reach it through the host. */
-static enum pvrdma_outcome pvrdma_direct_fall_back(struct pvrdma_endpoint *ep,
-						   struct pvrdma_endpoint *peer,
-						   const struct pvrdma_work *work,
+static void pvrdma_direct_count_fallback(struct pvrdma_obs *obs, enum pvrdma_reason reason)
+{
+	pvrdma_inc(obs, direct_fallbacks);
+	switch (reason) {
+	case PVRDMA_REASON_OPCODE:
+		pvrdma_inc(obs, fallback_opcode);
+		break;
+	case PVRDMA_REASON_ORDER:
+		pvrdma_inc(obs, fallback_order);
+		break;
+	case PVRDMA_REASON_SRQ:
+		pvrdma_inc(obs, fallback_srq);
+		break;
+	case PVRDMA_REASON_ACCESS:
+		pvrdma_inc(obs, fallback_access);
+		break;
+	case PVRDMA_REASON_KEY:
+		pvrdma_inc(obs, fallback_key);
+		break;
+	case PVRDMA_REASON_RECEIVE:
+		pvrdma_inc(obs, fallback_receive);
+		break;
+	default:
+		/* The link is forming or breaking. */
+		pvrdma_inc(obs, direct_unlinked);
+	}
+}
+
+/* Prepares the peer for a request that will reach it through the host device. */
+static enum pvrdma_outcome pvrdma_direct_fall_back(struct pvrdma_turn *turn,
 						   enum pvrdma_reason reason)
 {
-	struct pvrdma_hq *hq = ep->hq;
+	struct pvrdma_endpoint *peer = turn->peer;
+	struct pvrdma_work *work = turn->work;
+	struct pvrdma_hq *hq = turn->ep->hq;
 
-	pvrdma_inc(hq->host->obs, direct_fallbacks);
+	if (pvrdma_work_needs_publishing(work, hq->host->port, pvrdma_ep_hpd(peer)))
+		return PVRDMA_MUST_PUBLISH;
+	pvrdma_direct_count_fallback(hq->host->obs, reason);
 	trace_pvrdma_direct_fallback(hq->host->obs->id, hq->handle, work->cid, reason);
-	ep->behind_keys |= pvrdma_work_changes_key(work);
+	turn->ep->behind_keys |= pvrdma_work_changes_key(work);
 	/* Our next copy can come before the peer's thread has learned of the invalidation. */
 	if (work->opcode == IB_WR_SEND_WITH_INV)
-		pvrdma_key_close(to_verbs(peer->hq)->hpd, work->imm, false);
-	if (pvrdma_work_is_message(work) && !peer->has_srq) {
-		peer->to_lend++;
-		pvrdma_ep_lend(peer);
+		pvrdma_key_close(pvrdma_ep_hpd(peer), work->imm, false);
+	if (pvrdma_work_is_message(work)) {
+		pvrdma_ep_put_back(peer);
+		pvrdma_ep_expect(peer, 1);
+		pvrdma_receives_lend(peer->rq);
 	}
 	return PVRDMA_FALLS_BACK;
 }
 
-/*
- * Copies a piece of the oldest request, if possible. @behind says that earlier requests are
- * about to be posted to the host device.
- */
-static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_endpoint *ep,
-					     struct pvrdma_endpoint *peer,
-					     struct pvrdma_work *work, bool behind,
-					     struct pvrdma_batch *batch)
+/* Accounts for a request that has skipped the host device. @recv_cid is 0 if it has no receive. */
+void pvrdma_direct_count(struct pvrdma_hq *hq, struct pvrdma_work *work, u32 peer_dev, u32 recv_cid)
 {
-	bool is_send = work->opcode == IB_WR_SEND || work->opcode == IB_WR_SEND_WITH_IMM;
-	u32 count = min_t(u32, work->length - ep->copied, PVRDMA_COPY_MAX);
-	int err, reason = pvrdma_direct_admit(ep, peer, work);
-	struct pvrdma_work *recv = NULL;
-	struct pvrdma_hq *hq = ep->hq;
-	struct pvrdma_verbs_queue *vq = to_verbs(hq);
+	struct pvrdma_obs *obs = hq->host->obs;
 
-	lockdep_assert_held(&peer->lock);
-	if (pvrdma_work_is_message(work) && pvrdma_direct_awaits_ring(ep, peer, batch))
-		return PVRDMA_WAITS;
-	if (reason)
-		return pvrdma_direct_fall_back(ep, peer, work, reason);
-	if (behind || !list_empty(&vq->posted) || !list_empty(&vq->parked))
-		return ep->behind_keys && work->length <= PVRDMA_FOLLOW_MAX ?
-		       pvrdma_direct_fall_back(ep, peer, work, PVRDMA_REASON_ORDER) : PVRDMA_WAITS;
-	if (pvrdma_work_is_message(work)) {
-		recv = list_first_entry_or_null(&peer->kept, struct pvrdma_work, link);
-		/* If the number of RNR retries is limited, the host device must time them. */
-		peer->peer_waits = !recv && ep->waits;
-		if (peer->peer_waits)
-			return PVRDMA_WAITS;
-		if (!recv || (is_send && recv->length < work->length))
-			return pvrdma_direct_fall_back(ep, peer, work, PVRDMA_REASON_RECEIVE);
-	}
-	ep->yielded = batch->bytes <= 0 && work->length > PVRDMA_SMALL_COPY;
-	if (ep->yielded)
-		return PVRDMA_WAITS;
-	count = min_t(u32, count, max(batch->bytes, PVRDMA_SMALL_COPY));
-	err = pvrdma_direct_copy(vq->hpd, work, to_verbs(peer->hq)->hpd, is_send ? recv : NULL,
-				 ep->copied,
-				 count);
+	work->direct = true;
+	pvrdma_inc(obs, direct_tx);
+	pvrdma_add(obs, direct_tx_len, work->length);
+	trace_pvrdma_direct_copy(obs->id, hq->handle, work->cid, peer_dev, recv_cid, work->length);
+}
+
+static bool pvrdma_work_fills_receive(const struct pvrdma_work *work)
+{
+	return pvrdma_work_is_message(work) && work->opcode != IB_WR_RDMA_WRITE_WITH_IMM;
+}
+
+/*
+ * Takes the receive for a message, unless it has one from an earlier piece. The receive leaves
+ * the list at once, since other senders may share it. Returns false if no receive fits.
+ */
+static bool pvrdma_direct_take_receive(struct pvrdma_turn *turn)
+{
+	struct pvrdma_endpoint *peer = turn->peer;
+	struct pvrdma_work *recv;
+
+	if (peer->filling)
+		return true;
+	recv = list_first_entry_or_null(&peer->rq->kept, struct pvrdma_work, link);
+	if (!recv || (pvrdma_work_fills_receive(turn->work) && recv->length < turn->work->length))
+		return false;
+	list_del_init(&recv->link);
+	peer->filling = recv;
+	return true;
+}
+
+/* Moves the next piece of an admitted request. */
+static enum pvrdma_outcome pvrdma_direct_move(struct pvrdma_turn *turn)
+{
+	struct pvrdma_endpoint *ep = turn->ep, *peer = turn->peer;
+	struct pvrdma_hpd *ours = pvrdma_ep_hpd(ep), *theirs = pvrdma_ep_hpd(peer);
+	u32 limit = clamp(turn->batch->bytes, PVRDMA_SMALL_COPY, PVRDMA_COPY_MAX);
+	struct pvrdma_work *work = turn->work, *recv = peer->filling;
+	u32 count = min(work->length - ep->copied, limit);
+	bool last = ep->copied + count == work->length;
+	int err;
+
+	if (last && work->opcode == IB_WR_SEND_WITH_INV &&
+	    !pvrdma_direct_invalidate(theirs, work->imm))
+		return pvrdma_direct_fall_back(turn, PVRDMA_REASON_KEY);
+	if (pvrdma_work_is_atomic(work))
+		err = pvrdma_direct_atomic(ours, work, theirs);
+	else
+		err = pvrdma_direct_copy(ours, work, theirs,
+					 pvrdma_work_fills_receive(work) ? recv : NULL, ep->copied,
+					 count);
 	if (err == -EHWPOISON)
 		return PVRDMA_POISONED;
 	if (err)
-		return pvrdma_direct_fall_back(ep, peer, work, PVRDMA_REASON_KEY);
-	batch->bytes -= count;
+		return pvrdma_direct_fall_back(turn, err == -EBUSY ? PVRDMA_REASON_OPCODE :
+								     PVRDMA_REASON_KEY);
+	turn->batch->bytes -= count;
 	ep->copied += count;
-	if (ep->copied < work->length)
-		return PVRDMA_PARTLY_COPIED;
-
-	pvrdma_inc(hq->host->obs, direct_tx);
-	pvrdma_add(hq->host->obs, direct_tx_len, work->length);
-	trace_pvrdma_direct_copy(hq->host->obs->id, hq->handle, work->cid, peer->hq->host->obs->id,
-				 recv ? recv->cid : 0, work->length);
+	if (!last)
+		return PVRDMA_AGAIN;
+	pvrdma_direct_count(ep->hq, work, peer->hq->host->obs->id, recv ? recv->cid : 0);
 	if (recv)
-		pvrdma_direct_fill(peer, recv, work, batch);
+		pvrdma_ep_fill(peer, work, turn->batch);
 	return PVRDMA_COPIED;
+}
+
+/* Copies a piece of the oldest request, if possible. */
+static enum pvrdma_outcome pvrdma_direct_try(struct pvrdma_turn *turn)
+{
+	bool is_message = pvrdma_work_is_message(turn->work);
+	int reason = pvrdma_direct_admit(turn);
+	u32 length = turn->work->length;
+
+	lockdep_assert_held(&turn->peer->rq->lock);
+	if (is_message && pvrdma_direct_awaits_receive(turn, !reason))
+		return pvrdma_direct_await_peer(turn);
+	if (reason)
+		return pvrdma_direct_fall_back(turn, reason);
+	if (pvrdma_turn_is_behind_host(turn))
+		return turn->ep->behind_keys && length <= PVRDMA_FOLLOW_MAX ?
+		       pvrdma_direct_fall_back(turn, PVRDMA_REASON_ORDER) : PVRDMA_WAITS;
+	if (is_message && turn->peer->unreaped)
+		return pvrdma_direct_await_peer(turn);
+	if (turn->batch->bytes <= turn->last_bytes && length > PVRDMA_SMALL_COPY) {
+		pvrdma_hq_resume(turn->ep->hq, turn->batch);
+		return PVRDMA_WAITS;
+	}
+	if (is_message && !pvrdma_direct_take_receive(turn))
+		return pvrdma_direct_fall_back(turn, PVRDMA_REASON_RECEIVE);
+	return pvrdma_direct_move(turn);
+}
+
+static enum pvrdma_outcome pvrdma_direct_visit_peer(struct pvrdma_turn *turn)
+{
+	enum pvrdma_outcome result = PVRDMA_UNLINKED;
+	struct pvrdma_endpoint *peer;
+
+	rcu_read_lock();
+	peer = rcu_dereference(turn->ep->peer);
+	if (peer) {
+		spin_lock(&peer->rq->lock);
+		turn->peer = peer;
+		if (rcu_access_pointer(peer->peer) == turn->ep)
+			result = pvrdma_direct_try(turn);
+		if (result == PVRDMA_FALLS_BACK || result == PVRDMA_COPIED)
+			peer->ring = PVRDMA_RING_UNREAD;
+		spin_unlock(&peer->rq->lock);
+	}
+	rcu_read_unlock();
+	return result;
 }
 
 /* Tells whether the data of a request on the host device could land after a later copy. */
@@ -188,31 +308,46 @@ static bool pvrdma_work_may_land_late(const struct pvrdma_hq *hq, const struct p
 	       work->opcode != IB_WR_RDMA_READ;
 }
 
-static enum pvrdma_outcome pvrdma_direct_step(struct pvrdma_endpoint *ep, struct pvrdma_work *work,
-					      bool behind, struct pvrdma_batch *batch)
+/* Counts a request that goes to the host device because its QP has no link. */
+static void pvrdma_direct_count_unlinked(struct pvrdma_endpoint *ep)
 {
-	enum pvrdma_outcome result = PVRDMA_UNLINKED;
-	struct pvrdma_endpoint *peer;
+	if (READ_ONCE(ep->place) == PVRDMA_PEER_DENIED)
+		pvrdma_inc(ep->hq->host->obs, direct_denied);
+	else if (READ_ONCE(ep->place) == PVRDMA_PEER_LOCAL)
+		pvrdma_inc(ep->hq->host->obs, direct_unlinked);
+}
 
-	rcu_read_lock();
-	peer = rcu_dereference(ep->peer);
-	if (peer) {
-		spin_lock(&peer->lock);
-		if (rcu_access_pointer(peer->peer) == ep)
-			result = pvrdma_direct_try(ep, peer, work, behind, batch);
-		if (result == PVRDMA_FALLS_BACK || result == PVRDMA_COPIED)
-			peer->ring = PVRDMA_RING_UNREAD;
-		spin_unlock(&peer->lock);
+static enum pvrdma_outcome pvrdma_direct_step(struct pvrdma_turn *turn)
+{
+	struct pvrdma_endpoint *ep = turn->ep;
+	struct pvrdma_work *work = turn->work;
+	enum pvrdma_outcome result;
+
+	if (pvrdma_work_is_local(work) && !pvrdma_hpd_is_published(pvrdma_ep_hpd(ep))) {
+		if (pvrdma_turn_is_behind_host(turn))
+			return PVRDMA_WAITS;
+		if (pvrdma_direct_key_op(work)) {
+			pvrdma_direct_count(ep->hq, work, ep->hq->host->obs->id, 0);
+			return PVRDMA_COPIED;
+		}
+		pvrdma_hpd_publish(pvrdma_ep_hpd(ep));
 	}
-	rcu_read_unlock();
 
-	if ((result == PVRDMA_FALLS_BACK || result == PVRDMA_UNLINKED) &&
-	    !READ_ONCE(ep->unlinkable) && pvrdma_work_may_land_late(ep->hq, work))
+	result = pvrdma_direct_visit_peer(turn);
+	if (result == PVRDMA_MUST_PUBLISH) {
+		pvrdma_ep_publish_peer(ep);
+		return PVRDMA_AGAIN;
+	}
+	if (result != PVRDMA_FALLS_BACK && result != PVRDMA_UNLINKED)
+		return result;
+	if (!READ_ONCE(ep->unlinkable) && pvrdma_work_may_land_late(ep->hq, work))
 		pvrdma_ep_unlink(ep, PVRDMA_REASON_ORDER);
+	if (result == PVRDMA_FALLS_BACK)
+		return result;
 	/* A link may be half made. Under the port's link_lock it is either complete or absent. */
-	if (result == PVRDMA_UNLINKED && pvrdma_work_is_message(work) &&
-	    !READ_ONCE(ep->unlinkable) && !pvrdma_ep_send_early(ep))
-		return PVRDMA_PARTLY_COPIED;
+	if (!READ_ONCE(ep->unlinkable) && !pvrdma_ep_send_early(ep, work))
+		return PVRDMA_AGAIN;
+	pvrdma_direct_count_unlinked(ep);
 	return result;
 }
 
@@ -220,221 +355,66 @@ static enum pvrdma_outcome pvrdma_direct_step(struct pvrdma_endpoint *ep, struct
  * Fails a request whose memory is poisoned. This is the only error that the direct path reports
  * itself, because Soft-RoCE would read the same page and panic.
  */
-static void pvrdma_direct_poisoned(struct pvrdma_hq *hq, struct pvrdma_work *work,
-				   struct pvrdma_batch *batch)
+void pvrdma_direct_poisoned(struct pvrdma_hq *hq, struct pvrdma_work *work,
+			    struct pvrdma_batch *batch)
 {
 	pvrdma_log(hq->host->obs, "a memory error in a direct copy has failed QP %u\n", hq->handle);
 	to_verbs(hq)->has_failed = true;
 	pvrdma_work_end(work, batch, PVRDMA_END_REFUSED, IB_WC_GENERAL_ERR);
 }
 
-static void pvrdma_direct_run(struct pvrdma_endpoint *ep, struct pvrdma_batch *batch)
+/* Gives a QP's queue one turn. */
+void pvrdma_direct_run(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
 {
-	struct pvrdma_hq *hq = ep->hq;
 	struct pvrdma_verbs_queue *vq = to_verbs(hq);
-	struct pvrdma_work *work;
+	struct pvrdma_endpoint *ep = vq->ep;
+	struct pvrdma_turn turn = {
+		.ep = ep,
+		.for_host = LIST_HEAD_INIT(turn.for_host),
+		.batch = batch,
+		.last_bytes = max(batch->bytes - PVRDMA_COPY_MAX, 0),
+	};
 	enum pvrdma_outcome result;
-	LIST_HEAD(for_host);
 
-	ep->yielded = false;
 	ep->behind_keys = vq->key_ops;
-	if (vq->has_failed)
-		pvrdma_works_flush(&ep->queue, batch);
-	while ((work = list_first_entry_or_null(&ep->queue, struct pvrdma_work, link))) {
-		result = pvrdma_direct_step(ep, work, !list_empty(&for_host), batch);
+	while (!vq->has_failed && !list_empty(&ep->queue)) {
+		turn.work = list_first_entry(&ep->queue, struct pvrdma_work, link);
+		result = pvrdma_direct_step(&turn);
 		if (result == PVRDMA_WAITS)
 			break;
-		if (result == PVRDMA_PARTLY_COPIED)
+		if (result == PVRDMA_AGAIN)
 			continue;
 		/* If a key or the link went away midway, the host device gets the whole request. */
 		ep->copied = 0;
-		if (result == PVRDMA_POISONED) {
-			pvrdma_direct_poisoned(hq, work, batch);
-			break;
-		}
-		if (result == PVRDMA_COPIED)
-			pvrdma_work_end(work, batch, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
+		if (result == PVRDMA_POISONED)
+			pvrdma_direct_poisoned(hq, turn.work, batch);
+		else if (result == PVRDMA_COPIED)
+			pvrdma_work_end(turn.work, batch, PVRDMA_END_COMPLETED, IB_WC_SUCCESS);
 		else
-			list_move_tail(&work->link, &for_host);
+			list_move_tail(&turn.work->link, &turn.for_host);
 		cond_resched();
 	}
-	if (!list_empty(&for_host))
-		pvrdma_verbs_post_send(hq, &for_host, batch);
+	if (!list_empty(&turn.for_host))
+		pvrdma_verbs_post_send(hq, &turn.for_host, batch);
 	if (vq->has_failed)
 		pvrdma_works_flush(&ep->queue, batch);
-	if (ep->yielded)
-		pvrdma_hq_schedule(hq, batch);
 }
 
-static void pvrdma_direct_post_send(struct pvrdma_hq *hq, struct list_head *works,
-				    struct pvrdma_batch *batch)
+void pvrdma_direct_post_send(struct pvrdma_hq *hq, struct list_head *works,
+			     struct pvrdma_batch *batch)
 {
 	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
+	struct pvrdma_work *work;
 
-	if (READ_ONCE(ep->unlinkable) && !rcu_access_pointer(ep->peer) &&
-	    list_empty(&ep->queue)) {
+	if (READ_ONCE(ep->unlinkable) && !rcu_access_pointer(ep->peer) && list_empty(&ep->queue) &&
+	    pvrdma_hpd_is_published(pvrdma_ep_hpd(ep))) {
+		if (READ_ONCE(ep->place) != PVRDMA_PEER_REMOTE)
+			list_for_each_entry(work, works, link)
+				pvrdma_direct_count_unlinked(ep);
 		pvrdma_verbs_post_send(hq, works, batch);
 		return;
 	}
 	list_splice_tail_init(works, &ep->queue);
-	pvrdma_direct_run(ep, batch);
-}
-
-static void pvrdma_ep_wake_peer(struct pvrdma_endpoint *ep, struct pvrdma_batch *batch)
-{
-	struct pvrdma_endpoint *peer = rcu_dereference_protected(ep->peer,
-								 lockdep_is_held(&ep->lock));
-
-	/*
-	 * A pass reads a starved queue's ring between its reaps, and may already have reaped
-	 * the peer. So the peer goes on the ready list, which causes another pass.
-	 */
-	if (peer && ep->peer_waits && ep->ring != PVRDMA_RING_UNREAD)
-		pvrdma_hq_ready(peer->hq);
-	else if (peer && ep->peer_waits)
-		pvrdma_hq_schedule(peer->hq, batch);
-	ep->peer_waits = false;
-}
-
-static void pvrdma_direct_ring_read(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
-{
-	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
-
-	spin_lock(&ep->lock);
-	/* If the queue is starved again, a later message has asked since the ring was read. */
-	if (ep->ring == PVRDMA_RING_ASKED && !READ_ONCE(hq->starved)) {
-		ep->ring = PVRDMA_RING_READ;
-		pvrdma_ep_wake_peer(ep, batch);
-	}
-	spin_unlock(&ep->lock);
-}
-
-static void pvrdma_direct_post_recv(struct pvrdma_hq *hq, struct list_head *works,
-				    struct pvrdma_batch *batch)
-{
-	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
-
-	spin_lock(&ep->lock);
-	if (ep->keeps || !list_empty(&ep->kept)) {
-		list_splice_tail_init(works, &ep->kept);
-		pvrdma_ep_lend(ep);
-		pvrdma_ep_wake_peer(ep, batch);
-	}
-	spin_unlock(&ep->lock);
-	if (!list_empty(works))
-		pvrdma_verbs_post_recv(hq, works, batch);
-}
-
-static void pvrdma_direct_reap(struct pvrdma_hq *hq, struct pvrdma_batch *batch)
-{
-	struct pvrdma_verbs_queue *vq = to_verbs(hq);
-	struct pvrdma_endpoint *ep = vq->ep;
-	u32 key_ops = vq->key_ops;
-
-	if (!list_empty(&ep->filled)) {
-		spin_lock(&ep->lock);
-		list_splice_tail_init(&ep->filled, &batch->done);
-		spin_unlock(&ep->lock);
-	}
-	pvrdma_verbs_reap(hq, batch);
-	if (list_empty(&ep->queue))
-		return;
-	/* An MR opens only after the data path has seen its registration end, so yield first. */
-	ep->yielded = vq->key_ops < key_ops;
-	if (ep->yielded)
-		pvrdma_hq_schedule(hq, batch);
-	else
-		pvrdma_direct_run(ep, batch);
-}
-
-static bool pvrdma_direct_arm(struct pvrdma_hq *hq)
-{
-	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
-	bool quiet;
-
-	if (ep->yielded && !list_empty(&ep->queue))
-		return false;
-	spin_lock(&ep->lock);
-	quiet = list_empty(&ep->filled);
-	ep->armed = quiet;
-	spin_unlock(&ep->lock);
-	return quiet && pvrdma_verbs_arm(hq);
-}
-
-static void pvrdma_direct_fail(struct pvrdma_hq *hq, bool by_itself)
-{
-	struct pvrdma_verbs_queue *vq = to_verbs(hq);
-
-	pvrdma_ep_unlink(vq->ep, PVRDMA_REASON_STATE);
-	pvrdma_verbs_fail(hq, by_itself);
-	if (!list_empty(&vq->ep->queue))
-		pvrdma_hq_ready(hq);
-}
-
-static void pvrdma_direct_forget(struct pvrdma_hq *hq)
-{
-	pvrdma_ep_reset(to_verbs(hq)->ep);
-	pvrdma_verbs_forget(hq);
-}
-
-static bool pvrdma_direct_keeps(struct pvrdma_hq *hq)
-{
-	return READ_ONCE(to_verbs(hq)->ep->keeps);
-}
-
-static void pvrdma_direct_destroy(struct pvrdma_hq *hq)
-{
-	struct pvrdma_port *port = hq->host->port;
-	struct pvrdma_endpoint *ep = to_verbs(hq)->ep;
-
-	mutex_lock(&port->link_lock);
-	xa_erase(&port->endpoints, hq->qpn);
-	list_del(&ep->link);
-	mutex_unlock(&port->link_lock);
-	kfree_rcu(ep, rcu);
-	pvrdma_verbs_destroy(hq);
-}
-
-/* A QP passes through ERR, and so loses its link, before it is halted or destroyed. */
-static const struct pvrdma_backend pvrdma_direct_backend = {
-	.post_send	= pvrdma_direct_post_send,
-	.post_recv	= pvrdma_direct_post_recv,
-	.reap		= pvrdma_direct_reap,
-	.ring_read	= pvrdma_direct_ring_read,
-	.arm		= pvrdma_direct_arm,
-	.fail		= pvrdma_direct_fail,
-	.forget		= pvrdma_direct_forget,
-	.is_drained	= pvrdma_verbs_is_drained,
-	.keeps_receives	= pvrdma_direct_keeps,
-	.modify		= pvrdma_ep_modify,
-	.query		= pvrdma_verbs_query,
-	.halt		= pvrdma_verbs_halt,
-	.destroy	= pvrdma_direct_destroy,
-};
-
-/* Stacks the direct backend on the verbs backend of a new RC QP. */
-int pvrdma_direct_stack(struct pvrdma_hq *hq, bool has_srq)
-{
-	struct pvrdma_endpoint *ep = kzalloc(sizeof(*ep), GFP_KERNEL_ACCOUNT);
-	struct pvrdma_port *port = hq->host->port;
-	int err;
-
-	if (!ep)
-		return -ENOMEM;
-	ep->hq = hq;
-	ep->has_srq = has_srq;
-	spin_lock_init(&ep->lock);
-	pvrdma_ep_reset(ep);
-
-	mutex_lock(&port->link_lock);
-	err = xa_insert(&port->endpoints, hq->qpn, ep, GFP_KERNEL);
-	if (!err) {
-		list_add_tail(&ep->link, &hq->host->endpoints);
-		to_verbs(hq)->ep = ep;
-		hq->ops = &pvrdma_direct_backend;
-	}
-	mutex_unlock(&port->link_lock);
-	if (err)
-		kfree(ep);
-	return err;
+	if (list_empty(&hq->busy))
+		pvrdma_direct_run(hq, batch);
 }

@@ -110,12 +110,15 @@ struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pag
 		goto free;
 	hmr->hpd = hpd;
 	hmr->entries = entries;
+	hmr->fast_reg = pages;
+	INIT_LIST_HEAD(&hmr->unpublished);
 	rwlock_init(&hmr->access_lock);
 	hmr->mr = pvrdma_mr_alloc(hpd, entries, taken);
 	err = PTR_ERR_OR_ZERO(hmr->mr);
 	if (err)
 		goto free;
 	hmr->key = hmr->mr->rkey;
+	hmr->host_key = hmr->key;
 	if (pages && host->port->quirks.copies_late)
 		err = pvrdma_rxe_mr_check(host, hmr->mr);
 	err = err ?: xa_insert(&host->port->mrs, hmr->key >> 8, hmr, GFP_KERNEL);
@@ -151,6 +154,7 @@ int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg, int nents, u6
 	if (mapped != nents || hmr->mr->length != hmr->length)
 		return mapped < 0 ? mapped : -EINVAL;
 	hmr->mr->iova = hmr->start;
+	pvrdma_hpd_allow_atomics(hmr->hpd, hmr->access);
 	return 0;
 }
 
@@ -205,39 +209,6 @@ int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_poll_group *group, u6
 	return pvrdma_hmr_map(hmr, sg, hmr->nr_pages, PAGE_SIZE);
 }
 
-/**
- * pvrdma_hmr_set_open() - let the direct path use an MR, or stop it
- * @hmr: the MR
- * @open: may be true only while the MR is valid on the host and holds its pages
- *
- * Context: spins until each direct copy through the MR has finished its current piece.
- */
-void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open)
-{
-	write_lock(&hmr->access_lock);
-	hmr->open = open;
-	write_unlock(&hmr->access_lock);
-}
-
-/**
- * pvrdma_key_close() - stop the direct path from using an MR that a peer invalidates
- * @hpd: the PD of the QP that gets the request
- * @key: the key to invalidate, unchecked
- * @done: true if the host device has accepted the request, false if it is about to get it
- *
- * Context: as pvrdma_hmr_set_open().
- */
-void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done)
-{
-	struct pvrdma_hmr *hmr;
-
-	rcu_read_lock();
-	hmr = xa_load(&hpd->host->port->mrs, key >> 8);
-	if (hmr && hmr->hpd == hpd && READ_ONCE(hmr->key) == key && (done || !hmr->permanent))
-		pvrdma_hmr_set_open(hmr, false);
-	rcu_read_unlock();
-}
-
 static void pvrdma_hmr_put_pages(struct pvrdma_hmr *hmr)
 {
 	while (hmr->nr_pages)
@@ -282,6 +253,11 @@ void pvrdma_hmr_destroy(struct pvrdma_hmr *hmr)
 	struct pvrdma_host *host = hmr->hpd->host;
 
 	pvrdma_hmr_set_open(hmr, false);
+	/* pvrdma_hpd_publish() may be registering the MR, and holds this lock until it is done. */
+	if (hmr->fast_reg && !pvrdma_hpd_is_published(hmr->hpd)) {
+		mutex_lock(&hmr->hpd->reg_qp.lock);
+		mutex_unlock(&hmr->hpd->reg_qp.lock);
+	}
 	xa_erase(&host->port->mrs, hmr->key >> 8);
 	pvrdma_res_destroy(host, PVRDMA_RES_MR, hmr->mr);
 	if (hmr->sgt.sgl && !pvrdma_host_has_leaked(host))

@@ -46,6 +46,12 @@ static void pvrdma_send_translate(struct pvrdma_work *work, union pvrdma_send_wr
 		wr->reg.mr = work->hmr->mr;
 		wr->reg.key = work->hmr->key;
 		wr->reg.access = work->hmr->access;
+		work->hmr->host_key = work->hmr->key;
+		break;
+	case IB_WR_LOCAL_INV:
+		/* The direct path may have given the MR a key that the host device never saw. */
+		wr->wr.ex.invalidate_rkey = work->hmr->host_key;
+		pvrdma_hmr_set_open(work->hmr, false);
 		break;
 	default:
 		if (!work->ah)
@@ -90,6 +96,8 @@ static bool pvrdma_sends_chain(struct pvrdma_hq *hq, struct list_head *works)
 			break;
 	}
 	chain[count - 1].wr.send_flags |= IB_SEND_SIGNALED;
+	if (hq->group->spins)
+		pvrdma_hq_activate(hq);
 	err = ib_post_send(vq->qp, &chain[0].wr, &bad);
 
 	for (i = 0; i < count && !(err && (!bad || bad == &chain[i].wr)); i++) {
@@ -389,8 +397,6 @@ const struct pvrdma_backend pvrdma_verbs_backend = {
 	.is_drained	= pvrdma_verbs_is_drained,
 	.modify		= pvrdma_verbs_modify,
 	.query		= pvrdma_verbs_query,
-	.set_limit	= pvrdma_verbs_set_limit,
-	.get_limit	= pvrdma_verbs_get_limit,
 	.halt		= pvrdma_verbs_halt,
 	.destroy	= pvrdma_verbs_destroy,
 };

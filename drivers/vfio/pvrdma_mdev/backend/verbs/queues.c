@@ -41,7 +41,8 @@ static void pvrdma_hq_notified(struct ib_cq *cq, void *context)
 	rcu_read_lock();
 	if (!READ_ONCE(to_verbs(hq)->orphaned)) {
 		pvrdma_inc(hq->host->obs, host_cq_events);
-		pvrdma_hq_ready(hq);
+		if (!READ_ONCE(hq->polled))
+			pvrdma_hq_ready(hq);
 	}
 	rcu_read_unlock();
 }
@@ -258,21 +259,5 @@ int pvrdma_verbs_halt(struct pvrdma_hq *hq)
 	/* Reset twice: after one reset, Soft-RoCE would run the dropped sends again. */
 	if (!err && hq->host->port->quirks.resets_twice)
 		err = pvrdma_verbs_set_state(hq, IB_QPS_RESET);
-	return err;
-}
-
-int pvrdma_verbs_set_limit(struct pvrdma_hq *hq, u32 limit)
-{
-	struct ib_srq_attr attr = { .srq_limit = limit };
-
-	return ib_modify_srq(to_verbs(hq)->srq, &attr, IB_SRQ_LIMIT);
-}
-
-int pvrdma_verbs_get_limit(struct pvrdma_hq *hq, u32 *limit)
-{
-	struct ib_srq_attr attr = {};
-	int err = ib_query_srq(to_verbs(hq)->srq, &attr);
-
-	*limit = attr.srq_limit;
 	return err;
 }

@@ -10,20 +10,16 @@
 static int pvrdma_reg_qp_run(struct pvrdma_hpd *hpd, const struct ib_send_wr *wr)
 {
 	u64 bytes = pvrdma_verbs_qp_bytes(hpd->host->port, &PVRDMA_PRIVATE_QP_CAP);
-	int err;
+	int err = hpd->bytes ? 0 : pvrdma_driver_reserve(hpd->host, bytes);
 
-	mutex_lock(&hpd->reg_qp.lock);
-	err = hpd->bytes ? 0 : pvrdma_driver_reserve(hpd->host, bytes);
-	if (!err) {
-		hpd->bytes = bytes;
-		err = pvrdma_private_qp_run(&hpd->reg_qp, wr);
-	}
-	mutex_unlock(&hpd->reg_qp.lock);
-	return err;
+	if (err)
+		return err;
+	hpd->bytes = bytes;
+	return pvrdma_private_qp_run(&hpd->reg_qp, wr);
 }
 
-/* Makes a mapped MR valid. */
-int pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
+/* Makes a mapped MR valid. The caller holds the lock of the registration QP. */
+int __pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
 {
 	struct ib_reg_wr wr = {
 		.wr = { .opcode = IB_WR_REG_MR, .send_flags = IB_SEND_SIGNALED },
@@ -35,23 +31,35 @@ int pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
 	return pvrdma_reg_qp_run(hpd, &wr.wr);
 }
 
+int pvrdma_reg_qp_register(struct pvrdma_hpd *hpd, struct ib_mr *mr, int access)
+{
+	int err;
+
+	mutex_lock(&hpd->reg_qp.lock);
+	err = __pvrdma_reg_qp_register(hpd, mr, access);
+	mutex_unlock(&hpd->reg_qp.lock);
+	return err;
+}
+
 /**
  * pvrdma_reg_qp_invalidate() - invalidate an MR, whatever the guest's queues do
- * @hpd: the MR's PD
- * @key: the MR's key on the host
+ * @hmr: the MR
  *
  * Context: waits for the host device, for up to four seconds.
  * Return: 0 once the MR is certainly invalid, or a negative errno.
  */
-int pvrdma_reg_qp_invalidate(struct pvrdma_hpd *hpd, u32 key)
+int pvrdma_reg_qp_invalidate(struct pvrdma_hmr *hmr)
 {
-	struct ib_send_wr wr = {
-		.opcode = IB_WR_LOCAL_INV,
-		.send_flags = IB_SEND_SIGNALED,
-		.ex.invalidate_rkey = key,
-	};
+	struct ib_send_wr wr = { .opcode = IB_WR_LOCAL_INV, .send_flags = IB_SEND_SIGNALED };
+	int err;
 
-	return pvrdma_reg_qp_run(hpd, &wr);
+	/* From here on, pvrdma_hpd_publish() registers the MR before this request or not at all. */
+	pvrdma_hmr_set_open(hmr, false);
+	mutex_lock(&hmr->hpd->reg_qp.lock);
+	wr.ex.invalidate_rkey = hmr->host_key;
+	err = pvrdma_reg_qp_run(hmr->hpd, &wr);
+	mutex_unlock(&hmr->hpd->reg_qp.lock);
+	return err;
 }
 
 /**
@@ -69,6 +77,7 @@ struct pvrdma_hpd *pvrdma_hpd_create(struct pvrdma_host *host)
 	if (!hpd)
 		return ERR_PTR(-ENOMEM);
 	hpd->host = host;
+	INIT_LIST_HEAD(&hpd->unpublished);
 	/* On most devices ib_core makes an MR for each PD's DMA key. */
 	err = PTR_ERR_OR_ZERO(pvrdma_pool_take(host, PVRDMA_RES_MR));
 	if (err)
@@ -110,5 +119,6 @@ void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd)
 	pvrdma_res_destroy(host, PVRDMA_RES_MR, hpd->never_valid);
 	pvrdma_res_destroy(host, PVRDMA_RES_PD, hpd->pd);
 	pvrdma_pool_put(host, PVRDMA_RES_MR);
+	pvrdma_hpd_forget(hpd);
 	pvrdma_res_destroy(host, PVRDMA_RES_MEMORY, hpd);
 }
