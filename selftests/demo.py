@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Boots a stock guest on the module, and shows it talking to the host."""
+"""Boots a stock guest on the module, and shows it at work beside TCP."""
 
-from harness import ktap, traffic
-from harness.guest import Guest
+from harness import hpc, ktap, traffic
+from harness.guest import Guest, TcpGuest
 from harness.host import BRIDGE, host
 
 
@@ -39,17 +39,22 @@ def show(guest: Guest) -> None:
         print(f"{name:16}{stats[name]:10}")
 
 
+def show_ucx(first: Guest, second: Guest, name: str) -> None:
+    latency, _ = hpc.ucx_perftest(first, second, "tag_lat", 8, 1000)
+    _, rate = hpc.ucx_perftest(first, second, "tag_bw", 1 << 20, 200)
+    print(f"{name:20}  8 B latency {latency:5.0f} us   "
+          f"1 MiB messages {rate:5.0f} MB/s", flush=True)
+
+
 def show_direct(first: Guest, second: Guest) -> None:
-    for setting in ("off", "all"):
-        for guest in (first, second):
-            guest.mdev.set("direct", setting)
-        before = first.mdev.stats()
-        traffic.verbs_check(first, second, "payload")
-        latency = traffic.perftest(first, second, "ib_read_lat -s 64")[4]
-        rate = traffic.perftest(first, second, "ib_write_bw -n 1000")[3]
-        print(f"direct {setting}  read latency {latency:4.0f} us   "
-              f"64 KiB writes {rate:5.0f} MB/s   "
-              f"{first.mdev.since(before)['direct_tx']:5} requests copied")
+    for guest in (first, second):
+        guest.mdev.set("direct", "all")
+    traffic.verbs_check(first, second, "payload")
+    before = first.mdev.stats()
+    show_ucx(first, second, "the direct path")
+    moved = first.mdev.since(before)
+    print(f"{moved['direct_tx']} of {moved['tx']} requests were copied "
+          "directly")
 
 
 def main() -> None:
@@ -59,9 +64,12 @@ def main() -> None:
         step("Creating an mdev through sysfs, and booting a guest on it")
         with Guest() as guest:
             show(guest)
-            step("A second guest: through Soft-RoCE, and on the direct path")
+            step("UCX between two guests, with no variable set")
             with Guest(12) as second:
                 show_direct(guest, second)
+        step("The same program between two guests that have only TCP")
+        with TcpGuest(13) as first, TcpGuest(14) as second:
+            show_ucx(first, second, "TCP over virtio-net")
         step("QEMU has exited, and nothing is pinned")
     finally:
         ktap.release()

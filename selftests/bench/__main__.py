@@ -8,16 +8,17 @@ import sys
 
 from harness import RESULTS, ktap
 
-from . import local, moves, report, sections, stalls
+from . import local, moves, programs, report, sections, stalls
 from .contenders import Contenders
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS") or 5)
 # QEMU's device goes first: it shows its guest the host's QP numbers, and those
 # that scale leaves are past the end of the guest library's table.
-ALL = (sections.verbs, sections.sweep, local.local, local.local_nvme,
-       sections.costs, sections.registration, sections.nvme, sections.tracing,
-       sections.storm, sections.scale, sections.footprint, stalls.stalls,
-       stalls.pinning, moves.states, moves.migration)
+ALL = (sections.verbs, sections.sweep, local.local, programs.ucx,
+       programs.mpi, programs.local_nvme, programs.nfs, sections.costs,
+       sections.registration, sections.nvme, sections.tracing, sections.storm,
+       sections.scale, sections.footprint, stalls.stalls, stalls.pinning,
+       moves.states, moves.migration)
 
 
 def shown(samples: sections.Rows) -> sections.Rows:
@@ -75,6 +76,8 @@ def main():
     report.print_all(rows, report.ratios(rows))
     if sections.sweep in chosen:
         (RESULTS / "bench.svg").write_text(report.plot(rows))
+    if chart := report.chart(rows):
+        (RESULTS / "bench-tcp.svg").write_text(chart)
 
 
 main()

@@ -6,14 +6,15 @@ import os
 import socket
 import threading
 
-from harness import SELFTESTS
-from harness.guest import MODES, Guest
+from harness.guest import MODES, Guest, TcpGuest
 from harness.host import BRIDGE, host
 from harness.ktap import Skip
 
-# With rxe the guest runs Soft-RoCE itself. second is another guest on auto.
+# With rxe the guest runs Soft-RoCE itself. tcp and shm have no RDMA at all,
+# and shm has two vCPUs. "second NAME" is another guest of the kind NAME.
 NAMES = ("native", "qemu", *MODES, "rxe")
-GUESTS = (*NAMES, "second", "iommufd")
+GUESTS = (*NAMES, "iommufd", "tcp", "shm",
+          *(f"second {name}" for name in ("auto", "kvm", "poll", "tcp")))
 
 
 class QemuGuest(Guest):
@@ -55,26 +56,12 @@ class QemuGuest(Guest):
                 "mad-chardev=mux")
 
 
-class RxeGuest(Guest):
-    """With no RDMA device from its host, but with QEMU's fastest NIC."""
-
-    mdev = None
-
-    def attach(self, stack: contextlib.ExitStack) -> None:
-        host().run("modprobe vhost_net")
-
-    def functions(self) -> list[str]:
-        return [f"virtio-net-pci,netdev=net,mac={self.mac},romfile="]
-
-    def command_line(self) -> list[str]:
-        return [word + ",vhost=on" * word.startswith("tap,")
-                for word in super().command_line()]
-
+class RxeGuest(TcpGuest):
     def await_port(self) -> None:
-        self.run("set -e; modprobe -a virtio_net crc32_generic rdma_rxe\n"
-                 f"{SELFTESTS}/lab/guest-up\n"
-                 "rdma link add rxe0 type rxe netdev eth0")
         super().await_port()
+        self.run("set -e; modprobe -a crc32_generic rdma_rxe\n"
+                 "rdma link add rxe0 type rxe netdev eth0")
+        Guest.await_port(self)
 
 
 class IommufdGuest(Guest):
@@ -95,19 +82,27 @@ class IommufdGuest(Guest):
 
 def new_guest(name: str) -> Guest:
     number = 11 + GUESTS.index(name)
+    memory = "768M" if name in ("auto", "iommufd") else "512M"
+    name = name.removeprefix("second ")
     if name in MODES:
-        return Guest(number, "768M" if name == "auto" else "320M",
-                     doorbell=name)
-    kind, memory = {"qemu": (QemuGuest, "320M"), "rxe": (RxeGuest, "512M"),
-                    "second": (Guest, "512M"),
-                    "iommufd": (IommufdGuest, "768M")}[name]
-    return kind(number, memory)
+        return Guest(number, memory, doorbell=name)
+    kind = {"qemu": QemuGuest, "rxe": RxeGuest, "iommufd": IommufdGuest}.get(
+        name, TcpGuest)
+    return kind(number, memory, cpus=1 + (name == "shm"))
 
 
 class Contenders(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
         self.running = {"native": host()}
+        self.servers = {}
+
+    def serve(self, start, *machines):
+        """Starts a server once, and leaves it up for later rounds."""
+        if (start, *machines) not in self.servers:
+            self.servers[(start, *machines)] = self.enter_context(
+                start(*machines))
+        return self.servers[(start, *machines)]
 
     def __getitem__(self, name):
         if name not in self.running:
@@ -116,6 +111,7 @@ class Contenders(contextlib.ExitStack):
 
     def close(self):
         self.running = {"native": host()}
+        self.servers = {}
         super().close()
 
     def among(self, *names):

@@ -6,7 +6,7 @@ import statistics
 
 from pvrdma_mdev.base.table import print_table
 
-from .sections import SIZES
+from .sections import ONE_CPU, SIZES
 
 # A row of auto, what it is divided by (a contender, another row, or nothing),
 # and the bounds of the result.
@@ -17,11 +17,11 @@ TARGETS = (
     ("ib_send_lat -s 64", "qemu", None, 1 / 3),
     ("ib_send_bw -s 64 -Q 1", "qemu", 5, None),
     ("exits per message", None, None, 0.01),
-    ("NVMe-oF 4 KiB random reads", "native", 0.6, None),
+    ("NVMe-oF 4 KiB random reads", ONE_CPU, 0.5, None),
     ("registering 256 MiB", "native", None, 8),
     ("registering it again", "native", None, 1.5),
     ("host memory per GiB, of 320 MiB", None, None, 16),
-    ("one machine: ib_write_bw -s 65536", "native", 20, None),
+    ("one machine: ib_write_bw -s 65536", "native", 50, None),
     ("one machine: ib_write_bw -s 64", "native", 10, None),
     ("one machine: ib_read_lat -s 64", "native", None, 1 / 5),
     ("two guests: ib_write_bw -s 65536", "one machine: ib_write_bw -s 65536",
@@ -31,7 +31,11 @@ TARGETS = (
     ("two guests: ib_read_lat -s 64", "one machine: ib_read_lat -s 64",
      None, 4 / 3),
     ("two guests: NVMe-oF 128 KiB reads", "direct off", 3, None),
-    ("two guests: NVMe-oF 4 KiB reads", "direct off", 1, None),
+    ("two guests: NVMe-oF 4 KiB reads", "tcp", 3, None),
+    ("two guests: NFS 1 MiB reads", "tcp", 2, None),
+    ("UCX tag_lat, 8 B", "tcp", None, 1 / 3),
+    ("UCX tag_bw, 4 KiB", "tcp", 4, None),
+    ("UCX tag_bw, 1 MiB", "tcp", 15, None),
     ("longest write while 1 GiB registers", None, None, 100),
     ("longest write while 1 GiB is destroyed", None, None, 100),
     ("a message behind ten to absent peers", None, None, 100),
@@ -62,12 +66,30 @@ def number(value):
     return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def is_time(entry):
+    return entry["unit"] in ("us", "ms")
+
+
+def general_targets(rows):
+    """Nearly all is copied, and auto is close to the best doorbell mode."""
+    for row, entry in rows.items():
+        fixed = {name: result["median"]
+                 for name, result in entry["results"].items()
+                 if name in ("kvm", "poll")}
+        if row.endswith(", copied"):
+            yield row, None, 99, None
+        elif fixed and is_time(entry):
+            yield row, min(fixed, key=fixed.get), None, 1.15
+        elif fixed:
+            yield row, max(fixed, key=fixed.get), 0.85, None
+
+
 def ratios(rows):
     def median(row, name):
         return rows[row]["results"][name]["median"]
 
     found = []
-    for row, against, least, most in TARGETS:
+    for row, against, least, most in (*TARGETS, *general_targets(rows)):
         try:
             value = median(row, "auto") / (
                 1 if not against else median(row, against)
@@ -137,3 +159,34 @@ def plot(rows):
         '<rect width="840" height="330" fill="white"/>',
         *_panel(rows, "latency", 70), *_panel(rows, "bandwidth", 490),
         "</svg>\n"])
+
+
+def chart(rows):
+    """SVG of each row's speed as a multiple of TCP's, or None with no row."""
+    speeds = {}
+    for row, entry in rows.items():
+        results = entry["results"]
+        if {"auto", "tcp"} <= set(results):
+            ratio = results["auto"]["median"] / results["tcp"]["median"]
+            speeds[row.removeprefix("two guests: ")] = (
+                1 / ratio if is_time(entry) else ratio)
+    if not speeds:
+        return None
+    scale, height = 480 / max(1, *speeds.values()), 28 * len(speeds) + 64
+    parts = ['<svg xmlns="http://www.w3.org/2000/svg" width="760" viewBox="0 '
+             f'0 760 {height}" font-family="sans-serif" font-size="13">',
+             f'<rect width="760" height="{height}" fill="white"/>',
+             '<text x="200" y="20">Speed between two guests, as a multiple '
+             "of TCP's over virtio-net</text>"]
+    for index, (row, speed) in enumerate(speeds.items()):
+        top, width = 34 + 28 * index, round(speed * scale)
+        parts.append(
+            f'<text x="190" y="{top + 14}" text-anchor="end">{row}</text>'
+            f'<rect x="200" y="{top}" width="{width}" height="20" '
+            f'fill="{COLOURS["auto"]}"/><text x="{206 + width}" '
+            f'y="{top + 14}">{speed:.1f}</text>')
+    tcp = 200 + round(scale)
+    return "\n".join([*parts, f'<path d="M{tcp} 28V{height - 26}" '
+                      f'stroke="{COLOURS["qemu"]}"/><text x="{tcp}" '
+                      f'y="{height - 10}" text-anchor="middle">TCP</text>',
+                      "</svg>\n"])

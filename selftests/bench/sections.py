@@ -18,6 +18,7 @@ Rows = Iterator[tuple[str, str, str, float]]
 SIZES = (2, 64, 2048, 65536, 1 << 20)
 WRITES = 30000
 WRITE_BW = "ib_write_bw -s 64"
+ONE_CPU = "native, one CPU"
 
 
 def perftest(machine, command, count):
@@ -145,13 +146,14 @@ def footprint(contenders):
 def nvme(contenders):
     load = "--rw=randread --bs=4k --iodepth=32 --time_based --runtime=4"
     with storage.nvme_target(host()):
-        for name in ("native", "auto", "rxe"):
-            machine = contenders[name]
+        for name in ("native", ONE_CPU, "auto", "kvm", "rxe"):
+            machine = contenders["native" if name == ONE_CPU else name]
             disk = storage.nvme_connect(machine, host())
             try:
                 before = name == "auto" and machine.mdev.stats()
                 read = storage.fio_results(storage.start_fio(
-                    machine, disk, load))[0]["read"]
+                    machine, disk,
+                    load + " --cpus_allowed=0" * (name == ONE_CPU)))[0]["read"]
                 moved = before and machine.mdev.since(before)
             finally:
                 storage.nvme_disconnect(machine)

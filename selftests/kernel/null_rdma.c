@@ -32,6 +32,10 @@ struct null_ah {
 	struct ib_ah ibah;
 };
 
+struct null_srq {
+	struct ib_srq ibsrq;
+};
+
 struct null_cq {
 	struct ib_cq ibcq;
 	struct ib_wc *entries;
@@ -43,7 +47,10 @@ struct null_qp {
 	struct ib_qp ibqp;
 	enum ib_qp_state state;
 	bool signal_all;
-	u64 *receives;
+	struct null_receive {
+		u64 id;
+		union rdma_network_hdr *header;	/* NULL unless it is in the kernel's own memory */
+	} *receives;
 	u32 mask, head, tail;
 };
 
@@ -59,6 +66,7 @@ static int null_query_device(struct ib_device *ibdev, struct ib_device_attr *att
 		.max_pd = NULL_MAX_OBJECTS, .max_qp = NULL_MAX_OBJECTS, .max_cq = NULL_MAX_OBJECTS,
 		.max_mr = NULL_MAX_OBJECTS, .max_ah = NULL_MAX_OBJECTS,
 		.max_qp_wr = NULL_MAX_DEPTH, .max_cqe = 2 * NULL_MAX_DEPTH,
+		.max_srq = NULL_MAX_OBJECTS, .max_srq_wr = NULL_MAX_DEPTH, .max_srq_sge = 32,
 		.max_send_sge = 32, .max_recv_sge = 32, .max_sge_rd = 32,
 		.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16, .atomic_cap = IB_ATOMIC_HCA,
 		.max_fast_reg_page_list_len = SZ_256K, .max_pkeys = 1,
@@ -186,6 +194,25 @@ static int null_arm_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags flags)
 	return (flags & IB_CQ_REPORT_MISSED_EVENTS) && cq->head != READ_ONCE(cq->tail);
 }
 
+static int null_create_srq(struct ib_srq *srq, struct ib_srq_init_attr *init,
+			   struct ib_udata *udata)
+{
+	return 0;
+}
+
+static int null_destroy_srq(struct ib_srq *srq, struct ib_udata *udata)
+{
+	return 0;
+}
+
+/* An SRQ takes no receive, so only the direct path can use one. */
+static int null_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
+			      const struct ib_recv_wr **bad)
+{
+	*bad = wr;
+	return -EOPNOTSUPP;
+}
+
 static int null_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *init, struct ib_udata *udata)
 {
 	struct null_qp *qp = container_of(ibqp, struct null_qp, ibqp);
@@ -229,7 +256,11 @@ static int null_post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 	struct null_qp *qp = container_of(ibqp, struct null_qp, ibqp);
 
 	for (; wr; wr = wr->next)
-		qp->receives[qp->tail++ & qp->mask] = wr->wr_id;
+		qp->receives[qp->tail++ & qp->mask] = (struct null_receive){
+			wr->wr_id,
+			wr->num_sge && wr->sg_list->lkey == ibqp->pd->local_dma_lkey ?
+			ib_virt_dma_to_ptr(wr->sg_list->addr) : NULL,
+		};
 	return 0;
 }
 
@@ -240,11 +271,21 @@ static bool null_needs_receive(const struct ib_qp *ibqp, enum ib_wr_opcode opcod
 		opcode == IB_WR_RDMA_WRITE_WITH_IMM);
 }
 
+/* The module drops a datagram that is not for its guest's address, which is the sender's here. */
+static void null_write_header(union rdma_network_hdr *header, struct ib_ah *ah, struct ib_wc *wc)
+{
+	memcpy(&header->roce4grh.daddr, &ah->sgid_attr->gid.raw[12], sizeof(__be32));
+	wc->byte_len += sizeof(*header);
+	wc->wc_flags = IB_WC_WITH_NETWORK_HDR_TYPE;
+	wc->network_hdr_type = RDMA_NETWORK_IPV4;
+}
+
 static int null_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 			  const struct ib_send_wr **bad)
 {
 	struct null_qp *qp = container_of(ibqp, struct null_qp, ibqp);
 	struct ib_wc wc = { .qp = ibqp };
+	struct null_receive *receive;
 
 	for (; wr; wr = wr->next) {
 		if (null_needs_receive(ibqp, wr->opcode)) {
@@ -252,9 +293,12 @@ static int null_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 				*bad = wr;
 				return -ENOBUFS;
 			}
-			wc.wr_id = qp->receives[qp->head++ & qp->mask];
+			receive = &qp->receives[qp->head++ & qp->mask];
+			wc.wr_id = receive->id;
 			wc.opcode = IB_WC_RECV;
 			wc.byte_len = wr->num_sge ? wr->sg_list->length : 0;
+			if (ibqp->qp_type == IB_QPT_UD && receive->header)
+				null_write_header(receive->header, ud_wr(wr)->ah, &wc);
 			null_complete(ibqp->recv_cq, &wc);
 		}
 		wc.wr_id = wr->wr_id;
@@ -305,6 +349,10 @@ static const struct ib_device_ops null_ops = {
 	.query_qp		= null_query_qp,
 	.post_send		= null_post_send,
 	.post_recv		= null_post_recv,
+	.create_srq		= null_create_srq,
+	.destroy_srq		= null_destroy_srq,
+	.post_srq_recv		= null_post_srq_recv,
+	INIT_RDMA_OBJ_SIZE(ib_srq, null_srq, ibsrq),
 	INIT_RDMA_OBJ_SIZE(ib_pd, null_pd, ibpd),
 	INIT_RDMA_OBJ_SIZE(ib_ah, null_ah, ibah),
 	INIT_RDMA_OBJ_SIZE(ib_cq, null_cq, ibcq),

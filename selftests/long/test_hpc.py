@@ -5,16 +5,9 @@
 import contextlib
 import re
 
-from harness import ktap, traffic
+from harness import hpc, ktap
 from harness.guest import guest, second_guest
 from harness.ktap import Skip, equal
-from harness.machine import SHELL_PORT
-from harness.manual import block
-
-# In place of ssh, for mpirun to start its daemon.
-AGENT = f"""#!/bin/sh
-peer=$1; shift; exec >/dev/null 2>&1
-echo "$*" | socat -t 300 - TCP:$peer:{SHELL_PORT}"""
 
 
 @contextlib.contextmanager
@@ -35,25 +28,15 @@ def over_the_device(program, least):
 
 
 def ucx_perftest(test, size, count):
-    command = "ucx_perftest -p {port} "
     with over_the_device("ucx_perftest", size * count) as pair:
-        output = traffic.finish(traffic.over_tcp(
-            *pair, command + f"-t {test} -s {size} -n {count} -w 10 -f", 120))
-    assert re.search(rf"^ +{count} +\d", output, re.M), output
+        hpc.ucx_perftest(*pair, test, size, count)
 
 
 def mpi_job():
     """NetPIPE checks every byte, at sizes up to 256 KiB."""
     with over_the_device("NPopenmpi", 2 << 20) as (first, second):
-        for machine in (first, second):
-            machine.run(f"cat >/tmp/agent <<'END'\n{AGENT}\nEND\n"
-                        "chmod +x /tmp/agent")
-        output = first.run(
-            "export OMPI_MCA_plm_rsh_agent=/tmp/agent "
-            "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1\n"
-            f"HOSTS={first.address},{second.address}\n"
-            "PROGRAM='NPopenmpi -i -n 3 -u 262144 -o /dev/null'\n" +
-            block("programs", "mpi-job"), 200)
+        output = hpc.mpirun(first, second,
+                            "NPopenmpi -i -n 3 -u 262144 -o /dev/null")
     results = re.findall(r"Integrity check (\w+)", output)
     assert len(results) > 20, output
     equal(set(results), {"passed"})

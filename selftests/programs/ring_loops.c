@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The timed loops of make bench-cpu, as a library for bench/cpu.py. They use the
+ * The timed loops of make bench-cpu, as a library for bench/loops.py. They use the
  * rings and doorbells as a guest's library does, and make no system call.
  */
 #include <linux/types.h>
@@ -14,11 +14,11 @@
 /* A device that answers none of this many polls has failed. */
 #define PATIENCE		4000000000UL
 
-/* bench/cpu.py fills these in, as arrays of 64-bit words. */
+/* bench/loops.py fills these in, as arrays of 64-bit words. */
 struct ring {
 	__u32 *tail, *head;
 	char *entries;
-	__u64 size, stride, doorbell;
+	__u64 size, stride, word, doorbell;
 };
 
 struct queue_pair {
@@ -44,7 +44,7 @@ static bool post(const struct plan *plan, struct ring *ring, const char *wqe, si
 		return false;
 	memcpy(ring->entries + (tail & (ring->size - 1)) * ring->stride, wqe, size);
 	store(ring->tail, (tail + 1) & mask);
-	store(&plan->doorbells[PVRDMA_UAR_QP_OFFSET / 4], ring->doorbell);
+	store(&plan->doorbells[ring->word], ring->doorbell);
 	return true;
 }
 
@@ -56,7 +56,7 @@ static int poll_cq(const struct plan *plan)
 	struct pvrdma_cqe cqe;
 
 	if (head == load(ring->tail)) {
-		store(&plan->doorbells[PVRDMA_UAR_CQ_OFFSET / 4], ring->doorbell);
+		store(&plan->doorbells[ring->word], ring->doorbell);
 		return 0;
 	}
 	memcpy(&cqe, ring->entries + (head & (ring->size - 1)) * ring->stride, sizeof(cqe));
