@@ -65,5 +65,9 @@ int pvrdma_mem_read(void *to, const void *from, size_t length)
 #endif
 	if (to < from + length && from < to + length)
 		return pvrdma_read_overlapping(to, from, length) ? 0 : -EHWPOISON;
-	return copy_mc_to_kernel(to, from, length) ? -EHWPOISON : 0;
+	if (IS_ENABLED(CONFIG_ARCH_HAS_COPY_MC))
+		return copy_mc_to_kernel(to, from, length) ? -EHWPOISON : 0;
+	/* No copy survives an error here. In User-Mode Linux, memmove() is faster than memcpy(). */
+	memmove(to, from, length);
+	return 0;
 }
