@@ -130,10 +130,11 @@ def beside_busy_qps():
         write = other.loop(other.qps(1), Op.WRITE, 1, 512)
         for _ in range(ROUNDS):
             crowd.fill(qps, 4, MIB)
-            times = []
-            while not crowd.cq.ring.pop():
+            times, left = [], 4 * CROWD
+            while left > CROWD:
                 times.append(timed(write, 1))
-            for _ in range(4 * CROWD - 1):
+                left -= len(list(iter(crowd.cq.ring.pop, None)))
+            for _ in range(left):
                 crowd.cq.take()
             yield statistics.quantiles(times, n=100)[-1]
 
