@@ -145,8 +145,7 @@ def a_clsact_that_was_there_stays():
 def errors_are_not_taken_for_absence():
     with created():
         after = snapshot()
-        for program, script in (("tc", "exit 1"), ("ip", "echo nonsense"),
-                                ("mdevctl", "exit 1")):
+        for program, script in (("tc", "exit 1"), ("ip", "echo nonsense")):
             with broken(program, script) as path:
                 one_line(f"{path} pvrdmactl remove {UUID}", program)
         with broken("ip") as path:

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The host's interfaces and addresses, as they are now."""
 
+from __future__ import annotations
+
 import zlib
 from ipaddress import (IPv4Address, IPv4Interface, IPv6Address, IPv6Interface,
                        ip_address, ip_interface)
@@ -62,10 +64,6 @@ def ports(bridge: str) -> list[str]:
     return sorted(port.name for port in (NET / bridge).glob("brif/*"))
 
 
-def _all() -> list[dict[str, Any]]:
-    return query("ip", "-details", "address", "show")
-
-
 def describe(device: str) -> dict[str, Any]:
     """What ip link says of a device. It is empty if there is none."""
     return next((one for one in query("ip", "link", "show")
@@ -86,17 +84,20 @@ def master_of(device: str) -> str | None:
 
 
 def links_of(bridge: str) -> list[Link]:
-    """The bridge, and then its VLANs other than the holder."""
+    """The bridge, and then its VLANs other than the holder.
+
+    Only VLANs are listed in detail, since ip can crash on other kinds of link.
+    """
     return [Link(bridge)] + [
         Link(one["ifname"], one["linkinfo"]["info_data"]["id"])
-        for one in _all() if one.get("link") == bridge
-        and one.get("linkinfo", {}).get("info_kind") == "vlan"
-        and one["ifname"] != holder_name(bridge)]
+        for one in query("ip", "-details", "link", "show", "type", "vlan")
+        if one.get("link") == bridge and one["ifname"] != holder_name(bridge)]
 
 
 def address_records(device: str | None = None) -> list[dict[str, Any]]:
     """Those of one device or of all, in the kernel's order."""
-    return [dict(info, ifname=one["ifname"]) for one in _all()
+    return [dict(info, ifname=one["ifname"])
+            for one in query("ip", "address", "show")
             if device in (None, one["ifname"])
             for info in one.get("addr_info", []) if "local" in info]
 

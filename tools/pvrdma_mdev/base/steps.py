@@ -1,19 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0
 """Changes to the host that can be looked for, made, shown and undone."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Union
 
-from .errors import Error, warn
+from .errors import ENDING, Error, warn
 
 TIME_LIMIT = 60
 RETRIES = 50
@@ -121,20 +124,28 @@ def forget_answers() -> None:
         _answers.clear()
 
 
+def remembered(key: str, find: Callable[[], Any]) -> Any:
+    """What find() returns, or returned for this key since the last change."""
+    answers = {} if _answers is None else _answers
+    if key not in answers:
+        answers[key] = find()
+    return answers[key]
+
+
 def ask(*argv: object) -> Any:
     """A command's JSON output. Its subject's absence gives an empty list."""
     command = Run(*argv)
-    answers = {} if _answers is None else _answers
-    if str(command) not in answers:
+
+    def run() -> Any:
         try:
-            answers[str(command)] = json.loads(command().strip() or "[]")
+            return json.loads(command().strip() or "[]")
         except ValueError:
             raise Error(f"{command}: its output is not JSON") from None
         except Error as error:
             if not ABSENT.search(str(error)):
                 raise
-            answers[str(command)] = []
-    return answers[str(command)]
+            return []
+    return remembered(str(command), run)
 
 
 def query(*argv: object) -> list[dict[str, Any]]:
@@ -153,20 +164,32 @@ def perform(action: Action, dry_run: bool) -> None:
 
 
 @contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C waits for the block's end, also in the programs that it runs."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
 def applied(steps: Iterable[Step], dry_run: bool) -> Iterator[None]:
     """Makes the missing changes, and undoes them if one or the block fails."""
     made: list[Step] = []
     try:
         for step in [step for step in steps if not step.present()]:
-            perform(step.do, dry_run)
-            made.append(step)
+            with _uninterrupted():
+                perform(step.do, dry_run)
+                made.append(step)
         yield
     except BaseException:
-        for step in reversed([] if dry_run else made):
-            try:
-                perform(step.undo, False)
-            except Error as error:
-                warn(f"could not undo: {error}")
+        with _uninterrupted():
+            for step in reversed([] if dry_run else made):
+                try:
+                    perform(step.undo, False)
+                except Error as error:
+                    warn(f"could not undo: {error}")
         raise
 
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The options and checks that several commands share."""
 
+from __future__ import annotations
+
 import argparse
 from argparse import Namespace
 from typing import NoReturn
@@ -99,6 +101,23 @@ def check_limits(parent: Parent, settings: dict[str, str]) -> None:
                 allowed := parent.range_of(name)):
             raise Error(f"cannot write {value!r} to {name}: on {parent.name} "
                         f"it takes {allowed[0]} to {allowed[-1]}")
+
+
+def check_gid_room(parent: Parent, grants: list[Address]) -> None:
+    """Guests that have yet to start or arrive keep their claim on the room."""
+    gids = parent.gids()
+    if not gids or not set(grants) - set(gids):
+        return
+    wanted = {*grants, *(address for other in devices.known()
+                         if other.parent == parent
+                         for address in other.grants())} - set(gids)
+    # A NIC gives each address a second entry, for RoCE v1.
+    needed = len(wanted) * gids.count(gids[0])
+    if needed > gids.count(None):
+        raise Error(f"{parent.name} can send from only {len(gids)} GIDs, of "
+                    f"which {gids.count(None)} are free, and its guests need "
+                    f"{needed} more; remove a device, or give guests fewer "
+                    "addresses")
 
 
 def check_unused(device: Device, addresses: list[Address],

@@ -11,6 +11,8 @@ neighbour solicitations for the guest, and forwards everything but RoCE to the
 tap. The firewall must allow that forwarding.
 """
 
+from __future__ import annotations
+
 import collections
 import uuid
 from argparse import Namespace
@@ -28,8 +30,8 @@ from ..host.options import FIRST_SLOT, Options
 from ..net import wiring
 from ..net.recipe import Recipe
 from ..net.routed import Routed
-from .common import (Parser, check_limits, check_unused, mdev_step,
-                     setting_step, settings_of)
+from .common import (Parser, check_gid_room, check_limits, check_unused,
+                     mdev_step, setting_step, settings_of)
 
 # Those that QEMU's machine types leave free.
 SLOTS = range(FIRST_SLOT, 0x1a)
@@ -93,7 +95,7 @@ def _choose_options(asked: Request, old: Device | None) -> Options:
     if old:
         before = options.load(old.mdev)
     else:
-        used = collections.Counter(options.load(other.mdev).slot
+        used = collections.Counter(options.load_of_other(other.mdev).slot
                                    for other in devices.known())
         before = Options(slot=min(SLOTS, key=lambda slot: used[slot]))
     return Options(asked.with_network,
@@ -160,6 +162,7 @@ def create(asked: Request, dry_run: bool) -> None:
     if recipe := _choose_recipe(parent) if asked.with_network else None:
         wiring.check_addresses(recipe.netdev, grants, chosen.vlan)
         wiring.check_tap(recipe, chosen.tap)
+        check_gid_room(parent, wiring.usable(recipe, grants))
         steps += wiring.plan(device, recipe, chosen, grants, taps)
     new = wiring.arriving(device, recipe, grants) if recipe else []
     lasting = not asked.transient and mdevctl.is_possible()

@@ -27,7 +27,10 @@ def run(args: Namespace) -> int:
         user = (pwd.getpwnam(args.user) if args.user else
                 pwd.getpwuid(os.geteuid()))
     except KeyError:
-        raise Error(f"there is no user {args.user!r}") from None
+        if args.user:
+            raise Error(f"there is no user {args.user!r}") from None
+        user = pwd.struct_passwd((str(os.geteuid()), "", os.geteuid(),
+                                  os.getegid(), "", "", ""))
     for parent in parents() if args.reset_counters else ():
         loss.reset(parent)
     findings = list(examine(args.devices, user))

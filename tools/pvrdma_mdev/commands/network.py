@@ -8,7 +8,7 @@ on this host. udev and libvirt's hook run it as guests start and move.
 from argparse import Namespace
 
 from ..base import values
-from ..base.errors import Error
+from ..base.errors import Error, warn
 from ..host import options
 from ..host.devices import Device, select_started
 from ..net import wiring
@@ -31,15 +31,21 @@ def _announce(device: Device) -> None:
                         options.load(device.mdev).vlan)
 
 
-def run(args: Namespace) -> None:
+def run(args: Namespace) -> int:
     names, tap = args.devices, args.tap
     wiring.begin(args.dry_run)
-    chosen = [mdev for mdev in select_started(names)
-              if names or tap in (None, mdev.tap, options.load(mdev).tap)]
+    chosen = [mdev for mdev in select_started(names) if names or tap in (
+        None, mdev.tap, options.load_of_other(mdev).tap)]
     if tap and len(chosen) != 1:
         raise Error(f"name the one device whose guest is on {tap}")
+    status = 0
     for mdev in chosen:
-        # Naming both a device and its tap overrides create's --no-network.
-        wiring.restore(mdev, tap, args.dry_run, bool(names and tap))
-        if args.announce and not args.dry_run:
-            _announce(Device.of(mdev))
+        try:
+            # Naming a device and its tap overrides create's --no-network.
+            wiring.restore(mdev, tap, args.dry_run, bool(names and tap))
+            if args.announce and not args.dry_run:
+                _announce(Device.of(mdev))
+        except Error as error:
+            warn(f"{mdev.uuid}: {error}" if chosen[1:] else str(error))
+            status = 1
+    return status

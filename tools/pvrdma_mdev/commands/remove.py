@@ -36,7 +36,9 @@ def run(args: Namespace) -> None:
     for recipe in wiring.networks_of(parent):
         wiring.release(device, recipe, device.grants(), dry_run)
         wiring.release_taps(mdev, recipe, dry_run)
-    revert([creation(mdev.tap)], dry_run)
+    if not any(options.load_of_other(other.mdev).tap == mdev.tap
+               for other in devices.known() if other.mdev != mdev):
+        revert([creation(mdev.tap)], dry_run)
     revert([mdev_step(device),
             mdevctl.definition_step(mdev, parent, device.kind)], dry_run)
     apply(options.removal(mdev), dry_run)

@@ -5,6 +5,8 @@ The device's definition in mdevctl changes too. The command says which changes
 wait until the VM has stopped.
 """
 
+from __future__ import annotations
+
 import contextlib
 from argparse import Namespace
 from dataclasses import dataclass, replace
@@ -17,8 +19,8 @@ from ..base.values import FIXED_WHILE_OPEN
 from ..host import devices, mdevctl, options
 from ..host.devices import Device
 from ..net import wiring
-from .common import (Parser, check_limits, check_unused, setting_step,
-                     settings_of)
+from .common import (Parser, check_gid_room, check_limits, check_unused,
+                     setting_step, settings_of)
 
 LARGEST_MR = 1 << 30
 
@@ -106,6 +108,7 @@ def set_device(text: str, change: Change, dry_run: bool) -> None:
     if recipe := wiring.managed(device):
         wiring.check_addresses(recipe.netdev, added, chosen.vlan)
         wiring.check_tap(recipe, change.tap)
+        check_gid_room(parent, wiring.usable(recipe, added))
         if device.started and (added or change.tap):
             taps = wiring.taps_of(mdev, recipe, chosen, old, change.tap)
             arriving = wiring.arriving(device, recipe, new)

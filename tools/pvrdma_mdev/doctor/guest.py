@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """doctor's checks of what a guest was refused, and of the limits it has."""
 
+from __future__ import annotations
+
 from ipaddress import ip_address
 from typing import Iterator
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """doctor's checks of the host and of a device's access, and their order."""
 
+from __future__ import annotations
+
 import os
 import pwd
 import re
@@ -11,7 +13,7 @@ from typing import Iterator
 from ..base.errors import Error
 from ..base.links import NET
 from ..base.steps import Write, ask
-from ..host import devices
+from ..host import devices, mdevctl
 from ..host.devices import Device
 from ..host.mdev import MODULE, Mdev, Parent, parents
 from ..host.vmm import Vmm, vmms
@@ -88,6 +90,13 @@ def _check_stopped(device: Device) -> Iterator[Finding]:
                       f"{_some_bridge()}")
 
 
+def _check_definition(device: Device) -> Iterator[Finding]:
+    definition = mdevctl.definitions().get(device.mdev)
+    if definition and definition.damage:
+        yield Finding(definition.damage, f"pvrdmactl remove {device.uuid} "
+                      "# and create it again; or mend the file")
+
+
 def _completely(findings: Iterator[Finding]) -> Iterator[Finding]:
     """A check that cannot finish is a finding, not a pass."""
     try:
@@ -109,7 +118,7 @@ def _check_device(device: Device, vmm: Vmm | None,
         checks.append(guest.check_refusals(device, vmm.pid if vmm else None))
     if device.started and device.migratable:
         checks.append(migration.check(device, vmm))
-    for check in checks:
+    for check in (_check_definition(device), *checks):
         yield from _completely(check)
 
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """doctor's checks of a migratable device."""
 
+from __future__ import annotations
+
 import math
 from typing import Iterator
 

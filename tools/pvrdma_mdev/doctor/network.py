@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """doctor's checks of a device's addresses and network rules."""
 
+from __future__ import annotations
+
 import shlex
 from typing import Iterator
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """PCIe relaxed ordering, with which the module opens no mdev of mlx5."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 from .finding import Finding

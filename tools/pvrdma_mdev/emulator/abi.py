@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The PVRDMA interface, written out apart from the module's headers."""
 
+from __future__ import annotations
+
 import collections
 import mmap
 import struct

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The driver's core: guest memory, set-up, commands and event rings."""
 
+from __future__ import annotations
+
 import errno
 import os
 import struct

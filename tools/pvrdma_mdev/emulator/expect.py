@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Checks of what the device does. They work under python3 -O too."""
 
+from __future__ import annotations
+
 import time
 from typing import Callable, TypeVar
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Verbs objects. Keyword arguments replace fields of the command or WQE."""
 
+from __future__ import annotations
+
 import os
 from typing import Any, Sequence
 

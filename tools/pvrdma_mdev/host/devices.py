@@ -1,17 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0
 """Every device, started or only defined, and the names that users give one."""
 
+from __future__ import annotations
+
 import contextlib
+import errno
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Iterator
 
 from ..base.errors import Error
 from ..base.links import Address, link_local
 from ..base.values import parse_address, parse_addresses, parse_mac, parse_uuid
 from . import mdevctl, vmconfig
 from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, mdevs
-from .vmm import vmms
+from .vmm import Vmm, vmms
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,23 @@ def grants(addresses: list[Address], mac: str | None) -> list[Address]:
                               else addresses))
 
 
+@contextlib.contextmanager
+def unless_removed(mdev: Mdev) -> Iterator[None]:
+    """Ends the block quietly if another command removes the mdev meanwhile."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENODEV) or (
+                mdev.path / "addresses").exists():
+            raise
+
+
 def started() -> list[Device]:
-    return [Device.of(mdev) for mdev in mdevs()]
+    found = []
+    for mdev in mdevs():
+        with unless_removed(mdev):
+            found.append(Device.of(mdev))
+    return found
 
 
 def known() -> list[Device]:
@@ -160,20 +178,25 @@ def select_started(texts: list[str]) -> list[Mdev]:
     return [device.mdev for device in chosen]
 
 
+def _summary(device: Device, vmm: Vmm | None,
+             name: str | None) -> dict[str, Any]:
+    user = name or (
+        vmm.program() if vmm else "unknown" if device.is_open() else None)
+    return {"uuid": device.uuid, "parent": device.parent.name,
+            "open": device.is_open(),
+            "doorbell": device.get("doorbell") or "auto",
+            "addresses": [str(address) for address in device.addresses()],
+            "state": "started" if device.started else "stopped",
+            "pid": vmm.pid if vmm else None, "user": user}
+
+
 def summaries(chosen: list[Device]) -> list[dict[str, Any]]:
     """The user of a device is its VM's name, or else its program's."""
     processes = vmms(device.mdev for device in chosen)
     names = vm_names(chosen)
     records = []
     for device in chosen:
-        vmm = processes.get(device.mdev)
-        user = names.get(device.mdev) or (
-            vmm.program() if vmm else "unknown" if device.is_open() else None)
-        records.append({
-            "uuid": device.uuid, "parent": device.parent.name,
-            "open": device.is_open(),
-            "doorbell": device.get("doorbell") or "auto",
-            "addresses": [str(address) for address in device.addresses()],
-            "state": "started" if device.started else "stopped",
-            "pid": vmm.pid if vmm else None, "user": user})
+        with unless_removed(device.mdev):
+            records.append(_summary(device, processes.get(device.mdev),
+                                    names.get(device.mdev)))
     return records

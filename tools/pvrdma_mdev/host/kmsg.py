@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Reads the kernel's log as it grows."""
 
+from __future__ import annotations
+
 import os
 import re
 from pathlib import Path

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The module's parents and mdevs, as sysfs and debugfs show them."""
 
+from __future__ import annotations
+
 import os
 import zlib
 from dataclasses import dataclass
@@ -21,6 +23,8 @@ VFIO = Path("/dev/vfio")
 # An upgrade replaces the tool at once, but the module only when it is loaded
 # again. This is the oldest module that has all the files that the tool uses.
 OLDEST_MODULE = (0, 3)
+# ib_core has one byte for the index of the GID that a packet is sent from.
+USABLE_GIDS = 256
 TYPE = "pvrdma_mdev-standard"
 MIGRATABLE_TYPE = "pvrdma_mdev-migratable"
 
@@ -100,12 +104,15 @@ class Parent:
     def is_active(self) -> bool:
         return "ACTIVE" in (self.port / "state").read_text()
 
+    def gids(self) -> list[Address | None]:
+        """The usable entries of the GID table, with None for a free one."""
+        paths = (self.port / f"gids/{index}" for index in range(USABLE_GIDS))
+        gids = [IPv6Address(path.read_text().strip())
+                for path in paths if path.exists()]
+        return [gid.ipv4_mapped or gid if int(gid) else None for gid in gids]
+
     def has_gid(self, address: Address) -> bool:
-        for path in self.port.glob("gids/*"):
-            gid = IPv6Address(path.read_text().strip())
-            if (gid.ipv4_mapped or gid) == address:
-                return True
-        return False
+        return address in self.gids()
 
 
 def parents() -> list[Parent]:

@@ -4,6 +4,8 @@
 Each device has a JSON file, named by its UUID. One without has the defaults.
 """
 
+from __future__ import annotations
+
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,6 +18,9 @@ from .mdev import Mdev
 LASTING, TRANSIENT = Path("/etc/pvrdmactl"), Path("/run/pvrdmactl")
 FORMAT = 1
 FIRST_SLOT = 0x10
+# What reading a damaged file of JSON can raise.
+DAMAGE = (Error, OSError, ValueError, TypeError, KeyError, AttributeError,
+          RecursionError)
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,22 @@ def load(mdev: Mdev) -> Options:
             return Options(**stored).check()
         except FileNotFoundError:
             continue
-        except (Error, ValueError, TypeError, KeyError,
-                AttributeError) as error:
+        except DAMAGE as error:
             raise Error(f"cannot use {path} ({error}); delete it and run "
                         "pvrdmactl create again") from None
     return Options()
+
+
+def load_of_other(mdev: Mdev) -> Options:
+    """A command goes on without the damaged file of another device."""
+    try:
+        return load(mdev)
+    except Error:
+        return Options()
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace").strip()
 
 
 def _folder_step(folder: Path) -> Step:
@@ -68,7 +84,7 @@ def _folder_step(folder: Path) -> Step:
 
 
 def _file_step(path: Path, text: str) -> Step:
-    old = path.read_text().strip() if path.exists() else None
+    old = _text(path) if path.exists() else None
     return Step(str(path), lambda: old == text, Write(path, text),
                 Run("rm", path) if old is None else Write(path, old))
 
@@ -78,7 +94,7 @@ def _removal(folder: Path, mdev: Mdev) -> list[Step]:
     if not path.exists():
         return []
     return [Step(str(path), lambda: False, Run("rm", path),
-                 Write(path, path.read_text().strip())),
+                 Write(path, _text(path))),
             _folder_step(folder).inverse()]
 
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """A tracefs instance of our own, and the events that come out of it."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import re

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """What QEMU and libvirt need to be told, and what libvirt tells us."""
 
+from __future__ import annotations
+
 import contextlib
 import html
 from pathlib import Path

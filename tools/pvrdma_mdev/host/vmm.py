@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The process that has a device open, and the VM that it runs."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import re
@@ -63,8 +65,12 @@ def _open_files(process: Path) -> set[str]:
 
 def vmms(mdevs: Iterable[Mdev]) -> dict[Mdev, Vmm]:
     """Of the open devices. One is missing if we may not see its process."""
-    nodes = {node: mdev for mdev in mdevs if mdev.exists() and mdev.is_open()
-             for node in mdev.vfio_nodes()}
+    nodes: dict[str, Mdev] = {}
+    for mdev in mdevs:
+        # It may be only defined, or be removed meanwhile.
+        with contextlib.suppress(OSError):
+            if mdev.is_open():
+                nodes |= dict.fromkeys(mdev.vfio_nodes(), mdev)
     found: dict[Mdev, Vmm] = {}
     for process in PROC.glob("[0-9]*") if nodes else ():
         for node in _open_files(process) & nodes.keys():

@@ -5,6 +5,8 @@ Filters on the tap divert the guest's RoCE packets to the host.
 Documentation/networking.rst explains the recipe.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Iterable
 

@@ -5,6 +5,8 @@ Documentation/networking.rst explains it. In the routed network, Soft-RoCE's
 interface stands for the bridge.
 """
 
+from __future__ import annotations
+
 from ..base.links import (NET, OUR_METRIC, SYSCTLS, address_records, describe,
                           holder_name, is_link_local, link_local, links_of,
                           local_mac, own_on)

@@ -4,6 +4,8 @@
 A recipe can recognise everything that it has made, so it stores nothing.
 """
 
+from __future__ import annotations
+
 from typing import Protocol
 
 from ..base.links import Address, Awaited

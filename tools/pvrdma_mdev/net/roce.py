@@ -4,6 +4,8 @@
 The host needs the address for its GID, but must not answer for it.
 """
 
+from __future__ import annotations
+
 from ipaddress import ip_address
 
 from ..base.links import (OUR_METRIC, Address, held_on, holder_name, links_of,

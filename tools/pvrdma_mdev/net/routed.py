@@ -4,6 +4,8 @@
 Documentation/networking.rst explains the recipe.
 """
 
+from __future__ import annotations
+
 import contextlib
 from dataclasses import dataclass
 from ipaddress import ip_address

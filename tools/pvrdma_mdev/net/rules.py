@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The kinds of change to the host's network that the recipes are made of."""
 
+from __future__ import annotations
+
 import re
 import zlib
 from typing import Any

@@ -5,6 +5,8 @@ The old value is kept in an alternative name of the interface, so it lasts
 exactly as long as the change does. Those of "all" and "default" are on lo.
 """
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import NamedTuple
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Guests' taps: making one, its MAC address, and knowing whose a tap is."""
 
+from __future__ import annotations
+
 from ..base.links import NET, describe, interfaces, mac_of
 from ..base.steps import Run, Step, perform
 from .rules import kept_value, mark

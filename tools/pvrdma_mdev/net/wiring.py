@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Which network rules a device should have, and how they change."""
 
+from __future__ import annotations
+
 import contextlib
 import fcntl
 import os
@@ -44,12 +46,13 @@ def recipe_of(parent: Parent) -> Recipe | None:
                                                        parent.is_soft())
 
 
-def managed(device: Device) -> Recipe | None:
+def managed(device: Device, chosen: Options | None = None) -> Recipe | None:
     """The device's recipe, if it has one and its network is our business.
 
     A device that was made by hand is never routed unasked.
     """
-    if not options.load(device.mdev).network or not device.parent.exists():
+    chosen = chosen or options.load(device.mdev)
+    if not chosen.network or not device.parent.exists():
         return None
     recipe = recipe_of(device.parent)
     if isinstance(recipe, Routed) and not options.are_stored(device.mdev):
@@ -175,10 +178,11 @@ def _awaited(device: Device, recipe: Recipe,
     """Those of this kind of network, on any parent that still has a netdev."""
     found = []
     for other in started():
+        chosen = options.load_of_other(other.mdev)
         with contextlib.suppress(Error):
-            if (not other.is_present() and (its := managed(other))
+            if (not other.is_present() and (its := managed(other, chosen))
                     and type(its) is type(recipe)):
-                vlan = options.load(other.mdev).vlan
+                vlan = chosen.vlan
                 found += [(links.link_for(its.netdev, address, vlan), address)
                           for address in usable(its, other.grants())
                           if other.mdev != device.mdev

@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """What selftest's checks work with: the open mdev, and connected QPs."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
+import itertools
 import re
 from pathlib import Path
 from typing import Iterator, NamedTuple
@@ -31,8 +34,8 @@ class Pair(NamedTuple):
 
 def same(actual: bytes, expected: bytes, what: str = "the data") -> None:
     if actual != expected:
-        wrong = [index for index, (one, other) in
-                 enumerate(zip(actual, expected, strict=True)) if one != other]
+        wrong = [index for index, (one, other) in enumerate(
+            itertools.zip_longest(actual, expected)) if one != other]
         raise AssertionError(f"{what} differs in {len(wrong)} of "
                              f"{len(expected)} bytes, first at {wrong[0]}")
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """What selftest's report says of the host: no name and no address."""
 
+from __future__ import annotations
+
 import os
 import re
 from pathlib import Path

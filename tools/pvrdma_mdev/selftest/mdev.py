@@ -8,6 +8,8 @@ host misses rdma_cm messages to it while it is bound, which is why a link-local
 one is preferred, and why Bench binds it only for moments.
 """
 
+from __future__ import annotations
+
 import contextlib
 import fcntl
 import os

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """pvrdmactl selftest: runs the checks on a temporary mdev, within limits."""
 
+from __future__ import annotations
+
 import contextlib
 import signal
 import time
 import traceback
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Optional
 
 from ..base import links
 from ..base.errors import ENDING, Error
@@ -20,7 +22,7 @@ from .host import KernelLog, describe, driver_of
 from .mdev import choose_address, temporary_mdev
 from .report import FAIL, PASS, SKIP, Report
 
-Check = Callable[[Bench], str | None]
+Check = Callable[[Bench], Optional[str]]
 
 CHECKS: tuple[Check, ...] = (*verbs.CHECKS, destroy, reset,
                              *large.CHECKS, teardown)

@@ -113,8 +113,9 @@ static void pvrdma_twin_keep(const struct ib_gid_attr **best, const struct ib_gi
  * @port: the port
  * @gid: the address
  *
- * A container's entry is never chosen. A link-local address may legitimately be on every VLAN,
- * so its untagged entry is preferred.
+ * A container's entry is never chosen. Neither is one whose index does not fit the byte that an
+ * address handle has for it. A link-local address may legitimately be on every VLAN, so its
+ * untagged entry is preferred.
  *
  * Context: any.
  * Return: an entry for rdma_put_gid_attr(); -ENOENT if there is none; or -ENOTUNIQ if the best
@@ -130,7 +131,7 @@ const struct ib_gid_attr *pvrdma_source_get(struct pvrdma_port *port, const unio
 
 	for (attr = pvrdma_twin_first(port, gid); attr; attr = pvrdma_twin_next(port, gid, attr)) {
 		site = pvrdma_site_of(attr);
-		if (!pvrdma_net_is_home(port, site.net))
+		if (attr->index > U8_MAX || !pvrdma_net_is_home(port, site.net))
 			continue;
 		rank = link_local && site.vlan >= VLAN_N_VID;
 		if (rank > best_rank) {

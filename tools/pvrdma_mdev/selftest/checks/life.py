@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """selftest's checks that objects, and then the device, end cleanly."""
 
+from __future__ import annotations
+
 import time
 
 from ...emulator.abi import Op, Status

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """selftest's checks of each verb. Each starts on a device just reset."""
 
+from __future__ import annotations
+
 import os
 
 from ...emulator import abi
