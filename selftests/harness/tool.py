@@ -60,6 +60,19 @@ def created(options="", command=CREATE, observe=snapshot):
     equal(observe(), before, "the host after remove")
 
 
+def check_dry_run(command=CREATE, observe=snapshot):
+    """--dry-run changes nothing, and its script does the command's work."""
+    before = observe()
+    script = ctl(f"{command} --dry-run")
+    equal(observe(), before)
+    host().run(f"set -e\n{script}")
+    equal(ctl(f"{command} --dry-run"), "")
+    after, script = observe(), ctl(f"remove --dry-run {V4}")
+    equal(observe(), after)
+    host().run(f"set -e\n{script}")
+    equal(observe(), before)
+
+
 def need_mdevctl():
     need_lab("stores definitions")
     if not host().succeeds("command -v mdevctl"):

@@ -14,8 +14,8 @@ from driver.vfio import Vfio
 from harness import TOP, ktap
 from harness.host import BRIDGE, DEVICE, address, address6, host
 from harness.ktap import case, equal
-from harness.tool import (CLEAN, CREATE, PATH, UUID, V4, V6, broken, created,
-                          ctl, one_line, snapshot)
+from harness.tool import (CLEAN, CREATE, PATH, UUID, V4, V6, broken,
+                          check_dry_run, created, ctl, one_line, snapshot)
 from pvrdma_mdev.host.mdev import Mdev
 
 SIOCGIFADDR = 0x8915
@@ -42,15 +42,7 @@ def create_twice_then_remove():
 
 @case
 def dry_run_prints_what_create_does():
-    before = snapshot()
-    script = ctl(f"{CREATE} --dry-run")
-    equal(snapshot(), before)
-    host().run(f"set -e\n{script}")
-    equal(ctl(f"{CREATE} --dry-run"), "")
-    after, script = snapshot(), ctl(f"remove --dry-run {V4}")
-    equal(snapshot(), after)
-    host().run(f"set -e\n{script}")
-    equal(snapshot(), before)
+    check_dry_run()
 
 
 @case

@@ -21,8 +21,9 @@ from harness import ktap
 from harness.host import BRIDGE, DEVICE, address, address6, host
 from harness.ktap import equal
 from harness.station import raw_mac
-from harness.tool import (CLEAN, CREATE, DEFINE, UUID, V4, V6, broken, ctl,
-                          finds, need_mdevctl, one_line, routed_snapshot)
+from harness.tool import (CLEAN, CREATE, DEFINE, UUID, V4, V6, broken,
+                          check_dry_run, ctl, finds, need_mdevctl, one_line,
+                          routed_snapshot)
 from pvrdma_mdev.base import links
 from pvrdma_mdev.host.mdev import Mdev, Parent
 
@@ -99,15 +100,7 @@ def the_host_keeps_its_own_address() -> None:
 
 @guestless("nic", "soft")
 def dry_run_prints_what_create_does() -> None:
-    before = routed_snapshot()
-    script = ctl(f"{CREATE} {OPTIONS} --dry-run")
-    equal(routed_snapshot(), before)
-    host().run(f"set -e\n{script}")
-    equal(ctl(f"{CREATE} {OPTIONS} --dry-run"), "")
-    after, script = routed_snapshot(), ctl(f"remove --dry-run {V4}")
-    equal(routed_snapshot(), after)
-    host().run(f"set -e\n{script}")
-    equal(routed_snapshot(), before)
+    check_dry_run(f"{CREATE} {OPTIONS}", routed_snapshot)
 
 
 @guestless("soft")
