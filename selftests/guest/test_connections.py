@@ -51,9 +51,8 @@ def programs(peer):
                 client, server, program + " -s {address}",
                 program + " -b {address}", port=port))
             assert "return status 0" in output, output
-        perftest = "ib_write_bw -R -F -s 4000 -n 100 -p {port}"
-        equal(traffic.result_rows(traffic.finish(traffic.over_cm(
-            client, server, perftest + " {address}", perftest)))[0][1], 100)
+        equal(traffic.perftest_over_cm(
+            client, server, "ib_write_bw -s 4000 -n 100")[1], 100)
 
 
 @case
@@ -220,6 +219,9 @@ def with_gid_0(machine):
     connect(own, machine.tap)
     machine.mdev.set("mac", machine.mac)
     try:
+        host().await_gid(own[0])
+        # A guest that has just booted is still checking for duplicates.
+        machine.until(f"ip address show dev eth0 -tentative | grep {own[0]}")
         yield machine
     finally:
         machine.mdev.set("mac", "")

@@ -4,6 +4,7 @@
 import contextlib
 import itertools
 
+from . import SELFTESTS
 from .ktap import equal, note
 
 _ports = itertools.count(18600)
@@ -105,6 +106,26 @@ def over_cm(client, server, client_command, server_command, seconds=90,
     values = {"address": address or server.address, "port": port}
     return started(client, server, client_command.format(**values),
                    server_command.format(**values), await_cm, port, seconds)
+
+
+def perftest_over_cm(client, server, command):
+    """The numbers in the result's last row.
+
+    perftest connects twice, and its client does not wait for the server to
+    listen again. perftest 4.5 crashes if it comes too early, so it is held.
+    """
+    port = new_port()
+    command, gate = f"{command} -R -F -p {port}", f"/tmp/listening.{port}"
+    with over_cm(client, server, f"HOLD_UNTIL={gate} "
+                 f"LD_PRELOAD={SELFTESTS}/hold_lookup.so {command} "
+                 "{address}", command, port=port) as (caller, listener):
+        caller.expect("held before the lookup")
+        await_cm(server, port)
+        client.run(f"touch {gate}")
+        caller.wait()
+        listener.wait()
+        client.run(f"rm {gate}")
+        return result_rows(caller.output)[-1]
 
 
 def finish_rping(job):
