@@ -8,7 +8,7 @@ import sys
 
 from harness import RESULTS, ktap
 
-from . import local, moves, programs, report, sections, stalls
+from . import local, moves, programs, report, sections, shares, stalls
 from .contenders import Contenders
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS") or 5)
@@ -18,7 +18,7 @@ ALL = (sections.verbs, sections.sweep, local.local, programs.ucx,
        programs.mpi, programs.local_nvme, programs.nfs, sections.costs,
        sections.registration, sections.nvme, sections.tracing, sections.storm,
        sections.scale, sections.footprint, stalls.stalls, stalls.pinning,
-       moves.states, moves.migration)
+       shares.shares, moves.states, moves.migration)
 
 
 def shown(samples: sections.Rows) -> sections.Rows:

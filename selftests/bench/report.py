@@ -49,6 +49,9 @@ TARGETS = (
     ("among 1000 idle QPs", "among 100 idle QPs", 0.9, None),
     ("over 1000 MRs", "over 100 MRs", 0.9, None),
     ("over 160 MiB", "over 16 MiB", 0.9, None),
+    *((f"bandwidth to its limit, direct {direct}", None, *bounds)
+      for direct in ("off", "all") for bounds in ((0.9, None), (None, 1.1))),
+    ("1 QP beside 16, to an equal share", None, 0.8, None),
     ("idle device", None, None, 1),
     ("tracing failure events", "tracing no events", 0.95, None),
     ("tracing all events", "tracing no events", 0.85, None),

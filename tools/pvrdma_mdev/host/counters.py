@@ -118,6 +118,8 @@ MEANINGS = {
     **{f"fallback_{reason}": "requests of linked QPs that went to the host "
        f"device because {why}" for reason, why in FALLBACKS.items()},
     "poll_slower": "trials that found a context's polling slower than exits",
+    "throttled": "times that a send queue had to wait for the limit on "
+    "bandwidth",
 }
 # For a size whose name does not say bytes: another name, a factor, a meaning.
 IN_BYTES = {

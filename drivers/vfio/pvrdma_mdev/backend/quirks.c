@@ -61,7 +61,7 @@ static const struct pvrdma_quirks pvrdma_drivers[] = {
 		.name = "ocrdma", .driver_id = RDMA_DRIVER_OCRDMA,
 		.refused = "a guest could choose an MR's offset in host memory",
 	}, {
-		.name = "erdma", .driver_id = RDMA_DRIVER_ERDMA,
+		.name = "erdma", .driver_id = PVRDMA_DRIVER_ERDMA,
 		.refused = "its receives have only one SGE",
 	}, {
 		/* The last row is for all other drivers. It is cautious about each hazard. */

@@ -83,7 +83,8 @@ static inline void pvrdma_rdmacg_uncharge(struct rdma_cgroup *cgroup, struct ib_
 #define PVRDMA_USER_THREADS
 #endif
 
-/* The numbers of RDMA drivers are ABI, but older headers lack this driver's name. */
+/* The numbers of RDMA drivers are ABI, but some headers lack these drivers' names. */
+#define PVRDMA_DRIVER_ERDMA	19
 #define PVRDMA_DRIVER_IONIC	21
 
 #endif /* PVRDMA_COMPAT_KERNEL_H */

@@ -23,6 +23,8 @@
 #define PVRDMA_MAX_QP_WR	32768
 #define PVRDMA_MAX_MSG_SIZE	0x80000000u
 #define PVRDMA_GID_STRLEN	48
+/* The lowest limit on bandwidth, in bytes per second. */
+#define PVRDMA_MIN_BANDWIDTH	1000
 /* This bit is set in the offset of an access that is not an aligned 32-bit word. */
 #define PVRDMA_REG_INVALID	BIT(31)
 /* As a traffic class or service level, this value leaves the choice to the guest. */
@@ -158,6 +160,7 @@ struct pvrdma_datapath {
 	u32 nr_grants;
 	u8 mac[ETH_ALEN];		/* unless zero, its link-local address is granted too */
 	int traffic_class, service_level;
+	u64 bandwidth;			/* the limit on sends in bytes per second, or 0 */
 
 	/* All lanes use the remaining fields. */
 	struct mutex track_lock;	/* guards pvrdma_ctx.untracked of every context */
@@ -166,6 +169,7 @@ struct pvrdma_datapath {
 	bool missed_inline;		/* an inline request was seen too late; see inline.c */
 	atomic_t full_scans;		/* the last full scan that a lane has asked for */
 	atomic_t nr_sge_regions;
+	atomic64_t paid_until;		/* see bandwidth.c */
 	u32 has_stuck_qp;
 	struct pvrdma_events events;
 	struct pvrdma_refusals refusals;
@@ -244,7 +248,8 @@ void pvrdma_cq_restore(struct pvrdma_qp *qp, struct pvrdma_req *req);
 void pvrdma_cq_set_pending(struct pvrdma_cq *cq);
 void pvrdma_cq_set_known(struct pvrdma_cq *cq);
 
-/* wq_type.c */
+/* bandwidth.c, wq_type.c */
+void pvrdma_bandwidth_set(struct pvrdma_datapath *dp, u64 bandwidth);
 const struct pvrdma_wq_type *pvrdma_wq_type(enum pvrdma_object kind, enum ib_qp_type type);
 
 /* queue.c */

@@ -225,6 +225,7 @@ enum pvrdma_wait {
 	PVRDMA_WAIT_RECEIVES,	/* the full scan of receive rings whose number is @full_scan */
 	PVRDMA_WAIT_MR,		/* the end of another request that changes its MR */
 	PVRDMA_WAIT_MEMORY,	/* pins, or the regions that deferred work is making */
+	PVRDMA_WAIT_BANDWIDTH,	/* the time at which the device's limit allows the next send */
 };
 
 /* A send, receive or shared receive queue. */

@@ -29,10 +29,12 @@ static unsigned long pvrdma_lane_take_events(struct pvrdma_lane *lane)
 	return flags;
 }
 
+/* The list rotates, so that queues which wait for the same thing take turns at being first. */
 static void pvrdma_lane_retry(struct pvrdma_lane *lane)
 {
 	struct pvrdma_wq *wq, *next;
 
+	list_rotate_left(&lane->waiting);
 	list_for_each_entry_safe(wq, next, &lane->waiting, pending) {
 		list_del_init(&wq->pending);
 		pvrdma_wq_schedule(wq);

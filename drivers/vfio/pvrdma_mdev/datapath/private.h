@@ -206,6 +206,10 @@ enum pvrdma_verdict pvrdma_srq_recv_build(struct pvrdma_pass *pass, struct pvrdm
 enum pvrdma_verdict pvrdma_qp1_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
 					  const struct pvrdma_wqe *wqe);
 
+/* bandwidth.c */
+enum pvrdma_verdict pvrdma_bandwidth_admit(struct pvrdma_wq *wq);
+void pvrdma_bandwidth_charge(struct pvrdma_wq *wq, u32 bytes);
+
 /* poll.c */
 void pvrdma_poll_enter(struct pvrdma_ctx_lane *cl);
 void pvrdma_poll_note_doorbell(struct pvrdma_ctx_lane *cl);

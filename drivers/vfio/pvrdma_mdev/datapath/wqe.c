@@ -145,13 +145,20 @@ static enum pvrdma_verdict pvrdma_send_build(struct pvrdma_pass *pass, struct pv
 {
 	const struct pvrdma_opcode *op = pvrdma_opcode_find(req->qp, wqe->send.opcode);
 	enum pvrdma_verdict verdict = pvrdma_send_start(req, op, &wqe->send);
+	bool limited = unlikely(req->wq->dp->bandwidth);
 
 	if (verdict || (op->flags & PVRDMA_OPCODE_NO_DATA))
 		return verdict;
+	if (limited && pvrdma_bandwidth_admit(req->wq))
+		return PVRDMA_WAIT;
 	if (pvrdma_send_is_inline(req->qp, &wqe->send))
-		return pvrdma_inline_map(pass, req, wqe);
-	return pvrdma_sges_map(pass, req, wqe, op->flags & PVRDMA_OPCODE_WRITES,
-			       pvrdma_send_max_sge(req->wq, op));
+		verdict = pvrdma_inline_map(pass, req, wqe);
+	else
+		verdict = pvrdma_sges_map(pass, req, wqe, op->flags & PVRDMA_OPCODE_WRITES,
+					  pvrdma_send_max_sge(req->wq, op));
+	if (limited && !verdict)
+		pvrdma_bandwidth_charge(req->wq, req->work.length);
+	return verdict;
 }
 
 enum pvrdma_verdict pvrdma_rc_send_build(struct pvrdma_pass *pass, struct pvrdma_req *req,

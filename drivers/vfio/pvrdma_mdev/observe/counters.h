@@ -85,3 +85,4 @@ COUNTER(fallback_access);
 COUNTER(fallback_key);
 COUNTER(fallback_receive);
 COUNTER(poll_slower);
+COUNTER(throttled);

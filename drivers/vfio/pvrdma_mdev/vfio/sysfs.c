@@ -330,6 +330,29 @@ static ssize_t service_level_show(struct device *device, struct device_attribute
 }
 static DEVICE_ATTR_RW(service_level);
 
+static ssize_t bandwidth_store(struct device *device, struct device_attribute *attr,
+			       const char *buf, size_t count)
+{
+	struct pvrdma_dev *dev = pvrdma_dev_of(device);
+	u64 value;
+
+	if (pvrdma_number_parse(buf, true, &value) || value > S64_MAX ||
+	    (value && value < PVRDMA_MIN_BANDWIDTH))
+		return pvrdma_bad_value(device, attr, buf, strcspn(buf, "\n"),
+					"is neither 0 nor a number of bytes per second from "
+					__stringify(PVRDMA_MIN_BANDWIDTH));
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_bandwidth_set(&dev->dp, value);
+	mutex_unlock(&dev->cmd_lock);
+	return count;
+}
+
+static ssize_t bandwidth_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%llu\n", READ_ONCE(pvrdma_dev_of(device)->dp.bandwidth));
+}
+static DEVICE_ATTR_RW(bandwidth);
+
 static ssize_t running_show(struct device *device, struct device_attribute *attr, char *buf)
 {
 	return sysfs_emit(buf, "%d\n", READ_ONCE(pvrdma_dev_of(device)->running));
@@ -372,6 +395,7 @@ static struct attribute *pvrdma_mdev_attrs[] = {
 	&dev_attr_direct.attr,
 	&dev_attr_traffic_class.attr,
 	&dev_attr_service_level.attr,
+	&dev_attr_bandwidth.attr,
 	NULL,
 };
 
