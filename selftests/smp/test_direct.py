@@ -661,7 +661,7 @@ def pvrdmactl_shows_both_paths():
         equal(result["fallbacks"], [])
 
         heading, *rows = map(str.split,
-                             ctl(f"stat {one} {other}").splitlines())
+                             ctl(f"stat --all {one} {other}").splitlines())
         table = {name: dict(zip(heading[1:], map(int, values)))
                  for name, *values in rows}
         equal([[table[name][device.mdev.uuid] - device.before[name]

@@ -7,12 +7,15 @@ import itertools
 import json
 from pathlib import Path
 
+from driver.vfio import Vfio
 from harness import ktap
-from harness.host import BRIDGE, DEVICE, address, host
+from harness.host import BRIDGE, DEVICE, address, host, need_lab
 from harness.ktap import case, equal
-from harness.tool import (CREATE, DEFINE, UUID, broken, created, ctl, finds,
-                          need_mdevctl, one_line, snapshot)
+from harness.tool import (CREATE, DEFINE, UUID, V4, broken, created, ctl,
+                          finds, need_mdevctl, one_line, snapshot)
+from pvrdma_mdev.host.devices import Device
 from pvrdma_mdev.host.mdev import Mdev, Parent
+from pvrdma_mdev.net.bridged import Bridged
 
 OTHER = "0123abcd-0000-4000-8000-00000000beef"
 CREATE_OTHER = f"create -p {DEVICE} -u {OTHER} -a {address(52)}"
@@ -84,6 +87,77 @@ def ctrl_c_just_after_a_change_leaves_nothing():
         equal((job.status, snapshot()), (130, before), f"change {number}")
     ctl(f"remove {UUID}")
     assert number > 10, "too few changes were interrupted"
+
+
+@case
+def a_wrong_command_line_has_status_2():
+    for words in ("create", "create -a 10.0.0.300", f"{CREATE} --workers 0",
+                  f"set {UUID}", f"set {UUID} --bandwidth 10G", "stat -i 0",
+                  "stat --prometheus -i 1", "network --watch --dry-run"):
+        job = host().start(f"pvrdmactl {words}")
+        equal((job.wait(check=False).count("\n"), job.status), (1, 2), words)
+
+
+@case
+def commands_at_the_same_time_do_not_fail_each_other():
+    def repeat(*commands):
+        return host().start("set -e; for i in 1 2 3; do " + "".join(
+            f"pvrdmactl {command}; " for command in commands) + "done", 250)
+    before = snapshot()
+    jobs = [repeat(CREATE, f"set {UUID} --add-address {address(53)}",
+                   f"remove {UUID}"),
+            repeat(f"{CREATE_OTHER} --transient", f"remove {OTHER}"),
+            repeat("list", "stat", "list", "doctor", "network")]
+    for job in jobs:
+        job.wait()
+    equal(snapshot(), before)
+
+
+@case
+def remove_leaves_the_rules_of_a_device_that_has_lost_its_addresses():
+    with created():
+        ctl(f"{CREATE_OTHER} --transient")
+        rules = host().run("ip rule; ip -6 rule")
+        Bridged(BRIDGE).withdraw(Device.of(Mdev(UUID)).grants(), False)
+        ctl(f"remove {OTHER}")
+        equal(host().run("ip rule; ip -6 rule"), rules)
+
+
+@case
+def changes_reach_the_journal():
+    need_lab("listens on /dev/log")
+    with host().start("exec socat -u UNIX-RECV:/dev/log -") as journal:
+        host().until("test -S /dev/log")
+        with created("--no-network"):
+            ctl(f"network {UUID} --tap {BRIDGE}d")
+        assert f"ip address add {V4}/32" in journal.stop(), journal.output
+
+
+@case
+def the_watcher_restores_only_what_a_vm_uses():
+    held = f"ip address show dev {BRIDGE} | grep -q {V4}/"
+    with created("--doorbell poll"):
+        host().run(f"ip address del {V4}/32 dev {BRIDGE}")
+        ctl("network --open")
+        assert not host().succeeds(held)
+        with Vfio(Mdev(UUID)), host().start("exec pvrdmactl network --watch"):
+            for fault in ("true", f"ip address del {V4}/32 dev {BRIDGE}",
+                          "ip -6 route flush table 4791",
+                          f"ip address del {host().address}/24 dev {BRIDGE}; "
+                          f"ip address add {host().address}/24 dev {BRIDGE}"):
+                host().run(fault)
+                host().until("pvrdmactl doctor")
+
+
+@case
+def a_replaced_ib_core_is_named():
+    need_lab("hides the module")
+    with broken("modinfo", "echo filename: /lib/updates/ib_core.ko") as path:
+        hidden = "unshare -m sh -c 'mount -t tmpfs none /sys/module; {} {}'"
+        for prefix, words in (("", "is not loaded"), (path, "NVIDIA's OFED")):
+            report = host().run(hidden.format(prefix, "pvrdmactl doctor"),
+                                check=False)
+            assert words in report, report
 
 
 @case

@@ -31,15 +31,21 @@ def totals_in_each_format():
         time.sleep(0.1)
         expected = {one.mdev.uuid: one.mdev.stats() for one in (other, device)}
         equal(json.loads(ctl("stat --json")), expected)
-        heading, *rows = map(str.split, ctl(f"stat {THEIRS}").splitlines())
+        heading, *rows = map(str.split, ctl(f"stat --all {THEIRS}")
+                             .splitlines())
         equal(heading, ["counter", other.mdev.uuid])
         equal({name: int(value) for name, value in rows},
               expected[other.mdev.uuid] | {"copied_%": 100})
+        equal([line.split() for line in ctl(f"stat {THEIRS}").splitlines()],
+              [heading, *(row for row in rows if row[1] != "0")])
+        equal(ctl("stat").splitlines()[1].split(),
+              ["-", other.mdev.uuid[:8], "2", "1", "4.1k", "0", "100", "-"])
 
         text = ctl("stat --prometheus")
         label = f'{{uuid="{other.mdev.uuid}"}}'
         assert f"\npvrdma_mdev_tx_total{label} 1\n" in text, text
         assert f"\npvrdma_mdev_qp_used{label} 2\n" in text, text
+        assert f'_not_copied_total{label[:-1]},reason="key"}} 0\n' in text
 
 
 @case

@@ -16,7 +16,7 @@ from typing import Iterable
 
 from . import VERSION
 from .base import steps
-from .base.errors import ENDING, Error, warn
+from .base.errors import ENDING, Error, UsageError, warn
 from .commands.common import Parser
 
 COMMANDS = ("create", "set", "remove", "network", "list", "show", "doctor",
@@ -47,7 +47,10 @@ def run(words: list[str]) -> int:
     """Imports only the command that runs, since a migration waits for it."""
     parser, _ = make_parsers(set(words[:1]) & set(COMMANDS) or COMMANDS)
     with steps.reused_answers():
-        args = parser.parse_args(words)
+        try:
+            args = parser.parse_args(words)
+        except Error as error:
+            raise UsageError(error) from None
         return args.run(args) or 0
 
 
@@ -78,6 +81,6 @@ def main() -> int:
         return 128 + signal.SIGPIPE
     except (Error, OSError) as error:
         warn(str(error))
-        return 1
+        return 2 if isinstance(error, UsageError) else 1
     finally:
         signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)

@@ -21,6 +21,8 @@ class Host:
 
     def __init__(self, root, capsys):
         self.root, self.capsys = root, capsys
+        self.qemu = 'QEMU emulator version 10.0.2\nname "vmxnet3", bus PCI'
+        self.firewall = []
         self.addresses = [
             dict(family="inet", local="192.168.77.1", prefixlen=24),
             dict(family="inet6", local="fd77::1", prefixlen=64)]
@@ -51,6 +53,10 @@ class Host:
         (self.root / f"sys/class/net/{NETDEV}/bridge").rmdir()
 
     def answer(self, argv):
+        if argv[0].startswith("qemu-system-"):
+            return self.qemu
+        if argv[0] == "nft":
+            return json.dumps({"nftables": self.firewall})
         assert {"show", "list"} & set(argv), f"{argv} would change the host"
         if not {"link", "address"} & set(argv):
             return "[]"

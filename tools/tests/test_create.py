@@ -4,6 +4,7 @@
 import pytest
 
 from pvrdma_mdev.base import links
+from pvrdma_mdev.doctor import software
 
 UUID = "0123abcd-0000-4000-8000-00000000cafe"
 SYSFS = f"/sys/bus/mdev/devices/{UUID}"
@@ -20,10 +21,11 @@ def position(plan, *words):
 
 def test_options_become_writes(host):
     plan = host.plan(f"{CREATE} --direct ALL --workers 3 --traffic-class 106 "
-                     "--service-level guest --limit pinned-bytes=1g")
+                     "--service-level guest --limit pinned-bytes=1g "
+                     "--bandwidth 1Gbit")
     assert plan[0].endswith("/pvrdma_mdev-standard/create")
     for name, value in dict(direct="all", workers=3, traffic_class=106,
-                            service_level="guest",
+                            service_level="guest", bandwidth=125000000,
                             max_pinned_bytes=1 << 30).items():
         assert f"echo {value} >{SYSFS}/{name}" in plan
         assert position(plan, "mdevctl", f"--addattr {name} --value {value}")
@@ -67,6 +69,29 @@ def test_no_network_and_transient_leave_the_host_alone(host):
     assert plan[-1].endswith(f">/run/pvrdmactl/{UUID}.json")
 
 
+def test_no_gid0_leaves_the_link_local_address_out(host):
+    assert [line for line in host.plan(CREATE) if "address add fe80" in line]
+    assert not [line for line in host.plan(f"{CREATE} --no-gid0")
+                if "fe80" in line]
+
+
+@pytest.mark.parametrize("routed", (False, True))
+def test_rules_and_routes_are_of_the_kind_that_networkd_keeps(host, routed):
+    if routed:
+        host.unbridge()
+    lines = [line for line in host.plan(CREATE)
+             if " rule " in line or " route " in line]
+    assert lines and all(line.endswith(" protocol kernel") for line in lines)
+
+
+def test_a_qemu_that_cannot_work_is_named(host):
+    assert not list(software.check_qemu(True))
+    host.qemu = 'QEMU emulator version 7.2.19\nname "e1000", bus PCI'
+    lacking, old = software.check_qemu(True)
+    assert "has no vmxnet3" in lacking.problem and "version 7.2" in old.problem
+    assert list(software.check_qemu(False)) == [lacking]
+
+
 def test_the_uuid_follows_from_the_addresses_in_any_order(host):
     assert host.plan(f"create -a {V4} -a {V6}")[0] == host.plan(
         f"create -a {V6.upper()},{V4}/24")[0] != host.plan(
@@ -76,6 +101,7 @@ def test_the_uuid_follows_from_the_addresses_in_any_order(host):
 @pytest.mark.parametrize("options, words", (
     ("--direct on", "'on'"), ("--workers 0", "'0'"), ("--workers 17", "'17'"),
     ("--traffic-class 256", "'256'"), ("--service-level 8", "'8'"),
+    ("--bandwidth 100M", "bits or bytes"), ("--bandwidth 1B/s", "from 1kB/s"),
     ("-a 192.168.77.255", "is the broadcast address of"),
     ("-a 192.168.77.0", "is the network address of"),
     ("-a 192.168.77.1", "is an address of this host"),

@@ -108,3 +108,11 @@ def test_damaged_text_gives_a_value_or_an_error(parse):
             parse("".join(text))
             accepted += 1
     assert 0 < accepted < 5 * ROUNDS
+
+
+@pytest.mark.parametrize("texts, rate", (
+    (("8Mbit", "8 mbit/s", "8Mb/s", "8Mbps", "1MB/s", "1MBps", "1000kB",
+      "1000000 bytes/s"), 1000000),
+    (("1.5GiB/s", "12Gibit"), 3 << 29), (("none", "0", " Unlimited"), 0)))
+def test_a_bandwidth_in_each_spelling(texts, rate):
+    assert {values.parse_bandwidth(text) for text in texts} == {str(rate)}

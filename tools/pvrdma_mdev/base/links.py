@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
 from ipaddress import (IPv4Address, IPv4Interface, IPv6Address, IPv6Interface,
                        ip_address, ip_interface)
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Sequence, Union
 
 from .errors import Error
-from .steps import query
+from .steps import query, until_changed
 
 Address = Union[IPv4Address, IPv6Address]
 Interface = Union[IPv4Interface, IPv6Interface]
@@ -28,8 +29,18 @@ class Link(NamedTuple):
     vlan: int | None = None
 
 
-# The addresses of migratable guests that have yet to arrive, with their links.
-Awaited = Sequence[tuple[Link, Address]]
+class Need(NamedTuple):
+    """An address that needs the shared rules, even if the host lacks it now.
+
+    Its guest may have yet to arrive, or its interface may be down.
+    """
+
+    link: Link
+    address: Address
+    routed: bool
+
+
+Needs = Sequence[Need]
 
 
 def holder_name(bridge: str) -> str:
@@ -60,18 +71,23 @@ def is_link_local(address: Address) -> bool:
     return address.version == 6 and address.is_link_local
 
 
+@until_changed
 def ports(bridge: str) -> list[str]:
     return sorted(port.name for port in (NET / bridge).glob("brif/*"))
 
 
+@until_changed
+def _described() -> dict[str, dict[str, Any]]:
+    return {one["ifname"]: one for one in query("ip", "link", "show")}
+
+
 def describe(device: str) -> dict[str, Any]:
     """What ip link says of a device. It is empty if there is none."""
-    return next((one for one in query("ip", "link", "show")
-                 if one["ifname"] == device), {})
+    return _described().get(device, {})
 
 
 def interfaces() -> list[str]:
-    return [one["ifname"] for one in query("ip", "link", "show")]
+    return list(_described())
 
 
 def mac_of(device: str) -> str:
@@ -83,6 +99,7 @@ def master_of(device: str) -> str | None:
     return path.resolve().name if path.exists() else None
 
 
+@until_changed
 def links_of(bridge: str) -> list[Link]:
     """The bridge, and then its VLANs other than the holder.
 
@@ -94,12 +111,19 @@ def links_of(bridge: str) -> list[Link]:
         if one.get("link") == bridge and one["ifname"] != holder_name(bridge)]
 
 
+@until_changed
+def _address_records() -> dict[str, list[dict[str, Any]]]:
+    return {one["ifname"]: [dict(info, ifname=one["ifname"])
+                            for info in one.get("addr_info", [])
+                            if "local" in info]
+            for one in query("ip", "address", "show")}
+
+
 def address_records(device: str | None = None) -> list[dict[str, Any]]:
     """Those of one device or of all, in the kernel's order."""
-    return [dict(info, ifname=one["ifname"])
-            for one in query("ip", "address", "show")
-            if device in (None, one["ifname"])
-            for info in one.get("addr_info", []) if "local" in info]
+    if device:
+        return _address_records().get(device, [])
+    return [one for records in _address_records().values() for one in records]
 
 
 def _is_held(record: dict[str, Any]) -> bool:
@@ -112,27 +136,39 @@ def _is_held(record: dict[str, Any]) -> bool:
                 and record.get("metric") == OUR_METRIC)
 
 
-def held_on(device: str) -> list[Address]:
-    """The guests' addresses that a device has for their GIDs."""
-    return [ip_address(record["local"]) for record in address_records(device)
-            if _is_held(record)]
+@until_changed
+def held_on(device: str) -> dict[Address, dict[str, Any]]:
+    """The guests' addresses that a device has for their GIDs, in order."""
+    return {ip_address(record["local"]): record
+            for record in address_records(device) if _is_held(record)}
+
+
+@until_changed
+def held_too_early(device: str) -> set[Address]:
+    """The guests' IPv4 addresses that come before the host's own."""
+    records = [one for one in address_records(device)
+               if one["family"] == "inet"]
+    early = list(itertools.takewhile(_is_held, records))
+    return {ip_address(one["local"]) for one in early if early != records}
 
 
 def staying_on(device: str, bridge: str, leaving: list[Address],
-               awaited: Awaited) -> list[Address]:
+               needs: Needs) -> list[Address]:
     """What one of the bridge's links, or its holder, is still needed for."""
     ours = links_of(bridge)
     return [one for one in held_on(device) if one not in leaving] + [
-        one for link, one in awaited if link in ours and device == (
+        one for link, one, _ in needs if link in ours and device == (
             link.name if one.version == 4 else holder_name(bridge))]
 
 
+@until_changed
 def own_on(device: str | None) -> list[Interface]:
     """The host's own addresses with their subnets, on one device or all."""
     return [ip_interface(f"{record['local']}/{record['prefixlen']}")
             for record in address_records(device) if not _is_held(record)]
 
 
+@until_changed
 def host_addresses() -> set[Address]:
     return {own.ip for own in own_on(None)}
 
@@ -143,17 +179,23 @@ def subnet_of(link: Link, address: Address) -> Interface | None:
                 None)
 
 
+@until_changed
+def _sources_on(device: str) -> list[Interface]:
+    return [ip_interface(f"{record['local']}/{record['prefixlen']}")
+            for record in address_records(device)
+            if not _is_held(record) and record["scope"] == "global"
+            and not {"temporary", "tentative", "deprecated"} & record.keys()]
+
+
 def source_for(link: Link, address: Address) -> Address | None:
     """The host's own lasting address from which it should reach a guest's."""
-    own = [ip_interface(f"{record['local']}/{record['prefixlen']}")
-           for record in address_records(link.name)
-           if not _is_held(record) and record["scope"] == "global"
-           and not {"temporary", "tentative", "deprecated"} & record.keys()]
-    own.sort(key=lambda one: address not in one.network)
+    own = sorted(_sources_on(link.name),
+                 key=lambda one: address not in one.network)
     return next((one.ip for one in own if one.version == address.version),
                 None)
 
 
+@until_changed
 def link_for(bridge: str, address: Address, vlan: int | None) -> Link:
     """The named VLAN, or else the link that has the address's subnet.
 

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -14,9 +15,10 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Callable, Iterable, Iterator, Union
+from typing import (Any, Callable, Hashable, Iterable, Iterator, TypeVar,
+                    Union, cast)
 
-from .errors import ENDING, Error, warn
+from .errors import ENDING, Error, record, warn
 
 TIME_LIMIT = 60
 RETRIES = 50
@@ -24,10 +26,14 @@ RETRIES = 50
 ABSENT = re.compile(r'Cannot find device "|Device "[^"]*" does not exist|'
                     "FIB table does not exist|(Rule|Address) family not supp")
 
-# What ask() has learnt since the last change, if answers may be reused.
-_answers: dict[str, Any] | None = None
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# What has been learnt since the last change, if answers may be reused.
+_answers: dict[Hashable, Any] | None = None
+_UNKNOWN = object()
 
 
+@functools.cache
 def find_program(name: str) -> str | None:
     path = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
     return shutil.which(name, path=path)
@@ -36,8 +42,12 @@ def find_program(name: str) -> str | None:
 class Run:
     """A program and its arguments. No shell is involved."""
 
-    def __init__(self, *argv: object) -> None:
-        self.argv = [str(word) for word in argv]
+    def __init__(self, *words: object, stdin: str = "") -> None:
+        self.words, self.stdin = words, stdin
+
+    @property
+    def argv(self) -> list[str]:
+        return [str(word) for word in self.words]
 
     def __str__(self) -> str:
         return shlex.join(self.argv)
@@ -48,8 +58,8 @@ class Run:
             raise Error(f"{self.argv[0]} is not installed")
         try:
             done = subprocess.run(
-                [program, *self.argv[1:]], stdin=subprocess.DEVNULL,
-                capture_output=True, text=True, timeout=TIME_LIMIT)
+                [program, *self.argv[1:]], input=self.stdin, text=True,
+                capture_output=True, errors="replace", timeout=TIME_LIMIT)
         except subprocess.TimeoutExpired:
             raise Error(f"{self}: no answer in {TIME_LIMIT} s") from None
         if done.returncode:
@@ -109,7 +119,7 @@ def once(steps: Iterable[Step]) -> list[Step]:
 
 @contextlib.contextmanager
 def reused_answers() -> Iterator[None]:
-    """In the block, ask() runs each command once, until the next change."""
+    """Only in this block does until_changed() remember anything."""
     global _answers
     before, _answers = _answers, {}
     try:
@@ -124,35 +134,45 @@ def forget_answers() -> None:
         _answers.clear()
 
 
-def remembered(key: str, find: Callable[[], Any]) -> Any:
-    """What find() returns, or returned for this key since the last change."""
-    answers = {} if _answers is None else _answers
-    if key not in answers:
-        answers[key] = find()
-    return answers[key]
+def until_changed(function: Function) -> Function:
+    """Remembers results until the next change. Callers do not modify them."""
+    @functools.wraps(function)
+    def remembering(*arguments: Hashable) -> Any:
+        if _answers is None:
+            return function(*arguments)
+        key = function, arguments
+        if (answer := _answers.get(key, _UNKNOWN)) is _UNKNOWN:
+            answer = _answers[key] = function(*arguments)
+        return answer
+    return cast(Function, remembering)
 
 
+@until_changed
 def ask(*argv: object) -> Any:
     """A command's JSON output. Its subject's absence gives an empty list."""
     command = Run(*argv)
-
-    def run() -> Any:
-        try:
-            return json.loads(command().strip() or "[]")
-        except ValueError:
-            raise Error(f"{command}: its output is not JSON") from None
-        except Error as error:
-            if not ABSENT.search(str(error)):
-                raise
-            return []
-    return remembered(str(command), run)
+    try:
+        return json.loads(command().strip() or "[]")
+    except ValueError:
+        raise Error(f"{command}: its output is not JSON") from None
+    except Error as error:
+        if not ABSENT.search(str(error)):
+            raise
+        return []
 
 
+@until_changed
 def query(*argv: object) -> list[dict[str, Any]]:
     """The objects that ip or tc lists."""
     if not find_program(str(argv[0])):
         raise Error(f"{argv[0]} is not installed; it is in iproute2")
     return [entry for entry in ask(argv[0], "-json", *argv[1:]) if entry]
+
+
+@until_changed
+def listed(fields: tuple[str, ...], *argv: object) -> set[tuple[Any, ...]]:
+    """Those fields of each object, so that a search takes no time."""
+    return {tuple(map(entry.get, fields)) for entry in query(*argv)}
 
 
 def perform(action: Action, dry_run: bool) -> None:
@@ -161,6 +181,7 @@ def perform(action: Action, dry_run: bool) -> None:
     else:
         forget_answers()
         action()
+        record(str(action))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Turns what a user types into checked values."""
 
+import functools
 import math
 import re
 import uuid
@@ -20,7 +21,9 @@ FIXED_WHILE_OPEN = ("doorbell", "workers",
 DOORBELL_MODES = ("auto", "trap", "kvm", "poll")
 DIRECT_MODES = ("off", "self", "all")
 # The settings that have an option of the same name.
-SETTINGS = ("doorbell", "direct", "workers", "traffic_class", "service_level")
+SETTINGS = ("doorbell", "direct", "workers", "traffic_class", "service_level",
+            "bandwidth")
+LEAST_BANDWIDTH = 1000
 
 
 def parse_uuid(text: str) -> str:
@@ -33,6 +36,7 @@ def parse_uuid(text: str) -> str:
     return str(uuid.UUID(digits))
 
 
+@functools.cache
 def parse_address(text: str) -> Address:
     """Brackets, a zone and a prefix length are allowed, and dropped."""
     found = re.fullmatch(r"(?:\[([^]%]+)(?:%[\w.-]+)?\]|([^/%]+)(?:%[\w.-]+)?)"
@@ -59,6 +63,12 @@ def parse_addresses(texts: list[str]) -> list[Address]:
     return list(dict.fromkeys(map(parse_address, words)))
 
 
+def check_addresses(text: str) -> str:
+    """For argparse, which must keep the texts for parse_addresses()."""
+    parse_addresses([text])
+    return text
+
+
 def parse_limit(text: str) -> tuple[str, int]:
     name, _, value = text.partition("=")
     name = name.strip().lower().replace("-", "_")
@@ -73,6 +83,24 @@ def parse_limit(text: str) -> tuple[str, int]:
         raise Error(f"{text!r} does not give {name} a {kind}")
     unit = 1 << 10 * " kmgt".index(found[3] or " ")
     return name, int(Decimal(found[1]) * unit)
+
+
+def parse_bandwidth(text: str) -> str:
+    """Bytes per second. B means bytes, and bit, bps or b/s mean bits."""
+    if text.strip().lower() in ("0", "none", "unlimited"):
+        return "0"
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([kKmMgGtT]i?)?"
+                         r"(?:(B|(?i:bytes?))(?:/s|ps)?|"
+                         r"(?i:bits?)(?:/s)?|b(?:/s|ps))", text.strip())
+    if not found:
+        raise Error(f"{text!r} does not say whether it is bits or bytes per "
+                    "second; write it as 10Gbit, 100MB/s, 1.5GiB/s or none")
+    prefix = (found[2] or " ").lower()
+    unit = (1024 if prefix[1:] else 1000) ** " kmgt".index(prefix[0])
+    rate = int(Decimal(found[1]) * unit / (1 if found[3] else 8))
+    if not LEAST_BANDWIDTH <= rate < 1 << 63:
+        raise Error(f"{text!r} is not a bandwidth from 1kB/s to 8000000TiB/s")
+    return str(rate)
 
 
 def parse_slot(text: str) -> int:

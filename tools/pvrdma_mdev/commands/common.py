@@ -32,6 +32,11 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("devices", nargs="*", metavar="DEVICE",
                           help=f"{DEVICE_HELP} (default: all devices)")
 
+    def addresses(self, *names: str, text: str) -> None:
+        self.add_argument(*names, action="append", default=[],
+                          type=values.check_addresses, metavar="ADDRESS",
+                          help=f"{text}; may be repeated")
+
     def dry_run(self) -> None:
         self.flag("--dry-run", "print the commands, and change nothing")
 
@@ -67,6 +72,10 @@ class Parser(argparse.ArgumentParser):
                 help=f"the {what} of all the guest's RoCE packets, from 0 to "
                 f"{most}; or guest, which lets the guest choose, as on a new "
                 "device")
+        self.add_argument(
+            "--bandwidth", type=values.parse_bandwidth, metavar="RATE",
+            help="the most that the guest's sends, writes and reads may move "
+            "together, such as 10Gbit or 100MB/s; or none, as on a new device")
         self.add_argument(
             "--limit", action="append", default=[], type=values.parse_limit,
             metavar="NAME=VALUE", help="a limit, such as qp=100 or "
@@ -117,7 +126,7 @@ def check_gid_room(parent: Parent, grants: list[Address]) -> None:
         raise Error(f"{parent.name} can send from only {len(gids)} GIDs, of "
                     f"which {gids.count(None)} are free, and its guests need "
                     f"{needed} more; remove a device, or give guests fewer "
-                    "addresses")
+                    "addresses, or create them with --no-gid0")
 
 
 def check_unused(device: Device, addresses: list[Address],

@@ -19,11 +19,11 @@ from argparse import Namespace
 from dataclasses import dataclass
 
 from ..base import links, values
-from ..base.errors import Error, warn
+from ..base.errors import Error, UsageError, warn
 from ..base.links import Address
 from ..base.steps import applied
-from ..doctor import ordering
-from ..host import devices, mdevctl, options, vmconfig
+from ..doctor import firewall, ordering, software
+from ..host import devices, mdevctl, options, unsettled, vmconfig
 from ..host.devices import Device
 from ..host.mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, find_parent
 from ..host.options import FIRST_SLOT, Options
@@ -53,6 +53,7 @@ class Request:
     with_network: bool
     transient: bool
     migratable: bool = False
+    with_gid0: bool = True
 
 
 def _choose_mdev(asked: Request, parent: Parent) -> tuple[Mdev, Device | None]:
@@ -138,7 +139,7 @@ def _print_configuration(device: Device, asked: Request, chosen: Options,
 
 def create(asked: Request, dry_run: bool) -> None:
     if not asked.addresses:
-        raise Error("give the guest's address with --address")
+        raise UsageError("give the guest's address with --address")
     parent = find_parent(asked.parent)
     check_limits(parent, asked.settings)
     if finding := ordering.check(parent.hardware):
@@ -154,41 +155,50 @@ def create(asked: Request, dry_run: bool) -> None:
 
     settings = old.stored() if old and not old.started else {}
     settings["addresses"] = " ".join(map(str, asked.addresses))
-    settings |= {"mac": mac} | asked.settings
-    steps = [mdev_step(device),
-             *(setting_step(mdev, *pair) for pair in settings.items())]
-    grants = devices.grants(asked.addresses, mac)
+    settings |= {"mac": mac * asked.with_gid0} | asked.settings
+    grants = devices.grants(asked.addresses, settings["mac"])
+    had = old.grants() if old else []
+    lasting = not asked.transient and mdevctl.is_possible()
+    # What remove needs in order to find the network rules comes before them.
+    opening = unsettled.plan(mdev, had, grants)
+    steps = [*opening, mdev_step(device),
+             *(setting_step(mdev, *pair) for pair in settings.items()),
+             *options.plan(mdev, chosen,
+                           lasting or mdev in mdevctl.definitions())]
     taps = [chosen.tap] if chosen.tap else [] if asked.libvirt else [mdev.tap]
+    findings = list(software.check_qemu(device.migratable))
     if recipe := _choose_recipe(parent) if asked.with_network else None:
         wiring.check_addresses(recipe.netdev, grants, chosen.vlan)
         wiring.check_tap(recipe, chosen.tap)
         check_gid_room(parent, wiring.usable(recipe, grants))
         steps += wiring.plan(device, recipe, chosen, grants, taps)
+        findings += firewall.check(parent, recipe, asked.addresses,
+                                   chosen.vlan, taps[0] if taps else None)
     new = wiring.arriving(device, recipe, grants) if recipe else []
-    lasting = not asked.transient and mdevctl.is_possible()
-    steps += options.plan(mdev, chosen,
-                          lasting or mdev in mdevctl.definitions())
     if lasting:
         steps += mdevctl.plan(mdev, parent, settings, device.kind)
     elif not asked.transient:
         warn("mdevctl is not installed, so the device lasts until the next "
              "boot")
-    withdrawn = set(old.grants() if old else ()) - set(
-        devices.grants(asked.addresses, mac))
+    withdrawn = set(had + unsettled.addresses(mdev)) - set(grants)
+    before = wiring.managed(old) if old and withdrawn else None
     with applied(steps, dry_run):
-        if old and withdrawn and (before := wiring.managed(old)):
+        if old and before:
             wiring.release(old, before, withdrawn, dry_run)
         if recipe:
             wiring.finish(mdev, recipe, taps, new, dry_run)
+    unsettled.settle(mdev, dry_run, bool(opening))
 
     if not dry_run:
+        for problem, fix in findings:
+            warn(f"warning: {problem}\n  fix: {fix}")
         _print_configuration(device, asked, chosen, mac)
 
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("-a", "--address", action="append", default=[],
-        help="an IPv4 or IPv6 address of the guest; may be repeated")
+    parser.addresses("-a", "--address",
+                     text="an IPv4 or IPv6 address of the guest")
     add("-p", "--parent", help="the host's RDMA device (default: the only "
         "one)")
     add("-u", "--uuid", type=values.parse_uuid,
@@ -212,6 +222,9 @@ def add_arguments(parser: Parser) -> None:
                 "8.2 and a host kernel after Linux 6.1")
     parser.flag("--no-network", "leave addresses, routes and tc filters to "
                 "the administrator")
+    parser.flag("--no-gid0", "do not grant the guest its link-local address, "
+                "which saves an entry of the host's GID table; its programs "
+                "must then choose a GID other than 0")
     parser.flag("--transient", "do not store the device in mdevctl, so that "
                 "it lasts until the next boot")
     parser.dry_run()
@@ -221,5 +234,5 @@ def run(args: Namespace) -> None:
     create(Request(
         args.uuid, args.parent, values.parse_addresses(args.address),
         settings_of(args), args.tap, args.mac, args.vlan, args.slot,
-        args.libvirt, not args.no_network, args.transient, args.migratable),
-        args.dry_run)
+        args.libvirt, not args.no_network, args.transient, args.migratable,
+        not args.no_gid0), args.dry_run)

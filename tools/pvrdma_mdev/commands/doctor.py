@@ -13,6 +13,7 @@ from ..base.errors import Error
 from ..doctor import loss
 from ..doctor.host import examine
 from ..host.mdev import parents
+from ..net import wiring
 from .common import Parser
 
 
@@ -33,6 +34,7 @@ def run(args: Namespace) -> int:
                                   os.getegid(), "", "", ""))
     for parent in parents() if args.reset_counters else ():
         loss.reset(parent)
+    wiring.await_changes()
     findings = list(examine(args.devices, user))
     for problem, fix in findings:
         print(f"{problem}\n  fix: {fix}")

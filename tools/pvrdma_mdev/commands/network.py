@@ -2,16 +2,22 @@
 """Restore the network rules of devices.
 
 The command also withdraws the addresses of migratable guests that do not run
-on this host. udev and libvirt's hook run it as guests start and move.
+on this host. udev and libvirt's hook run it as guests start and move, and the
+unit pvrdma-network.service runs it with --watch.
 """
 
+import contextlib
+import sys
+import syslog
 from argparse import Namespace
 
 from ..base import values
-from ..base.errors import Error, warn
+from ..base.errors import Error, UsageError, record, warn
+from ..base.steps import Run
 from ..host import options
 from ..host.devices import Device, select_started
-from ..net import wiring
+from ..host.mdev import need_root
+from ..net import watch, wiring
 from .common import Parser
 
 
@@ -21,6 +27,9 @@ def add_arguments(parser: Parser) -> None:
                         "whose tap it is")
     parser.flag("--announce", "tell the link again that the routed guests are "
                 "at this host")
+    parser.flag("--open", "leave out the devices that no VM has open")
+    parser.flag("--watch", "stay, and act as with --open whenever the host's "
+                "network changes")
     parser.dry_run()
     parser.devices()
 
@@ -31,8 +40,23 @@ def _announce(device: Device) -> None:
                         options.load(device.mdev).vlan)
 
 
+def _watch() -> None:
+    """Each round is a process, which frees the lock and outlives upgrades.
+
+    A round records its own failures, and the next change brings another.
+    """
+    for _ in watch.changes():
+        with contextlib.suppress(Error):
+            Run(sys.executable, sys.argv[0], "network", "--open")()
+
+
 def run(args: Namespace) -> int:
     names, tap = args.devices, args.tap
+    if args.watch:
+        if names or tap or args.dry_run or args.announce:
+            raise UsageError("--watch takes no device and no other option")
+        need_root("change devices")
+        _watch()
     wiring.begin(args.dry_run)
     chosen = [mdev for mdev in select_started(names) if names or tap in (
         None, mdev.tap, options.load_of_other(mdev).tap)]
@@ -41,11 +65,14 @@ def run(args: Namespace) -> int:
     status = 0
     for mdev in chosen:
         try:
+            if args.open and not mdev.is_open():
+                continue
             # Naming a device and its tap overrides create's --no-network.
             wiring.restore(mdev, tap, args.dry_run, bool(names and tap))
             if args.announce and not args.dry_run:
                 _announce(Device.of(mdev))
-        except Error as error:
+        except (Error, OSError) as error:
             warn(f"{mdev.uuid}: {error}" if chosen[1:] else str(error))
+            record(f"{mdev.uuid}: {error}", syslog.LOG_ERR)
             status = 1
     return status

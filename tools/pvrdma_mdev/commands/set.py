@@ -12,11 +12,11 @@ from argparse import Namespace
 from dataclasses import dataclass, replace
 
 from ..base import values
-from ..base.errors import Error, warn
+from ..base.errors import Error, UsageError, warn
 from ..base.links import Address
 from ..base.steps import Step, applied
 from ..base.values import FIXED_WHILE_OPEN
-from ..host import devices, mdevctl, options
+from ..host import devices, mdevctl, options, unsettled
 from ..host.devices import Device
 from ..net import wiring
 from .common import (Parser, check_gid_room, check_limits, check_unused,
@@ -41,8 +41,8 @@ def _new_addresses(device: Device, change: Change) -> list[Address]:
     old = change.addresses or device.addresses()
     for address in change.removed:
         if address in change.added or address in change.addresses:
-            raise Error(f"{address} is both given and taken back")
-        if address not in old:
+            raise UsageError(f"{address} is both given and taken back")
+        if address not in old + unsettled.addresses(device.mdev):
             raise Error(f"{address} is not granted to {device.uuid}")
     new = [address for address in dict.fromkeys(old + change.added)
            if address not in change.removed]
@@ -86,7 +86,7 @@ def _say_what_is_left(device: Device, settings: dict[str, str],
 
 def set_device(text: str, change: Change, dry_run: bool) -> None:
     if not any(vars(change).values()):
-        raise Error("name something to change; see: pvrdmactl set --help")
+        raise UsageError("name something to change; try --help")
     wiring.begin(dry_run)
     device = devices.find(text)
     mdev, parent = device.mdev, device.parent
@@ -104,7 +104,10 @@ def set_device(text: str, change: Change, dry_run: bool) -> None:
         settings["mac"] = change.mac
     chosen = options.load(mdev)
     chosen = replace(chosen, tap=change.tap or chosen.tap)
-    steps, taps, arriving = [], [], []
+    opening = unsettled.plan(mdev, old, new)
+    steps, taps, arriving = list(opening), [], []
+    if change.tap:
+        steps += options.plan(mdev, chosen, device.is_defined())
     if recipe := wiring.managed(device):
         wiring.check_addresses(recipe.netdev, added, chosen.vlan)
         wiring.check_tap(recipe, change.tap)
@@ -113,20 +116,19 @@ def set_device(text: str, change: Change, dry_run: bool) -> None:
             taps = wiring.taps_of(mdev, recipe, chosen, old, change.tap)
             arriving = wiring.arriving(device, recipe, new)
             steps += wiring.plan(device, recipe, chosen, new, taps)
-    if change.tap:
-        steps += options.plan(mdev, chosen, device.is_defined())
     if device.is_defined():
         steps += mdevctl.plan(mdev, parent, settings, device.kind)
     # These come last, since the QPs of a withdrawn address cannot be restored.
     steps += _sysfs_steps(device, settings)
 
-    withdrawn = [address for address in old if address not in new]
+    withdrawn = set(old + unsettled.addresses(mdev)) - set(new)
     old_pins = int(device.get("max_pinned_bytes")) if device.started else 0
     with applied(steps, dry_run):
         if recipe and withdrawn:
             wiring.release(device, recipe, withdrawn, dry_run)
         if recipe:
             wiring.finish(mdev, recipe, taps, arriving, dry_run)
+    unsettled.settle(mdev, dry_run, bool(opening))
     if not dry_run:
         _say_what_is_left(device, settings, added, old_pins)
         if not device.is_defined():
@@ -138,8 +140,7 @@ def add_arguments(parser: Parser) -> None:
     for names, text in ((("-a", "--address"), "replace all the addresses"),
                         (("--add-address",), "grant an address"),
                         (("--remove-address",), "take an address back")):
-        parser.add_argument(*names, action="append", default=[],
-                            metavar="ADDRESS", help=f"{text}; may be repeated")
+        parser.addresses(*names, text=text)
     parser.settings()
     parser.add_argument("--mac", type=values.parse_mac, help="the MAC address "
                         "of the guest's NIC, from which its GID 0 follows")

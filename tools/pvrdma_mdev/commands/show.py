@@ -10,10 +10,12 @@ from argparse import Namespace
 from typing import Any
 
 from ..base.errors import Error, warn
+from ..base.links import NET
 from ..base.table import cell, print_records, print_table
 from ..base.values import FIXED_WHILE_OPEN, LIMITS, SETTINGS
 from ..host import devices, options
 from ..host.devices import Device, summaries
+from ..host.mdev import OLDEST_TO_SHOW, need_module
 from ..net import wiring
 from ..net.routed import Routed
 from .common import Parser
@@ -39,6 +41,8 @@ def _details(device: Device) -> dict[str, Any]:
     if device.migratable and device.started:
         record |= {"running": device.running,
                    "migration_state": device.get("migration_state")}
+    if not record["tap"] and (NET / mdev.tap).exists():
+        record["tap"] = mdev.tap
     record["slot"] = hex(record["slot"])
     record["after_restart"] = [
         f"{name}={device.get(f'next/{name}')}"
@@ -53,6 +57,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Namespace) -> None:
+    need_module(OLDEST_TO_SHOW)
+    wiring.await_changes()
     device, as_json = devices.find(args.device), args.json
     record = summaries([device])[0] | _details(device)
     listings = {}

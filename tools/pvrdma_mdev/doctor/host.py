@@ -17,7 +17,7 @@ from ..host import devices, mdevctl
 from ..host.devices import Device
 from ..host.mdev import MODULE, Mdev, Parent, parents
 from ..host.vmm import Vmm, vmms
-from . import guest, loss, migration, network, ordering
+from . import guest, loss, migration, network, ordering, software
 from .finding import Finding
 
 CAP_IPC_LOCK = 14
@@ -156,7 +156,8 @@ def _some_bridge() -> str:
 
 def examine(names: list[str], user: pwd.struct_passwd) -> Iterator[Finding]:
     if not MODULE.exists():
-        yield Finding("the module is not loaded", "modprobe pvrdma_mdev")
+        yield next(software.check_ib_core(), Finding(
+            "the module is not loaded", "modprobe pvrdma_mdev"))
         return
     chosen = devices.select(names)
     if not parents() and not chosen:
@@ -170,6 +171,9 @@ def examine(names: list[str], user: pwd.struct_passwd) -> Iterator[Finding]:
         if parent in used or not names:
             yield from _completely(_check_parent(parent, parent in used))
     processes = vmms(device.mdev for device in chosen)
+    # A guest that runs proves its QEMU.
+    yield from _completely(software.check_watcher() if processes else
+                           software.check_qemu(False))
     for device in chosen:
         for problem, fix in _check_device(device, processes.get(device.mdev),
                                           user):

@@ -4,17 +4,19 @@
 from __future__ import annotations
 
 import shlex
+from ipaddress import IPv6Network
 from typing import Iterator
 
 from ..base import links
 from ..base.links import Address
-from ..base.steps import Run, Write, query
+from ..base.steps import Run, Write, until_changed
 from ..host import devices, options
 from ..host.devices import Device
 from ..host.vmm import Vmm
-from ..net import roce, wiring
+from ..net import roce, rules, wiring
 from ..net.recipe import Recipe
 from ..net.routed import Routed
+from . import firewall
 from .finding import Finding
 
 
@@ -22,8 +24,8 @@ def _check_grants(device: Device) -> Iterator[Finding]:
     if not device.addresses():
         yield Finding("no address is granted",
                       f"pvrdmactl set {device.uuid} --add-address ADDRESS")
-    for other in devices.known():
-        for address in set(device.addresses()) & set(other.addresses()):
+    for address in device.addresses():
+        for other in devices.owners().get(address, ()):
             if other.uuid > device.uuid and not device.may_share_with(other):
                 yield Finding(f"{address} is granted to {other.uuid} too",
                               f"pvrdmactl remove {other.uuid}"
@@ -49,11 +51,7 @@ def _check_place(recipe: Recipe, address: Address,
     for device in wiring.misplaced(recipe, address, vlan):
         yield Finding(f"{address} is on {device}, but belongs on {right}",
                       roce.hold(device, address).undo)
-    if address.version == 6 or address not in links.held_on(right):
-        return
-    order = [record["local"] for record in links.address_records(right)]
-    own = [str(one.ip) for one in links.own_on(right) if one.version == 4]
-    if own and order.index(str(address)) < order.index(own[0]):
+    if address in links.held_too_early(right):
         step = roce.hold(right, address)
         yield Finding(f"{address} comes before the host's own address on "
                       f"{right}, so the host's programs choose it; the "
@@ -61,14 +59,20 @@ def _check_place(recipe: Recipe, address: Address,
                       f"{step.undo} && {step.do}")
 
 
+@until_changed
+def _reachable() -> list[IPv6Network]:
+    """ip gives a type for each route that does not lead anywhere."""
+    return [IPv6Network(entry["dst"].replace("default", "::/0"))
+            for entry in rules.routes(6, "all") if "type" not in entry
+            and not entry["dst"].startswith("fe80:")]
+
+
 def _check_route(netdev: str, address: Address,
                  vlan: int | None) -> Iterator[Finding]:
     """Where a route is missing, only IPv4 takes the peer to be on the link."""
     if address.version == 4 or links.is_link_local(address):
         return
-    # ip gives a type for each route that does not lead anywhere.
-    if all("type" in entry for entry in query(
-            "ip", "-6", "route", "show", "table", "all", "match", address)):
+    if not any(address in subnet for subnet in _reachable()):
         link = links.link_for(netdev, address, vlan).name
         yield Finding(f"the host has no route to the subnet of {address}, so "
                       "RoCE cannot use that address",
@@ -92,10 +96,13 @@ def _check_rules(device: Device, recipe: Recipe,
 
     chosen, grants = options.load(mdev), device.grants()
     taps = wiring.taps_of(mdev, recipe, chosen, grants)
+    yield from firewall.check(device.parent, recipe, addresses, chosen.vlan,
+                              taps[0] if taps else None)
     # After a boot, the rules come when the guest starts.
     if not device.is_open() and mdev.tap not in taps and not any(
             roce.places_of(recipe.netdev, address) for address in grants):
         return
+    known = list(taps)
     if vmm and not taps:
         taps = [tap for tap in vmm.taps() if not recipe.tap_obstacle(tap)]
         # Routes to the wrong one of several would cut the guest off.
@@ -111,9 +118,13 @@ def _check_rules(device: Device, recipe: Recipe,
         yield from _check_place(recipe, address, chosen.vlan)
         if not isinstance(recipe, Routed):
             yield from _check_route(recipe.netdev, address, chosen.vlan)
-    for step in wiring.wanted(device, recipe, chosen, grants, taps):
-        if not step.present():
-            yield Finding(f"{step.what} is missing", step.do)
+    if missing := [step.what for step in
+                   wiring.wanted(device, recipe, chosen, grants, taps)
+                   if not step.present()]:
+        command = f"pvrdmactl network {mdev.uuid}"
+        yield Finding(f"its network lacks {'; '.join(missing)}", "; ".join(
+            f"{command} --tap {shlex.quote(tap)}" for tap in taps
+            if tap not in known) or command)
 
 
 def check(device: Device, vmm: Vmm | None) -> Iterator[Finding]:

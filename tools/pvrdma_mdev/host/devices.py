@@ -7,10 +7,11 @@ import contextlib
 import errno
 import re
 from dataclasses import dataclass
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 from ..base.errors import Error
 from ..base.links import Address, link_local
+from ..base.steps import until_changed
 from ..base.values import parse_address, parse_addresses, parse_mac, parse_uuid
 from . import mdevctl, vmconfig
 from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent, mdevs
@@ -50,6 +51,13 @@ class Device:
 
     def is_open(self) -> bool:
         return self.started and self.mdev.is_open()
+
+    def has_qps(self) -> bool:
+        """Whether the guest may have a QP besides QP1."""
+        try:
+            return self.is_open() and self.mdev.stats()["qp_used"] > 1
+        except OSError:
+            return True
 
     def is_defined(self) -> bool:
         return self.mdev in mdevctl.definitions()
@@ -91,6 +99,7 @@ def unless_removed(mdev: Mdev) -> Iterator[None]:
             raise
 
 
+@until_changed
 def started() -> list[Device]:
     found = []
     for mdev in mdevs():
@@ -99,6 +108,7 @@ def started() -> list[Device]:
     return found
 
 
+@until_changed
 def known() -> list[Device]:
     return sorted(started() + [
         Device(mdev, definition.parent, False, definition.kind)
@@ -106,10 +116,21 @@ def known() -> list[Device]:
         if not mdev.exists()], key=lambda device: device.uuid)
 
 
-def vm_names(devices: list[Device]) -> dict[Mdev, str]:
+@until_changed
+def owners() -> dict[Address, list[Device]]:
+    """The devices to which each address is granted."""
+    found: dict[Address, list[Device]] = {}
+    for device in known():
+        with unless_removed(device.mdev):
+            for address in device.addresses():
+                found.setdefault(address, []).append(device)
+    return found
+
+
+def vm_names(mdevs: Iterable[Mdev]) -> dict[Mdev, str]:
     """By the process that runs the VM, or else by libvirt's definition."""
     names = vmconfig.defined_domains()
-    for mdev, vmm in vmms(device.mdev for device in devices).items():
+    for mdev, vmm in vmms(mdevs).items():
         names.pop(mdev, None)
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             if name := vmm.vm_name():
@@ -135,7 +156,7 @@ def _matches(text: str, devices: list[Device]) -> list[Device]:
         found = [device for device in devices if address in device.grants()]
         if len(found) == 1:
             return found
-    names = vm_names(devices)
+    names = vm_names(device.mdev for device in devices)
     of_vm = [device for device in devices if names.get(device.mdev) == text]
     if of_vm and set(found) <= set(of_vm):
         return of_vm
@@ -193,7 +214,7 @@ def _summary(device: Device, vmm: Vmm | None,
 def summaries(chosen: list[Device]) -> list[dict[str, Any]]:
     """The user of a device is its VM's name, or else its program's."""
     processes = vmms(device.mdev for device in chosen)
-    names = vm_names(chosen)
+    names = vm_names(device.mdev for device in chosen)
     records = []
     for device in chosen:
         with unless_removed(device.mdev):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..base.errors import Error
 from ..base.links import NET, Address
+from ..base.steps import until_changed
 from ..base.values import parse_addresses
 
 MODULE = Path("/sys/module/pvrdma_mdev")
@@ -21,19 +22,25 @@ DEBUGFS = Path("/sys/kernel/debug")
 INFINIBAND = Path("/sys/class/infiniband")
 VFIO = Path("/dev/vfio")
 # An upgrade replaces the tool at once, but the module only when it is loaded
-# again. This is the oldest module that has all the files that the tool uses.
-OLDEST_MODULE = (0, 3)
+# again. These are the oldest modules that the tool can set guests up with, and
+# that have every file and counter that it shows.
+OLDEST_MODULE, OLDEST_TO_SHOW = (0, 3), (0, 4)
 # ib_core has one byte for the index of the GID that a packet is sent from.
 USABLE_GIDS = 256
 TYPE = "pvrdma_mdev-standard"
 MIGRATABLE_TYPE = "pvrdma_mdev-migratable"
 
 
-def need_module() -> None:
+def _read(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall().decode()
+
+
+def need_module(oldest: tuple[int, int] = OLDEST_MODULE) -> None:
     if not MODULE.exists():
         raise Error("the module is not loaded; run: modprobe pvrdma_mdev")
     version = (MODULE / "version").read_text().strip()
-    if tuple(map(int, version.split(".")[:2])) < OLDEST_MODULE:
+    if tuple(map(int, version.split(".")[:2])) < oldest:
         raise Error(f"the loaded module, version {version}, is too old for "
                     "this pvrdmactl; stop the guests, then run: modprobe -r "
                     "pvrdma_mdev; modprobe pvrdma_mdev")
@@ -44,8 +51,9 @@ def need_root(why: str) -> None:
         raise Error(f"no permission to {why}; run as root")
 
 
+@until_changed
 def need_debugfs() -> None:
-    need_module()
+    need_module(OLDEST_TO_SHOW)
     try:
         os.listdir(DEBUGFS / "pvrdma_mdev")
     except PermissionError:
@@ -75,6 +83,7 @@ class Parent:
         """Its PCI function in sysfs. Soft-RoCE has none."""
         return self.port.parent.parent / "device"
 
+    @until_changed
     def netdev(self) -> str:
         # Soft-RoCE names it even while its GID table is empty.
         for path in (self.port.parent.parent / "parent",
@@ -93,6 +102,7 @@ class Parent:
         netdev = self.netdev()
         return netdev if (NET / netdev / "bridge").exists() else None
 
+    @until_changed
     def exists(self) -> bool:
         return self.create_file.exists()
 
@@ -104,6 +114,7 @@ class Parent:
     def is_active(self) -> bool:
         return "ACTIVE" in (self.port / "state").read_text()
 
+    @until_changed
     def gids(self) -> list[Address | None]:
         """The usable entries of the GID table, with None for a free one."""
         paths = (self.port / f"gids/{index}" for index in range(USABLE_GIDS))
@@ -152,13 +163,16 @@ class Mdev:
         return (DRIVER / self.uuid).exists()
 
     def get(self, name: str) -> str:
-        return (self.path / name).read_text().strip()
+        return _read(f"{DEVICES}/{self.uuid}/{name}").strip()
 
     def parent(self) -> Parent:
-        return Parent(self.path.resolve().parent.name)
+        return Parent(os.readlink(f"{DEVICES}/{self.uuid}").split("/")[-2])
+
+    def _link(self, name: str) -> str:
+        return os.path.basename(os.readlink(f"{DEVICES}/{self.uuid}/{name}"))
 
     def kind(self) -> str:
-        return (self.path / "mdev_type").resolve().name
+        return self._link("mdev_type")
 
     def addresses(self) -> list[Address]:
         return parse_addresses([self.get("addresses")])
@@ -167,7 +181,7 @@ class Mdev:
         return self.get("doorbell_active") != "none"
 
     def vfio_node(self) -> Path:
-        return VFIO / (self.path / "iommu_group").resolve().name
+        return VFIO / self._link("iommu_group")
 
     def vfio_nodes(self) -> set[str]:
         """The group's file, and the device's own, which iommufd uses."""
@@ -176,7 +190,7 @@ class Mdev:
             for path in self.path.glob("vfio-dev/*"))}
 
     def debug(self, name: str) -> str:
-        return (DEBUGFS / "pvrdma_mdev" / self.uuid / name).read_text()
+        return _read(f"{DEBUGFS}/pvrdma_mdev/{self.uuid}/{name}")
 
     def id(self) -> int:
         return int(self.debug("id"))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.errors import Error
-from ..base.steps import Run, Step, Write, find_program, remembered
+from ..base.steps import Run, Step, Write, find_program, until_changed
 from ..base.values import parse_addresses, parse_mac
 from . import options
 from .mdev import MIGRATABLE_TYPE, TYPE, Mdev, Parent
@@ -66,14 +66,13 @@ def _read(mdev: Mdev, parent: Parent) -> Definition | None:
         return Definition(parent, [], damage=f"cannot use {path} ({error})")
 
 
+@until_changed
 def definitions() -> dict[Mdev, Definition]:
     """Each file is read alone: mdevctl lists none if one of them is bad."""
-    def read_all() -> dict[Mdev, Definition]:
-        return {mdev: definition for path in sorted(FOLDER.glob("*/*"))
-                if re.fullmatch("[0-9a-f-]{36}", path.name) and (
-                    definition := _read(mdev := Mdev(path.name),
-                                        Parent(path.parent.name)))}
-    return dict(remembered("definitions", read_all)) if is_possible() else {}
+    return {mdev: definition for path in sorted(FOLDER.glob("*/*"))
+            if is_possible() and re.fullmatch("[0-9a-f-]{36}", path.name) and (
+                definition := _read(mdev := Mdev(path.name),
+                                    Parent(path.parent.name)))}
 
 
 def _is_legible(path: Path) -> bool:

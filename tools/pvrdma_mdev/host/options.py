@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..base.errors import Error
-from ..base.steps import Run, Step, Write
+from ..base.steps import Run, Step, Write, until_changed
 from ..base.values import parse_interface, parse_slot, parse_vlan
 from .mdev import Mdev
 
@@ -51,6 +51,7 @@ def are_stored(mdev: Mdev) -> bool:
     return _file(LASTING, mdev).exists() or _file(TRANSIENT, mdev).exists()
 
 
+@until_changed
 def load(mdev: Mdev) -> Options:
     for path in (_file(LASTING, mdev), _file(TRANSIENT, mdev)):
         try:
@@ -91,11 +92,11 @@ def _file_step(path: Path, text: str) -> Step:
 
 def _removal(folder: Path, mdev: Mdev) -> list[Step]:
     path = _file(folder, mdev)
-    if not path.exists():
-        return []
-    return [Step(str(path), lambda: False, Run("rm", path),
-                 Write(path, _text(path))),
-            _folder_step(folder).inverse()]
+    steps = [_folder_step(folder).inverse()]
+    if path.exists():
+        return [Step(str(path), lambda: False, Run("rm", path),
+                     Write(path, _text(path))), *steps]
+    return steps if folder.exists() and not any(folder.iterdir()) else []
 
 
 def plan(mdev: Mdev, options: Options, lasting: bool) -> list[Step]:

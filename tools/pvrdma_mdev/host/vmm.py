@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 from typing import Iterable, NamedTuple
 
+from ..base.steps import until_changed
 from .mdev import Mdev
 
 PROC = Path("/proc")
@@ -57,14 +58,19 @@ class Vmm(NamedTuple):
 def _open_files(process: Path) -> set[str]:
     names = set()
     with contextlib.suppress(OSError):
-        for fd in (process / "fd").iterdir():
+        for fd in os.listdir(folder := f"{process}/fd"):
             with contextlib.suppress(OSError):
-                names.add(os.readlink(fd))
+                names.add(os.readlink(f"{folder}/{fd}"))
     return names
 
 
 def vmms(mdevs: Iterable[Mdev]) -> dict[Mdev, Vmm]:
     """Of the open devices. One is missing if we may not see its process."""
+    return _vmms(*mdevs)
+
+
+@until_changed
+def _vmms(*mdevs: Mdev) -> dict[Mdev, Vmm]:
     nodes: dict[str, Mdev] = {}
     for mdev in mdevs:
         # It may be only defined, or be removed meanwhile.

@@ -10,12 +10,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Iterable
 
-from ..base.links import (NET, SYSCTLS, Address, Awaited, Link, holder_name,
+from ..base.links import (NET, SYSCTLS, Address, Needs, Link, holder_name,
                           is_link_local, link_for, links_of, ports, staying_on)
-from ..base.steps import Run, Step, Write, once, revert
+from ..base.steps import Run, Step, Write, once, revert, until_changed
 from . import holder, taps
 from .roce import TABLE, hide, hold, redirect, revert_roce_rule, roce_rule
-from .rules import hook_steps, mark, marked, release_hooks, route, rule
+from .rules import (devices_with_filter, hook_steps, mark, marked,
+                    release_hooks, route, rule)
 
 LOOPBACK_TABLE = 4792
 LOOPBACK_PREF = 101
@@ -45,14 +46,15 @@ def _accept_local(device: str) -> tuple[Step, Step]:
             mark(device, "accept-local"))
 
 
-def _shared_steps(bridge: str, link: Link, address: Address) -> list[Step]:
-    if address.version == 4:
+@until_changed
+def _shared_steps(bridge: str, link: Link, version: int,
+                  link_local: bool) -> list[Step]:
+    if version == 4:
         return [roce_rule(4), *_loopback_rules(link.name),
                 *marked(*_accept_local(link.name))]
     return [roce_rule(6), *holder.device_steps(bridge),
             *hook_steps("lo", "egress"),
-            *(holder.link_local_steps(bridge) if is_link_local(address)
-              else ())]
+            *(holder.link_local_steps(bridge) if link_local else ())]
 
 
 def _address_steps(bridge: str, link: Link, address: Address) -> list[Step]:
@@ -82,24 +84,23 @@ def _tap_filters(bridge: str, tap: str,
 
 def _taps_of(bridge: str, addresses: Iterable[Address]) -> list[str]:
     """The bridge's ports that have a filter for one of the addresses."""
-    addresses = list(addresses)
-    return [port for port in ports(bridge)
-            if any(step.present()
-                   for step in _tap_filters(bridge, port, addresses))]
+    return sorted(set(ports(bridge)) & {
+        device for address in addresses
+        for device in devices_with_filter(address.packed, "egress")})
 
 
-def _revert_shared(bridge: str, leaving: list[Address], awaited: Awaited,
+def _revert_shared(bridge: str, leaving: list[Address], needs: Needs,
                    dry_run: bool) -> None:
     versions = {address.version for address in leaving}
-    unwanted = versions - {address.version for _, address in awaited}
+    unwanted = versions - {address.version for _, address, _ in needs}
     for link in links_of(bridge) if 4 in versions else ():
-        if not staying_on(link.name, bridge, leaving, awaited):
+        if not staying_on(link.name, bridge, leaving, needs):
             setting, sign = _accept_local(link.name)
             if sign.present():
                 revert([sign, setting], dry_run)
             revert(_loopback_rules(link.name), dry_run)
     if 6 in versions:
-        held = staying_on(holder_name(bridge), bridge, leaving, awaited)
+        held = staying_on(holder_name(bridge), bridge, leaving, needs)
         if not any(map(is_link_local, held)):
             holder.revert_link_local(bridge, dry_run)
         if not held:
@@ -154,8 +155,8 @@ class Bridged:
         bridge = self.netdev
         placed = [(link_for(bridge, one, vlan), one) for one in addresses]
         held = placed if present else []
-        steps = [step for pair in placed
-                 for step in _shared_steps(bridge, *pair)]
+        steps = [step for link, one in placed for step in
+                 _shared_steps(bridge, link, one.version, is_link_local(one))]
         steps += [step for pair in held
                   for step in _address_steps(bridge, *pair)]
         for tap in guests if placed else ():
@@ -174,14 +175,14 @@ class Bridged:
         _revert_addresses(bridge, addresses, dry_run)
 
     def disconnect(self, addresses: list[Address], dry_run: bool,
-                   awaited: Awaited = ()) -> None:
+                   needs: Needs = ()) -> None:
         bridge = self.netdev
         for tap in _taps_of(bridge, addresses):
             revert(_tap_filters(bridge, tap, addresses), dry_run)
             release_hooks(tap, [one.packed for one in addresses], dry_run)
         for address in addresses:
             _revert_addresses(bridge, [address], dry_run)
-        _revert_shared(bridge, addresses, awaited, dry_run)
+        _revert_shared(bridge, addresses, needs, dry_run)
 
     def release_tap(self, tap: str, dry_run: bool) -> None:
         release_hooks(tap, [], dry_run)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from ..base.links import (NET, OUR_METRIC, SYSCTLS, address_records, describe,
                           holder_name, is_link_local, link_local, links_of,
                           local_mac, own_on)
-from ..base.steps import Run, Step, Write, revert
+from ..base.steps import Run, Step, Write, revert, until_changed
 from .rules import flower, hook_steps, release_hooks, route, up_state
 
 VLAN = 4094
@@ -18,6 +18,7 @@ IPV6 = SYSCTLS / "ipv6/conf"
 FILTER_KEY = b"link-local"
 
 
+@until_changed
 def ipv6_obstacle(device: str) -> str | None:
     switch = IPV6 / device / "disable_ipv6"
     if not switch.exists() or any(
@@ -36,6 +37,7 @@ def obstacle(bridge: str) -> str | None:
     return None
 
 
+@until_changed
 def device_steps(bridge: str) -> list[Step]:
     name = holder_name(bridge)
     return [
@@ -83,6 +85,7 @@ def _holder_steps(bridge: str) -> list[Step]:
           for host in own_on(bridge) if is_link_local(host.ip))]
 
 
+@until_changed
 def link_local_steps(bridge: str) -> list[Step]:
     """A link-local packet must leave by the device that has its source.
 

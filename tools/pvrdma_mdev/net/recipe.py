@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from ..base.links import Address, Awaited
+from ..base.links import Address, Needs
 from ..base.steps import Step
 
 
@@ -48,7 +48,7 @@ class Recipe(Protocol):
         """Undoes what plan() does only for a guest that is present."""
 
     def disconnect(self, addresses: list[Address], dry_run: bool,
-                   awaited: Awaited = ()) -> None:
+                   needs: Needs = ()) -> None:
         """Undoes plan(). Rules that guests share go with the last guest."""
 
     def release_tap(self, tap: str, dry_run: bool) -> None:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 
 from ..base import links
-from ..base.links import (NET, OUR_METRIC, Address, Awaited, Link, held_on,
+from ..base.links import (NET, OUR_METRIC, Address, Needs, Link, held_on,
                           holder_name, is_link_local, link_for, links_of)
-from ..base.steps import Retried, Run, Step, once, revert
+from ..base.steps import Retried, Run, Step, once, revert, until_changed
 from . import forwarding, holder, roce, taps
 from .announce import announce
 from .rules import (flower, hook_steps, host_route, mark, marked, neighbour,
@@ -34,6 +34,7 @@ def _link_rule(link: str, version: int) -> Step:
                 LINK_PREF, ("oif", link), "table", RDMA_TABLE)
 
 
+@until_changed
 def _unbound_rules(version: int) -> list[Step]:
     """An unbound rdma_cm ID's lookup has neither a source nor a protocol."""
     others = [("ipproto", "6"), ("ipproto", "17"), *(
@@ -65,9 +66,8 @@ def _hold(device: str, address: Address, *flags: object) -> Step:
     step = roce.hold(device, address, *flags, *(
         ("metric", OUR_METRIC) if address.version == 6 else ()))
     return Step(step.what,
-                lambda: any((one["local"], one.get("metric")) ==
-                            (str(address), OUR_METRIC)
-                            for one in links.address_records(device)),
+                lambda: held_on(device).get(address, {}).get("metric") ==
+                OUR_METRIC,
                 step.do, step.undo)
 
 
@@ -232,10 +232,10 @@ class Routed:
                       if entry["dst"] == str(address) and "dev" in entry]
         revert({str(step.undo): step for step in steps}.values(), dry_run)
 
-    def _revert_holder(self, leaving: list[Address], awaited: Awaited,
+    def _revert_holder(self, leaving: list[Address], needs: Needs,
                        dry_run: bool) -> None:
         held = links.staying_on(holder_name(self.netdev), self.netdev, leaving,
-                                awaited)
+                                needs)
         keys = [address.packed for address in leaving]
         if not any(map(is_link_local, held)):
             revert([self._solicitations(),
@@ -243,20 +243,20 @@ class Routed:
             keys += [SOLICITED_KEY, holder.FILTER_KEY]
         if not held:
             revert(holder.device_steps(self.netdev), dry_run)
-        wanted = {device for link, one in awaited if one.version == 6
+        wanted = {device for link, one, _ in needs if one.version == 6
                   for device in ("lo", link.name)}
         for device in ("lo", *(link.name for link in links_of(self.netdev))):
             if device not in wanted:
                 release_hooks(device, keys, dry_run)
 
     def disconnect(self, addresses: list[Address], dry_run: bool,
-                   awaited: Awaited = ()) -> None:
+                   needs: Needs = ()) -> None:
         self.withdraw(addresses, dry_run)
         for version in sorted({address.version for address in addresses}):
             used = {link for address, link in _routed(version)
                     if address not in addresses} | {
-                link.name for link, address in awaited
-                if address.version == version and not is_link_local(address)}
+                link.name for link, address, routed in needs if routed
+                and address.version == version and not is_link_local(address)}
             known = {link.name for link in links_of(self.netdev)
                      } | rule_devices(version, LINK_PREF)
             for link in sorted(known - used):
@@ -265,11 +265,13 @@ class Routed:
             if not used:
                 revert(_unbound_rules(version), dry_run)
             if version == 6:
-                self._revert_holder(addresses, awaited, dry_run)
+                self._revert_holder(addresses, needs, dry_run)
             if version == 6 and not used:
                 forwarding.restore_host(list(filter(
                     taps.claims_on, links.interfaces())), dry_run)
-            if not used:
+            if not used and not any(
+                    address.version == version and not routed
+                    for _, address, routed in needs):
                 roce.revert_roce_rule(version, addresses, dry_run)
 
     def release_tap(self, tap: str, dry_run: bool) -> None:

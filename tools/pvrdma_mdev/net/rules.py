@@ -3,16 +3,22 @@
 
 from __future__ import annotations
 
+import json
 import re
 import zlib
 from typing import Any
 
 from ..base.errors import Error
 from ..base.links import OUR_METRIC, Address, describe, mac_of
-from ..base.steps import Run, Step, query, revert
+from ..base.steps import (ABSENT, Run, Step, listed, query, revert,
+                          until_changed)
 
 # Our filters have these priorities, since tc wants one for each protocol.
 FILTER_PREFS = {"ip": 4791, "ipv6": 4792, "802.1Q": 4793}
+HOOKS = ("egress", "ingress")
+# systemd-networkd deletes every rule and route that it did not make itself,
+# except those of this protocol.
+PROTOCOL = ("protocol", "kernel")
 
 
 def rules(version: int) -> list[dict[str, Any]]:
@@ -35,11 +41,17 @@ def rule(what: str, version: int, pref: int,
                 lambda: any(entry["priority"] == pref and
                             str(entry.get(str(key), "")) == str(value)
                             for entry in rules(version)),
-                Run(*ip, "add", *words), Run(*ip, "del", *words))
+                Run(*ip, "add", *words, *PROTOCOL), Run(*ip, "del", *words))
 
 
 def routes(version: int, table: object) -> list[dict[str, Any]]:
     return query("ip", f"-{version}", "route", "show", "table", table)
+
+
+def _has_route(address: Address, table: object, **fields: object) -> bool:
+    return (str(address), *fields.values()) in listed(
+        ("dst", *fields), "ip", f"-{address.version}", "route", "show",
+        "table", table)
 
 
 def route(what: str, kind: str, address: Address, table: object,
@@ -48,24 +60,22 @@ def route(what: str, kind: str, address: Address, table: object,
     words = (kind, address, *(("dev", device) if device else ()),
              "table", table)
     return Step(what,
-                lambda: any((entry.get("type"), entry["dst"], entry.get("dev"))
-                            == (kind, str(address), device)
-                            for entry in routes(address.version, table)),
-                Run(*ip, "prepend", *words), Run(*ip, "del", *words))
+                lambda: _has_route(address, table, type=kind, dev=device),
+                Run(*ip, "prepend", *words, *PROTOCOL),
+                Run(*ip, "del", *words))
 
 
 def host_route(what: str, address: Address, device: str, table: object,
                source: Address | None) -> Step:
-    """It replaces our route to that address by another device."""
+    """It replaces our route to that address by another device or source."""
     ip = ("ip", f"-{address.version}", "route")
     words = (address, "dev", device, "metric", OUR_METRIC, "table", table)
+    fields = {"prefsrc": str(source)} if source else {}
     return Step(what,
-                lambda: any((entry["dst"], entry.get("dev"),
-                             entry.get("metric")) ==
-                            (str(address), device, OUR_METRIC)
-                            for entry in routes(address.version, table)),
+                lambda: _has_route(address, table, dev=device,
+                                   metric=OUR_METRIC, **fields),
                 Run(*ip, "replace", *words,
-                    *(("src", source) if source else ())),
+                    *(("src", source) if source else ()), *PROTOCOL),
                 Run(*ip, "del", *words))
 
 
@@ -73,9 +83,8 @@ def proxy(address: Address, device: str) -> Step:
     """The host answers ARP or neighbour solicitations for the address."""
     words = ("proxy", address, "dev", device)
     return Step(f"the proxy entry for {address} on {device}",
-                lambda: any((entry["dst"], entry.get("dev")) ==
-                            (str(address), device) for entry in
-                            query("ip", "neigh", "show", "proxy")),
+                lambda: (str(address), device) in listed(
+                    ("dst", "dev"), "ip", "neigh", "show", "proxy"),
                 Run("ip", "neigh", "add", *words),
                 Run("ip", "neigh", "del", *words))
 
@@ -84,9 +93,9 @@ def neighbour(address: Address, device: str) -> Step:
     """Gives an address the MAC address of the device itself."""
     words, mac = (address, "dev", device), mac_of(device)
     return Step(f"the neighbour entry for {address} on {device}",
-                lambda: any((entry["dst"], entry["dev"], entry.get("lladdr"))
-                            == (str(address), device, mac) for entry in
-                            query("ip", "neigh", "show", "nud", "permanent")),
+                lambda: (str(address), device, mac) in listed(
+                    ("dst", "dev", "lladdr"), "ip", "neigh", "show", "nud",
+                    "permanent"),
                 Run("ip", "neigh", "replace", *words, "lladdr", mac, "nud",
                     "permanent"), Run("ip", "neigh", "del", *words))
 
@@ -122,10 +131,13 @@ def marked(step: Step, sign: Step) -> list[Step]:
                  sign.undo), step]
 
 
+def _qdiscs() -> set[tuple[Any, ...]]:
+    return listed(("kind", "dev"), "tc", "qdisc", "show")
+
+
 def qdisc(device: str, kind: str) -> Step:
     return Step(f"the {kind} qdisc of {device}",
-                lambda: any((entry["kind"], entry["dev"]) == (kind, device)
-                            for entry in query("tc", "qdisc", "show")),
+                lambda: (kind, device) in _qdiscs(),
                 Run("tc", "qdisc", "add", "dev", device, kind),
                 Run("tc", "qdisc", "del", "dev", device, kind))
 
@@ -141,9 +153,51 @@ def hook_steps(device: str, hook: str) -> list[Step]:
     return []
 
 
-def filters(device: str, hook: str) -> list[dict[str, Any]]:
-    return [entry for entry in query("tc", "filter", "show", "dev", device,
-                                     hook) if "options" in entry]
+@until_changed
+def _filters() -> dict[tuple[str, str], set[tuple[int, Any]]]:
+    """One run of tc lists all hooks, since a host can have hundreds of taps.
+
+    tc stops at a device that has just gone, and is run again for the rest.
+    """
+    places = [(device, hook) for kind, device in sorted(_qdiscs())
+              if kind == "clsact" for hook in HOOKS]
+    while places:
+        command = Run("tc", "-json", "-batch", "-", stdin="".join(
+            f"filter show dev {device} {hook}\n" for device, hook in places))
+        try:
+            return {place: {(entry["pref"], entry["options"].get("handle"))
+                            for entry in json.loads(line)
+                            if "options" in entry}
+                    for place, line in zip(places, command().splitlines())}
+        except ValueError:
+            raise Error(f"{command}: its output is not JSON") from None
+        except Error as error:
+            number = re.search(r"Command failed -:(\d+)", str(error))
+            if not number or not ABSENT.search(str(error)):
+                raise
+            del places[int(number[1]) - 1]
+    return {}
+
+
+def filters(device: str, hook: str) -> set[tuple[int, Any]]:
+    """The priority and the handle of each."""
+    return _filters().get((device, hook), set())
+
+
+@until_changed
+def _hooks_by_filter() -> dict[tuple[int, Any], list[tuple[str, str]]]:
+    found: dict[tuple[int, Any], list[tuple[str, str]]] = {}
+    for place, names in _filters().items():
+        for name in names:
+            found.setdefault(name, []).append(place)
+    return found
+
+
+def devices_with_filter(key: bytes, hook: str) -> set[str]:
+    """Those that have a filter of flower() with that key."""
+    return {device for pref in FILTER_PREFS.values() for device, its_hook
+            in _hooks_by_filter().get((pref, _handle(key)), ())
+            if its_hook == hook}
 
 
 def _handle(key: bytes) -> int:
@@ -157,9 +211,7 @@ def flower(what: str, device: str, hook: str, protocol: str, key: bytes,
     name = ("dev", device, hook, "pref", pref, "protocol", protocol, "handle",
             handle, "flower")
     return Step(what,
-                lambda: any(entry["pref"] == pref and
-                            entry["options"].get("handle") == handle
-                            for entry in filters(device, hook)),
+                lambda: (pref, handle) in filters(device, hook),
                 Run("tc", "filter", "add", *name, *words),
                 Run("tc", "filter", "del", *name))
 
@@ -172,10 +224,10 @@ def release_hooks(device: str, keys: list[bytes], dry_run: bool) -> None:
     gone = list(map(_handle, keys))
     sign = mark(device, "clsact")
     if sign.present():
-        left = [entry for hook in ("egress", "ingress")
-                for entry in filters(device, hook)
-                if entry["options"].get("handle") not in gone]
-        if not any(entry["pref"] in FILTER_PREFS.values() for entry in left):
+        left = {pref for hook in HOOKS
+                for pref, handle in filters(device, hook)
+                if handle not in gone}
+        if not left & set(FILTER_PREFS.values()):
             revert([sign] if left else [sign, qdisc(device, "clsact")],
                    dry_run)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.links import SYSCTLS
-from ..base.steps import Step, Write, perform
+from ..base.steps import Step, Write, perform, until_changed
 from .rules import kept_value, mark
 
 
@@ -23,8 +23,9 @@ class Sysctl(NamedTuple):
 
     @property
     def path(self) -> Path:
-        return SYSCTLS / self.group / self.device / self.name
+        return SYSCTLS / "/".join(self)
 
+    @until_changed
     def get(self) -> str:
         """An interface that is yet to be made will have the default."""
         for path in (self.path, self._replace(device="default").path):

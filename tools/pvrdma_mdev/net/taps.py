@@ -4,13 +4,14 @@
 from __future__ import annotations
 
 from ..base.links import NET, describe, interfaces, mac_of
-from ..base.steps import Run, Step, perform
+from ..base.steps import Run, Step, perform, until_changed
 from .rules import kept_value, mark
 
 # A routed guest's next hop is its tap, which has this address on every host.
 # If it changed in a migration, the guest's rdma_cm would report UNREACHABLE on
 # live connections, and its NFS client can hang on that.
 NEXT_HOP_MAC = "fe:54:00:00:47:91"
+CLAIM = "pvrdma-guest-"
 
 
 def creation(tap: str) -> Step:
@@ -55,9 +56,20 @@ def claim(tap: str, owner: str) -> Step:
 
 
 def claims_on(tap: str) -> int:
-    return sum(name.startswith("pvrdma-guest-")
+    return sum(name.startswith(CLAIM)
                for name in describe(tap).get("altnames", []))
 
 
+@until_changed
+def _claims() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for tap in interfaces():
+        for name in describe(tap).get("altnames", []):
+            if name.startswith(CLAIM):
+                owner = name.removeprefix(CLAIM).removesuffix(f"-{tap}")
+                found.setdefault(owner, []).append(tap)
+    return found
+
+
 def claimed_by(owner: str) -> list[str]:
-    return [name for name in interfaces() if claim(name, owner).present()]
+    return _claims().get(owner, [])

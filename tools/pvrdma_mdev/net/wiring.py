@@ -11,8 +11,8 @@ from typing import Iterable
 
 from ..base import links
 from ..base.errors import Error, warn
-from ..base.links import NET, Address, Awaited
-from ..base.steps import Step, apply, revert
+from ..base.links import NET, Address, Need, Needs
+from ..base.steps import Step, apply, forget_answers, revert, until_changed
 from ..host import options
 from ..host.devices import Device, started
 from ..host.mdev import MIGRATABLE_TYPE, Mdev, Parent, need_root, parents
@@ -30,10 +30,21 @@ def begin(dry_run: bool) -> None:
     """udev and libvirt run us too, so changes take turns until we exit."""
     if not dry_run:
         need_root("change devices")
-        fcntl.flock(os.open(LOCK, os.O_CREAT | os.O_WRONLY, 0o600),
-                    fcntl.LOCK_EX)
+        _lock(fcntl.LOCK_EX)
 
 
+def await_changes() -> None:
+    """Keeps other commands from changing devices until we exit, if we may."""
+    with contextlib.suppress(PermissionError):
+        _lock(fcntl.LOCK_SH)
+
+
+def _lock(kind: int) -> None:
+    fcntl.flock(os.open(LOCK, os.O_CREAT | os.O_WRONLY, 0o600), kind)
+    forget_answers()
+
+
+@until_changed
 def recipe_of(parent: Parent) -> Recipe | None:
     """There is none for a port of a bridge, or of anything but a bond."""
     netdev = parent.netdev()
@@ -173,29 +184,27 @@ def unshared(device: Device, addresses: list[Address]) -> list[Address]:
     return [address for address in addresses if address not in shared]
 
 
-def _awaited(device: Device, recipe: Recipe,
-             leaving: list[Address]) -> Awaited:
-    """Those of this kind of network, on any parent that still has a netdev."""
+def _needs(device: Device, leaving: list[Address]) -> Needs:
+    """Of the devices that we have made, on any parent that has a netdev."""
     found = []
     for other in started():
         chosen = options.load_of_other(other.mdev)
         with contextlib.suppress(Error):
-            if (not other.is_present() and (its := managed(other, chosen))
-                    and type(its) is type(recipe)):
-                vlan = chosen.vlan
-                found += [(links.link_for(its.netdev, address, vlan), address)
-                          for address in usable(its, other.grants())
-                          if other.mdev != device.mdev
-                          or address not in leaving]
+            if (options.are_stored(other.mdev) or not other.is_present()) and (
+                    its := managed(other, chosen)):
+                found += [Need(links.link_for(its.netdev, one, chosen.vlan),
+                               one, isinstance(its, Routed))
+                          for one in usable(its, other.grants())
+                          if other.mdev != device.mdev or one not in leaving]
     return found
 
 
 def release(device: Device, recipe: Recipe, addresses: Iterable[Address],
             dry_run: bool) -> None:
     """Removes the rules of addresses, unless another device has them too."""
-    leaving = list(addresses)
+    leaving = sorted(set(addresses), key=str)
     recipe.disconnect(unshared(device, leaving), dry_run,
-                      _awaited(device, recipe, leaving))
+                      _needs(device, leaving))
 
 
 def _netdev_under(link: str) -> str:
@@ -234,9 +243,14 @@ def networks_of(parent: Parent) -> list[Recipe]:
 
 def _connect(device: Device, recipe: Recipe, tap: str | None,
              dry_run: bool) -> None:
+    """Moving an address behind the host's own would end its connections."""
     mdev = device.mdev
     chosen, addresses = options.load(mdev), device.grants()
     guests = [tap] if tap else taps_of(mdev, recipe, chosen, addresses)
+    if not device.has_qps():
+        revert([roce.hold(place, address) for address in addresses
+                for place in roce.places_of(recipe.netdev, address)
+                if address in links.held_too_early(place)], dry_run)
     new = arriving(device, recipe, addresses)
     apply(plan(device, recipe, chosen, addresses, guests), dry_run)
     finish(mdev, recipe, guests, new, dry_run)
