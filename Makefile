@@ -5,6 +5,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 PREFIX ?= /usr/local
 UDEVDIR ?= /etc/udev
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 
 LAB := selftests/lab/run
 VERSION := $(shell sed -n 's/^PVRDMA_MDEV_VERSION := //p' drivers/vfio/pvrdma_mdev/Kbuild)
@@ -15,6 +16,7 @@ ROOT = $(DESTDIR)$(PREFIX)
 MODULE = $(DESTDIR)/lib/modules/$(RELEASE)/updates/pvrdma_mdev.ko
 AUTOLOAD = $(ROOT)/lib/modules-load.d/pvrdma-mdev.conf
 RULES = $(DESTDIR)$(UDEVDIR)/rules.d/70-pvrdma-mdev.rules
+UNITS = pvrdma-network.service pvrdma-rxe@.service
 HOOK = $(DESTDIR)/etc/libvirt/hooks/qemu.d/pvrdma-mdev
 MANPAGE = $(ROOT)/share/man/man8/pvrdmactl.8
 COMPLETION = $(ROOT)/share/bash-completion/completions/pvrdmactl
@@ -42,6 +44,10 @@ install-tool:
 	tools/generate.py completion >"$(COMPLETION)"
 	$(FILL_IN) tools/integration/70-pvrdma-mdev.rules | install -D -m 644 /dev/stdin "$(RULES)"
 	$(FILL_IN) tools/integration/libvirt-hook | install -D /dev/stdin "$(HOOK)"
+	for unit in $(UNITS); do \
+		$(FILL_IN) tools/integration/$$unit | \
+			install -D -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/$$unit" || exit; \
+	done
 
 # What DKMS builds from.
 install-source:
@@ -59,7 +65,7 @@ install-guest:
 
 uninstall:
 	$(RM) "$(MODULE)" "$(AUTOLOAD)" "$(ROOT)/bin/pvrdmactl" "$(MANPAGE)" "$(COMPLETION)" \
-		"$(RULES)" "$(HOOK)"
+		"$(RULES)" "$(HOOK)" $(UNITS:%="$(DESTDIR)$(UNITDIR)/%")
 	$(RM) -r "$(ROOT)/share/pvrdma-mdev"
 	$(if $(DESTDIR),,depmod $(RELEASE))
 
@@ -69,6 +75,9 @@ generate:
 
 deb:
 	@debian/build
+
+rpm:
+	@rpm/build
 
 clean:
 	if [ -d $(KDIR) ]; then $(MAKE) -C $(KDIR) M=$(CURDIR) clean; fi
@@ -92,6 +101,9 @@ test-debug:
 
 test-install:
 	@selftests/lab/series install $(T)
+
+test-crowd:
+	@LAB_TIME_LIMIT=3600 LAB_BEFORE=TEST_TIMEOUT=3600 selftests/lab/test crowd
 
 test-migration:
 	@HOST_SUITE=trixie LAB_TIME_LIMIT=7200 LAB_BEFORE=TEST_TIMEOUT=7200 \
@@ -130,6 +142,6 @@ bench:
 bench-cpu:
 	@HOST_KERNEL=uml-bench $(LAB) -t 1800 BENCH_ROUNDS=$(ROUNDS) python3 -m bench.cpu $(B) </dev/null
 
-.PHONY: modules install install-tool install-source install-guest uninstall generate deb clean
+.PHONY: modules install install-tool install-source install-guest uninstall generate deb rpm clean
 .PHONY: demo shell test test-fast test-debug test-install test-matrix lint fuzz soak coverage
-.PHONY: test-migration test-nics test-rules bench bench-cpu
+.PHONY: test-crowd test-migration test-nics test-rules bench bench-cpu

@@ -83,10 +83,14 @@ def log_to_libvirt(guest: Guest) -> None:
     guest.console = Path(f"/var/log/libvirt/qemu/{guest.name}.console")
 
 
-def add_steps(*steps: Callable[[], None]) -> None:
-    def in_the_lab(function: Callable[[], None]) -> None:
+def add_step(name: str, function: Callable[..., None],
+             *arguments: object) -> None:
+    def in_the_lab() -> None:
         need_lab("installs packages")
-        function()
+        function(*arguments)
+    ktap.add_case(name, in_the_lab, seconds=1800)
 
+
+def add_steps(*steps: Callable[[], None]) -> None:
     for step in steps:
-        ktap.add_case(step.__name__, in_the_lab, step, seconds=1800)
+        add_step(step.__name__, step)

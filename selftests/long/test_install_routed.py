@@ -173,11 +173,7 @@ def second_network_after_ifdown_of_the_vlan():
     with system.running_domain(managed):
         await_guest(managed)
         host.run(f"ifdown {VLAN} && ifup {VLAN}")
-        report = host.run(f"pvrdmactl doctor {managed.name}", check=False)
-        for own in addresses(managed.number)[2:]:
-            assert f"proxy entry for {own} " in report, report
-        host.run("pvrdmactl network", 300)
-        equal(host.run("pvrdmactl doctor --reset-counters"), CLEAN)
+        host.until("pvrdmactl doctor --reset-counters", 120)
         check_link(managed)
 
 

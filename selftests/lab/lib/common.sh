@@ -8,6 +8,10 @@ LAB=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TOP=$(cd "$LAB/../.." && pwd)
 CACHE=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pvrdma_mdev}
 HOST_KERNEL=${HOST_KERNEL:-6.12}
+if [[ $HOST_KERNEL = /* ]]; then
+	KERNEL_TREE=$HOST_KERNEL
+	HOST_KERNEL=tree-$(sha256sum <<<"$KERNEL_TREE" | cut -c 1-8)
+fi
 GUEST_KERNEL=${GUEST_KERNEL:-6.12}
 HOST_SUITE=${HOST_SUITE:-bookworm}
 JOBS=$(nproc)

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Builds a small kernel with KASAN, lockdep and the rest from Debian's source.
+# Builds small kernels from source: Debian's with KASAN, lockdep and the rest, or any other.
 
 # add_lab_option TREE SYMBOL...: an option that selects those symbols and the mdev
 # core. They have no prompt, and what else selects them is as large as a GPU driver.
@@ -23,7 +23,8 @@ compile_kernel()
 	need_packages bc bison flex libelf-dev
 	quietly kernel-config make "$@" KCONFIG_ALLCONFIG="$build/lab.config" allnoconfig
 	if grep '^CONFIG' "$build/lab.config" | grep -vxFf "$build/.config" >&2; then
-		die "the kernel lacks those options"
+		say "the kernel lacks those options"
+		[ -n "${MAY_LACK_OPTIONS:-}" ] || exit 1
 	fi
 	quietly kernel make "$@" -j"$JOBS" "${image##*/}" modules
 	mkdir -p "$dir"
@@ -44,6 +45,19 @@ build_debug_kernel()
 		echo 1 >"$tree/stamp"
 	fi
 	say "building the debug kernel (about 20 minutes on 2 cores, once)"
-	cat "$TOP/selftests/config" "$LAB/configs/debug.config" >"$tree/lab.config"
+	cat "$TOP/selftests/config" "$LAB"/configs/{vm,debug}.config >"$tree/lab.config"
 	compile_kernel "$1" "$tree" arch/x86/boot/bzImage -C "$tree"
+}
+
+# build_tree_kernel DIR: from a copy of KERNEL_TREE. An older kernel may lack some of our options.
+build_tree_kernel()
+{
+	local tree=$CACHE/source-${1##*/kernel-}
+
+	mkdir -p "$tree"
+	rsync -a --exclude=.git "$KERNEL_TREE/" "$tree"
+	add_lab_option "$tree" KVM_EXTERNAL_WRITE_TRACKING
+	say "building the kernel of $KERNEL_TREE (about 10 minutes on 2 cores, once)"
+	cat "$TOP/selftests/config" "$LAB/configs/vm.config" >"$tree/lab.config"
+	MAY_LACK_OPTIONS=1 compile_kernel "$1" "$tree" arch/x86/boot/bzImage -C "$tree"
 }

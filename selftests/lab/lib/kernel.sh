@@ -143,13 +143,14 @@ build_initrd()
 	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$dir/initrd"
 }
 
-# prepare_kernel NAME: 6.1, 6.12, 7.3, debug, uml-check or uml-bench.
+# prepare_kernel NAME: 6.1, 6.12, 7.3, debug, uml-check, uml-bench, or tree-* for KERNEL_TREE.
 prepare_kernel()
 {
 	local dir=$CACHE/kernel-$1 stamp modules
 
 	stamp=$(digest "$LAB/lib/kernel.sh" "$LAB/initramfs-init")
-	[ "$1" != debug ] || stamp+=$(digest "$LAB/configs/debug.config" "$LAB/lib/debug-kernel.sh")
+	[[ $1 != @(debug|tree-*) ]] ||
+		stamp+=$(digest "$LAB"/configs/{vm,debug}.config "$LAB/lib/debug-kernel.sh")
 	! is_uml "$1" || stamp+=$(digest "$LAB"/configs/{uml,"$1"}.config \
 		"$LAB"/lib/{uml,debug-kernel}.sh "$LAB"/patches/uml-*.patch)
 	is_current "$dir" "$stamp" && return
@@ -162,8 +163,9 @@ prepare_kernel()
 	6.12) unpack_kernel "$dir" 6.12-amd64 ;;
 	7.3) bootstrap_backport "$dir" 7.3 ;;
 	debug) build_debug_kernel "$dir" ;;
+	tree-*) build_tree_kernel "$dir" ;;
 	uml-check | uml-bench) build_uml "$1" "$dir" ;;
-	*) die "no kernel $1; choose 6.1, 6.12, 7.3, debug, uml-check or uml-bench" ;;
+	*) die "no kernel $1; choose 6.1, 6.12, 7.3, debug, uml-check, uml-bench or a path" ;;
 	esac
 	modules=$(echo "$dir"/tree/lib/modules/*)
 	case $1 in
@@ -197,7 +199,7 @@ build_module()
 	mkdir -p "$dir"
 	if [ -e "$kernel/build" ]; then
 		"${copy[@]}" "$dir"
-		"${make[@]}" -C "$kernel/build" M="$dir" "$@" modules
+		"${make[@]}" -C "$kernel/build" M="$dir" "$@" "${MODULE_GOAL:-modules}"
 		return
 	fi
 	"${copy[@]}" "$kernel/tree/${dir##*/}"

@@ -20,6 +20,8 @@ configure_system()
 	EOF
 	as_root ln -s ../lab.service "$units/multi-user.target.wants"
 	as_root ln -s /dev/null "$units/serial-getty@hvc0.service"
+	# The tests of a network manager enable it.
+	as_root chroot "$tree" systemctl --quiet disable NetworkManager{,-wait-online} firewalld
 }
 
 build_system()

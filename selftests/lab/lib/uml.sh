@@ -10,9 +10,9 @@ UML_VERSION=7.3
 
 uml_source()
 {
-	local tree=$CACHE/uml-source stamp
+	local tree=$CACHE/uml-source selected=(VFIO_IOMMU_TYPE1 VHOST_TASK IOMMUFD_DRIVER) stamp
 
-	stamp=$UML_VERSION-$(digest "$LAB"/patches/uml-*.patch)
+	stamp=$UML_VERSION-$(digest "$LAB"/patches/uml-*.patch <(echo "${selected[*]}"))
 	is_current "$tree" "$stamp" && return
 	need_packages patch
 	say "unpacking Linux $UML_VERSION"
@@ -23,7 +23,7 @@ uml_source()
 	xz -T0 -dc "$tree/deb/usr/src/linux-source-$UML_VERSION.tar.xz" |
 		tar -x -C "$tree" --strip-components=1
 	rm -r "$tree/deb"
-	add_lab_option "$tree" VFIO_IOMMU_TYPE1 VHOST_TASK
+	add_lab_option "$tree" "${selected[@]}"
 	cat "$LAB"/patches/uml-*.patch | patch -s -d "$tree" -p1
 	echo "$stamp" >"$tree/stamp"
 }
