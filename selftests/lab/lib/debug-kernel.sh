@@ -56,7 +56,7 @@ build_tree_kernel()
 
 	mkdir -p "$tree"
 	rsync -a --exclude=.git "$KERNEL_TREE/" "$tree"
-	add_lab_option "$tree" KVM_EXTERNAL_WRITE_TRACKING
+	add_lab_option "$tree" KVM_EXTERNAL_WRITE_TRACKING IOMMUFD_DRIVER
 	say "building the kernel of $KERNEL_TREE (about 10 minutes on 2 cores, once)"
 	cat "$TOP/selftests/config" "$LAB/configs/vm.config" >"$tree/lab.config"
 	MAY_LACK_OPTIONS=1 compile_kernel "$1" "$tree" arch/x86/boot/bzImage -C "$tree"
