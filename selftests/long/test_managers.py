@@ -146,7 +146,8 @@ def check_guest():
     except AssertionError:
         equal(host.run("pvrdmactl doctor", check=False), CLEAN)
     for own in (guest.address, guest.address6):
-        neighbour().until(f"socat -u TCP:[{own}]:{PORT},connect-timeout=2 - | "
+        name = f"[{own}]" if ":" in own else own
+        neighbour().until(f"socat -u TCP:{name}:{PORT},connect-timeout=2 - | "
                           "grep -q guest", 90)
         traffic.rping(neighbour(), guest, own, count=2)
     traffic.rping(guest, neighbour(), count=2)
