@@ -3,13 +3,13 @@
 #
 # Builds small kernels from source: Debian's with KASAN, lockdep and the rest, or any other.
 
-# add_lab_option TREE SYMBOL...: an option that selects those symbols and the mdev
-# core. They have no prompt, and what else selects them is as large as a GPU driver.
+# add_lab_option TREE SYMBOL...: an option that selects those symbols and what the module
+# needs. They have no prompt, and what else selects them is as large as a GPU driver.
 add_lab_option()
 {
 	{
 		printf '\nconfig PVRDMA_LAB\n tristate "What pvrdma_mdev needs"\n'
-		printf ' select %s\n' VFIO_MDEV "${@:2}"
+		printf ' select %s\n' VFIO_MDEV CRYPTO_LIB_UTILS "${@:2}"
 	} >>"$1/drivers/vfio/Kconfig"
 }
 
