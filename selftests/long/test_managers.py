@@ -85,6 +85,10 @@ class NetworkManager:
 
     def start(self, bridged):
         add = "nmcli connection add con-name"
+        # NetworkManager would leave a veth alone.
+        Path("/etc/NetworkManager/conf.d/uplink.conf").write_text(
+            f"[device-uplink]\nmatch-device=interface-name:{UPLINK}\n"
+            "managed=1\n")
         host.run("systemctl enable --now NetworkManager firewalld", 300)
         host.run("set -e; " + (
             f"{add} own type bridge ifname br0 bridge.stp no "
@@ -134,9 +138,14 @@ def neighbour():
 def await_network(bridged):
     use_routed("" if bridged else "soft")
     neighbour()
-    host.until(f"ip address show {netdev(bridged)} -tentative | grep -c "
-               f"'{host.address}/\\|{host.address6}/' | grep -qx 2 && "
-               f"test -e /sys/class/pvrdma_mdev/{host.device}", 120)
+    try:
+        host.until(f"ip address show {netdev(bridged)} -tentative | grep -c "
+                   f"'{host.address}/\\|{host.address6}/' | grep -qx 2 && "
+                   f"test -e /sys/class/pvrdma_mdev/{host.device}", 120)
+    except AssertionError:
+        note(host.run("ip -br address; rdma link; nmcli device; journalctl -b "
+                      "-n 30", check=False))
+        raise
 
 
 def check_guest():
