@@ -85,7 +85,7 @@ class NetworkManager:
 
     def start(self, bridged):
         add = "nmcli connection add con-name"
-        # NetworkManager would leave a veth alone.
+        # netplan may have marked the interface as not NetworkManager's.
         Path("/etc/NetworkManager/conf.d/uplink.conf").write_text(
             f"[device-uplink]\nmatch-device=interface-name:{UPLINK}\n"
             "managed=1\n")

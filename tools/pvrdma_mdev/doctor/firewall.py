@@ -52,9 +52,10 @@ def _admit_guest(block: Block, address: Address) -> str:
         rules = " ".join(f"--add-rich-rule='rule family=ipv{address.version} "
                          f"{end} address={address} accept'"
                          for end in ("source", "destination"))
-        return (f"{FIREWALLD} --new-policy={POLICY} || true; "
-                f"{FIREWALLD} --policy={POLICY} --add-ingress-zone=ANY "
-                f"--add-egress-zone=ANY {rules} && {RELOAD}")
+        return f"{FIREWALLD} --new-policy={POLICY} || true; " + "".join(
+            f"{FIREWALLD} --policy={POLICY} {change} && " for change in (
+                "--add-ingress-zone=ANY", "--add-egress-zone=ANY", rules)
+        ) + RELOAD
     if _is_ufw(block):
         return f"ufw route allow from {address}; ufw route allow to {address}"
     ip = "ip" if address.version == 4 else "ip6"
