@@ -19,8 +19,9 @@ from driver.abi import PAGE, Ctl, Event, Op, Reg, State, Status, Type
 from driver.device import Device, gid
 from driver.fixtures import (BAD_KEY_EVENT, OURS, SPARE, THEIRS, addresses,
                              bystander, counted, refused, user_pd)
+from driver.group import MEMBER, Tally, timeouts
 from driver.linked import End, connect, pair, publish, unlinked
-from driver.migration import Furnished, Mig, Migratable, new_mdev
+from driver.migration import Furnished, Mig, Migratable, new_mdev, source
 from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                             cm_message)
 from driver.profiled import skipping
@@ -437,6 +438,17 @@ def inline_flag_seen_late(device):
     trace.one("send_err", stage="CHECK", status="LOC_LEN_ERR")
 
 
+@scenario(bandwidth=10000)
+def a_limit_on_bandwidth(device):
+    a, b = pair(device, device)
+    for _ in range(3):
+        a.qp.post(Op.WRITE, a.source.sge(), **b.sink.target())
+    for _ in range(3):
+        a.cq.take()
+    trace = yield
+    assert 0 < trace.counters["throttled"] <= 3
+
+
 @scenario(migratable=True)
 def migration(device):
     """A save, a load, and one that is refused at its last record."""
@@ -445,7 +457,7 @@ def migration(device):
     device.restore(data)
     device.enter(Mig.RUNNING)
     records = saved.parse(data)
-    records[-1].reserved = 1
+    records[-1].padding = 1
     with raises(EINVAL):
         device.restore(saved.build(records))
     with raises(EINVAL):
@@ -475,6 +487,40 @@ def migration(device):
               counter)
 
 
+@scenario(migratable=True, **MEMBER)
+def a_pairing(device):
+    """It survives one stop. Before the next, the peer gets another key."""
+    has_log = device.mdev.get("dirty_log") == "1"
+    if has_log:
+        device.start_log()
+    with source(own=SPARE, **MEMBER) as peer:
+        tally = Tally(device, peer)
+        tally.check()
+        device.pause()
+        tally.check()
+        peer.mdev.set("group_key", bytes(32).hex())
+        with timeouts(drain=100, move=100):
+            peer.pause()
+            device.pause()
+            wait_for(lambda: device.mdev.stats()["qps_lost"], "the QP's end")
+    pages = device.logged_pages() if has_log else ()
+    device.stream.close()
+    trace = yield
+
+    qp, name = tally.ends[0].qp.handle, f"::ffff:{SPARE}"
+    holds = " ".join(event["to"] for event in trace.of("qp_hold", qp=qp))
+    assert "NONE FROZEN QUIET SHELVED FROZEN NONE" in holds, holds
+    trace.one("qp_lost", qp=qp, cause="silent", peer=name)
+    equal([event["to"] for event in trace.of("group_state", peer=name)][:3],
+          ["JOINED", "LIVE", "DRAINING"])
+    moved = trace.counters
+    equal(len(trace.of("group_msg", peer=name)),
+          moved["group_tx"] + moved["group_rx"])
+    equal([moved[f"qps_{kind}"] for kind in ("shelved", "resumed", "lost")],
+          [holds.count("SHELVED"), holds.count("SHELVED FROZEN"), 1])
+    equal(moved["dirty_pages"], len(pages))
+
+
 def names_in(path, pattern):
     if not (TOP / path).exists():
         raise Skip("needs the source tree")
@@ -493,6 +539,9 @@ def nothing_is_left_out():
         seen |= trace.moved | {f"event {name}" for name, _ in trace.events}
     wanted = {*bystander().mdev.stats(),
               *(f"event {name}" for name in event_names())}
+    with new_mdev() as mdev:
+        if mdev.get("dirty_log") == "0":
+            wanted.remove("dirty_pages")
     equal(sorted(wanted - seen - NEED_KVM), [], "what never moved")
 
 
@@ -536,7 +585,8 @@ def listings_show_objects_and_no_keys():
         handle=str(link.b.handle), ctx="1", qpn=str(link.b.qpn), type="RC",
         state="RTS", peer=THEIRS, peer_qpn=str(link.a.qpn), sq_size="16",
         sq_active="0", sq_waiting="0", rq_size="16", rq_active="1",
-        rq_waiting="0", srq="-", send_cq="1", recv_cq="1", route="trap"))
+        rq_waiting="0", srq="-", send_cq="1", recv_cq="1", route="trap",
+        peril="-"))
     link.a.post(Op.SEND, link.source.sge())
     wait_for(lambda: mdev.listing("cqs")[1]["unpolled"] == "1", "the CQE")
     link.a.cq.take()
@@ -581,7 +631,7 @@ def decoded_by(record, report):
         for name in ("setup_and_commands", "every_opcode_trap",
                      "full_send_queue_trap", "failed_requests_trap",
                      "connection_messages", "direct_path_and_states",
-                     "migration"):
+                     "migration", "a_pairing"):
             run = scenarios[name]
             traces.append(run.func.__wrapped__(*run.args))
         Path(f"{data}.stop").touch()

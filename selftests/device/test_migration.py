@@ -11,6 +11,8 @@ import socket
 import struct
 import threading
 import time
+from ipaddress import ip_address
+from types import SimpleNamespace
 
 from driver import abi, exercise, saved
 from driver.abi import PAGE, Cmd, Ctl, Event, Op, Reg, State, Status, Type
@@ -18,15 +20,15 @@ from driver.device import RAM, gid
 from driver.fixtures import (OURS, SPARE, THEIRS, counted, new_device, refused,
                              user_pd)
 from driver.migration import (
-    DEVICE_STATE, GET, LINK_LOCAL, MIGRATION, OFFERS_P2P, OFFERS_STOP_COPY,
-    SET, Furnished, Mig, Migratable, both_ends, destination, feature, new_mdev,
-    source)
-from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
-                            cm_message, entry)
+    DEVICE_STATE, GET, LINK_LOCAL, MIGRATION, OFFERS_P2P, OFFERS_PRE_COPY,
+    OFFERS_STOP_COPY, SET, Furnished, Mig, Migratable, both_ends, destination,
+    feature, new_mdev, source)
+from driver.objects import (GRH_SIZE, Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp,
+                            Srq, cm_message, entry)
 from driver.saved import Rec
 from driver.vfio import CONFIG, REGS_BAR, on_iommufd, take_signal
 from harness import ktap, tool
-from harness.host import host
+from harness.host import address, connect, disconnect, host
 from harness.ktap import case, equal, raises, wait_for
 
 STATES = (Mig.RUNNING, Mig.RUNNING_P2P, Mig.STOP, Mig.STOP_COPY, Mig.RESUMING)
@@ -51,6 +53,13 @@ on_each_route = cases(("trap", dict(doorbell="trap")),
 def connected(pd, other_pd=None, **options):
     a, b = Qp(pd), Qp(other_pd or pd, **options)
     return a.connect(b), b.connect(a)
+
+
+def doomed(qp):
+    """Connects a QP to a native peer, so that a save fails it."""
+    qp.init().ready_to_receive(SimpleNamespace(
+        qpn=0xabcde, device=SimpleNamespace(gid=gid(SPARE))))
+    return qp
 
 
 def objects(device):
@@ -95,13 +104,17 @@ def every_object_moves(settings):
         guest = Furnished(device)
         before = objects(device)
         records = saved.parse(device.move_to(other))
-        equal({record.type for record in records}, set(Rec), "record types")
+        equal({record.type for record in records},
+              saved.TYPES[saved.VERSION] - {Rec.PAIRING}, "record types")
         equal(objects(device), before)
         other.mdev.check_released()
         equal([cqe.wr_id for cqe in drain(guest.crowded.cq, 4)], [0, 1, 2, 3])
 
         device.move_to(other)
         equal(objects(device), before)
+        guest.link.b.receive(guest.link.sink.sge())
+        equal(guest.link.a.cq.take().wr_id, 7)
+        exercise.arrived(guest.link.sink, guest.payload)
         for pd in (guest.kernel, guest.user):
             exercise.transfers(pd)
             exercise.datagram(pd)
@@ -121,11 +134,8 @@ def a_loaded_device_saves_the_same_state():
         first = device.save()
         equal(device.save(), first, "a second save")
         other.restore(first)
-        records = saved.parse(first)
-        for mr in saved.find(records, Rec.MR):
-            mr.access &= abi.Access.LOCAL_WRITE
         equal([vars(record) for record in saved.parse(other.save())],
-              [vars(record) for record in records], "the records")
+              [vars(record) for record in saved.parse(first)], "the records")
 
 
 @case
@@ -154,30 +164,34 @@ def standard_offers_no_migration():
         for flags in (GET | MIGRATION, GET | DEVICE_STATE, SET | DEVICE_STATE):
             with raises(errno.ENOTTY):
                 feature(device, flags, "Q", Mig.STOP)
-        for name in ("running", "migration_state"):
+        for name in ("running", "migration_state", "pause", "pin_early"):
             assert not (device.mdev.path / name).exists(), name
 
 
-@case
-def every_arc():
-    with source() as device:
+@cases(("plain", 0), ("with_pre_copy", 1))
+def every_arc(pin_early):
+    early = (Mig.PRE_COPY, Mig.PRE_COPY_P2P)
+    with source(pin_early=pin_early, pause="hard") as device:
         equal(feature(device, GET | MIGRATION, "Q", 0),
-              (OFFERS_STOP_COPY | OFFERS_P2P,), "the offer")
+              (OFFERS_STOP_COPY | OFFERS_P2P | OFFERS_PRE_COPY * pin_early,),
+              "the offer")
         pd = Pd(device)
         data = device.save()
-        for start, goal in itertools.product(STATES, repeat=2):
+        for start, goal in itertools.product(STATES + early * pin_early,
+                                             repeat=2):
+            # VFIO forbids this.
+            if start == Mig.STOP_COPY and goal in early:
+                continue
             for state in (start, goal):
                 old = device.state()
-                # A guest that has run makes every arc legal.
-                device.write(REGS_BAR, Reg.IMR, 0)
                 device.request(state)
                 equal(device.state(), state)
                 equal(device.mdev.get("migration_state"), state.name.lower())
                 if state == Mig.RESUMING != old:
                     device.stream.write(data)
-            for state in (Mig.ERROR, Mig.PRE_COPY, 99):
+            for state in (Mig.ERROR, 99, *early * (not pin_early)):
                 with raises(errno.EINVAL):
-                    device.enter(state)
+                    device.request(state)
             equal(device.state(), goal, "the state after a bad request")
             device.enter(Mig.RUNNING)
             equal(device.command(Cmd.QUERY_PKEY, port=1).handle, 0xffff)
@@ -339,7 +353,7 @@ def a_device_that_fails_in_stop_says_so_and_cannot_be_saved():
         guest = Furnished(device)
         extra = device.add_memory(2 * RAM, PAGE)
         Mr(guest.user, pdir=device.directory([2 * RAM]))
-        device.enter(Mig.STOP)
+        device.stop()
         memory = device.ram[:]
         device.unmap(2 * RAM, len(extra))
         with refused(device, "mig_refused", errno.EIO):
@@ -350,8 +364,8 @@ def a_device_that_fails_in_stop_says_so_and_cannot_be_saved():
         device.await_event(Event.DEVICE_FATAL, 1)
 
 
-@cases(("rxe", "off"), ("direct", "all"))
-def a_stop_keeps_each_acknowledged_write_and_takes_no_other(direct):
+@cases(("rxe", "off", False), ("direct", "all", False), ("late", "off", True))
+def a_stop_keeps_each_acknowledged_write_and_takes_no_other(direct, late):
     """A peer writes a new number to each slot of an MR, and on past STOP."""
     slot, slots, window = 1024, 2048, 16
 
@@ -377,7 +391,10 @@ def a_stop_keeps_each_acknowledged_write_and_takes_no_other(direct):
         try:
             while len(acknowledged) < 50 and thread.is_alive():
                 time.sleep(0.001)
-            device.enter(Mig.STOP)
+            # A warning can also come when the VM is paused already.
+            if late:
+                device.enter(Mig.STOP)
+            device.stop()
             memory = device.ram[:]
         finally:
             thread.join()
@@ -397,14 +414,14 @@ def a_stopped_device_is_silent(settings):
         sender = Qp(caller.pd, Type.UD).connect()
         guest.ud.receive((device.allocate(PAGE), PAGE, guest.dma.key))
         guest.ud.cq.bell(abi.BELL_ARM)
-        device.enter(Mig.STOP)
-        guest.taker.queue(Op.SEND, wr_id=77)
+        device.stop()
+        guest.crowded.queue(Op.SEND, wr_id=77)
         device.store(device.cmd_slot, abi.HEADER.pack(code=Cmd.CREATE_PD))
         for vector in device.vectors:
             take_signal(vector, 0)
         memory, before = device.ram[:], objects(device)
 
-        guest.taker.bell()
+        guest.crowded.bell()
         caller.tell(guest.gsi, cm_message())
         sender.send_to(guest.ud)
         for register, value in ((Reg.REQUEST, 0), (Reg.CTL, Ctl.RESET),
@@ -418,7 +435,7 @@ def a_stopped_device_is_silent(settings):
         device.enter(Mig.RUNNING)
         equal([take_signal(one, 0) for one in device.vectors],
               [False, True, True], "interrupts")
-        equal(guest.taker.cq.take(Status.WR_FLUSH_ERR).wr_id, 77)
+        equal(drain(guest.crowded.cq, 5)[-1].wr_id, 77)
         equal(guest.gsi.message(), cm_message())
 
 
@@ -452,12 +469,34 @@ def a_repeated_save_of_a_paused_vm_is_refused():
 
 
 @case
-def a_live_migration_under_iommufd_is_refused():
+def a_save_without_a_warning_is_refused():
+    """The VMM may have copied memory that a peer has changed since."""
+    with source() as device:
+        link = Link(Pd(device))
+        device.enter(Mig.STOP)
+        refuses_to_save(device, "unwarned")
+        device.request(Mig.STOP_COPY)
+        device.enter(Mig.RUNNING)
+        link.check()
+
+        device.mdev.set("pause", " Hard")
+        device.enter(Mig.STOP)
+        equal(device.mdev.stats()["qps_shelved"], 4, "qps_shelved")
+        device.request(Mig.STOP_COPY)
+        with raises(errno.EINVAL):
+            device.mdev.set("pause", "soft")
+        equal(device.mdev.get("pause"), "hard")
+
+
+@case
+def a_live_migration_under_iommufd_needs_the_dirty_log():
     """QEMU asks for the state's size before it copies the first page."""
     with on_iommufd(), both_ends() as (device, other):
         pd = Pd(device)
-        tool.finds("a live migration will be refused", device.mdev.uuid,
-                   fix=False)
+        has_log = device.mdev.get("dirty_log") == "1"
+        if not has_log:
+            tool.finds("a live migration will be refused", device.mdev.uuid,
+                       fix=False)
         for before in ([], [Mig.STOP]):
             for state in before:
                 device.enter(state)
@@ -470,28 +509,21 @@ def a_live_migration_under_iommufd_is_refused():
         device.enter(Mig.STOP)
         device.data_size()
         device.move_to(other)
+        if has_log:
+            device.start_log()
+            device.move_to(other)
         Link(pd).check()
 
 
 @case
-def a_pause_or_a_cancelled_save_costs_only_the_connections():
+def a_pause_or_a_cancelled_save_costs_nothing():
     with source() as device:
         link = Link(user_pd(device))
-        device.enter(Mig.RUNNING_P2P)
-        link.check()
-        for psn, stop in enumerate((Mig.STOP, Mig.STOP_COPY), 1):
+        for stop in (Mig.RUNNING_P2P, Mig.STOP, Mig.STOP_COPY):
             device.enter(stop)
             device.enter(Mig.RUNNING)
-            equal(await_events(device, 2), [(Event.QP_FATAL, qp.handle)
-                                            for qp in (link.a, link.b)])
-            for qp, peer in ((link.a, link.b), (link.b, link.a)):
-                equal(qp.state(), State.ERR)
-                qp.reset()
-                qp.connect(peer, psn << 12)
-            data = link.source.randomize()
-            link.write()
-            link.a.cq.take()
-            exercise.arrived(link.sink, data)
+            link.check()
+        equal(await_events(device, 0), [])
 
 
 @case
@@ -548,7 +580,7 @@ def an_srq_keeps_its_receives_and_its_limit(settings):
 
 
 @case
-def local_keys_stay_and_remote_ones_end():
+def keys_stay_and_keep_their_rights():
     with both_ends() as (device, other):
         pd = Pd(device)
         mr, dma, readonly = Mr(pd, 2 * PAGE, 9), DmaMr(pd), Mr(pd, access=0)
@@ -573,35 +605,36 @@ def local_keys_stay_and_remote_ones_end():
                              (readonly, Status.LOC_PROT_ERR)):
             link.a.post(Op.READ, into.sge(), **link.sink.target())
             link.a.cq.take(status)
-        fails_remotely(pd, mr.target())
+        fails_remotely(pd, readonly.target())
+        exercise.arrived(mr, data)
+        link = Link(pd)
+        data = link.source.randomize()
+        link.write(**mr.target())
+        link.a.cq.take()
         exercise.arrived(mr, data)
 
 
 @case
-def a_fast_mr_is_invalid_and_then_local():
+def a_fast_mr_keeps_its_state():
     with both_ends() as (device, other):
         guest = Furnished(device)
-        fast = guest.fast
-        device.move_to(other)
-        link = Link(guest.kernel)
-        link.a.post(Op.WRITE, fast.sge(64), **link.sink.target())
-        link.a.cq.take(Status.LOC_PROT_ERR)
-
-        link = Link(guest.kernel)
+        fast, link = guest.fast, Link(guest.kernel)
         for _ in range(2):
-            link.a.post(Op.LOCAL_INV, imm=fast.key)
-            link.a.cq.take()
-            fast.register(link.a)
-            link.a.cq.take()
+            device.move_to(other)
             data = fast.randomize()
             link.a.post(Op.WRITE, fast.sge(64), **link.sink.target())
             link.a.cq.take()
             exercise.arrived(link.sink, data[:64])
-        fails_remotely(guest.kernel, fast.target())
+            link.a.post(Op.LOCAL_INV, imm=fast.key)
+            link.a.cq.take()
+            device.move_to(other)
+            fails_remotely(guest.kernel, fast.target())
+            fast.register(link.a)
+            link.a.cq.take()
 
 
 @case
-def a_stale_rkey_reaches_nothing():
+def an_old_rkey_reaches_only_its_own_mr():
     """The saved keys become those that the host is about to give out."""
     count = 20
     with both_ends(4) as (device, other):
@@ -623,9 +656,19 @@ def a_stale_rkey_reaches_nothing():
         fresh = {mr.key >> 8 for mr in new}
         assert min(fresh) < max(stale) < max(fresh), "the keys never met"
         equal(fresh & stale, set(), "shared key indexes")
-        for mr in (old[0], old[count // 2], old[-1]):
-            fails_remotely(pd, mr.target())
+        with new_device(THEIRS, 2) as native:
+            for mr in (old[0], old[count // 2], old[-1]):
+                link = Link(Pd(native), pd)
+                link.source.randomize()
+                link.write(**mr.target())
+                link.a.cq.take(Status.REM_ACCESS_ERR)
         equal({mr.read() for mr in old + new}, {bytes(PAGE)}, "the memory")
+        link = Link(pd)
+        for mr in old + new:
+            data = link.source.randomize()
+            link.write(**mr.target())
+            link.a.cq.take()
+            equal(mr.read(), data)
 
 
 @case
@@ -639,32 +682,40 @@ def new_qps_avoid_the_numbers_that_peers_remember():
         other.ram[:] = device.ram[:]
         device.reset()
         first = old[-1].qpn + 3
-        stale = [first + index + index // 4 for index in range(count)]
+        stale = [first + index * (1 + index) for index in range(count)]
         for record, number in zip(saved.find(records, Rec.QP), stale):
             record.qpn = number
         other.restore(saved.build(records))
         device.become(other)
         device.enter(Mig.RUNNING)
 
+        for qp, number in zip(old, stale):
+            qp.qpn = number
+        for qp, peer in zip(old, old[::-1]):
+            qp.connect(peer).receive()
+        for qp, peer in zip(old, old[::-1]):
+            qp.post(Op.SEND, flags=0)
+            equal(peer.cq.take().qp, peer.handle)
+
         # A peer's connection outlives the QP that the guest destroys.
         for qp in old:
             qp.destroy()
-        fresh = {Qp(pd).qpn for _ in range(2 * count)}
+        cq = Cq(device)
+        fresh = {Qp(pd, cq=cq).qpn for _ in range(8 * count)}
         assert min(fresh) < max(stale) < max(fresh), "the numbers never met"
         equal(fresh & set(stale), set(), "shared QP numbers")
         exercise.transfers(pd)
 
 
 @on_each_route
-def loaded_qps_are_dead(settings):
+def failed_qps_stay_failed_until_a_reset(settings):
     with both_ends(**settings) as (device, other):
         pd = user_pd(device)
-        link, ud, unused = Link(pd), Qp(pd, Type.UD).connect(), Qp(pd)
+        link, ud = Link(pd), Qp(pd, Type.UD).connect()
+        for qp in (link.a, link.b, ud):
+            qp.modify(state=State.ERR)
         device.move_to(other)
-        equal([line for line in host().verbs_objects()
-               if "type UD" in line], [])
-        equal(unused.state(), State.RESET)
-        for qp in (link.a, ud):
+        for qp in (link.a, link.b, ud):
             equal(qp.state(), State.ERR)
             qp.modify(state=State.ERR)
             qp.receive(link.sink.sge(), wr_id=1)
@@ -672,12 +723,10 @@ def loaded_qps_are_dead(settings):
             equal({qp.cq.take(Status.WR_FLUSH_ERR).wr_id for _ in range(2)},
                   {1, 2})
             qp.reset()
-        for qp in (link.a, ud, unused):
-            with raises(errno.ENODEV):
-                qp.init()
-            equal(qp.state(), State.RESET)
-            qp.destroy()
-        Link(pd).check()
+        ud.connect()
+        link.a.connect(link.b)
+        link.b.connect(link.a)
+        link.check()
 
 
 @case
@@ -730,7 +779,8 @@ def caches_are_dropped():
         other.restore(saved.build(records))
         stats = other.mdev.stats()
         slots = 2
-        listed = sum(run[1] for record in records for run in record.tail)
+        listed = sum(run[1] for record in records for run in record.tail
+                     if record.type < Rec.RECEIVE)
         assert device.mdev.stats()["pinned_pages"] > listed + slots
         equal(stats["cached_ahs"], 0, "cached_ahs")
         equal(stats["pinned_pages"], listed + slots, "pinned_pages")
@@ -740,7 +790,7 @@ def caches_are_dropped():
 def an_armed_cq_is_notified(settings):
     """One is armed before the flush, and one has its first CQE after it."""
     with both_ends(**settings) as (device, other):
-        qps = [Qp(pd).init() for pd in exercise.both_pds(device)
+        qps = [doomed(Qp(pd)) for pd in exercise.both_pds(device)
                for _ in range(2)]
         for qp in qps:
             qp.cq.bell(abi.BELL_ARM)
@@ -756,17 +806,19 @@ def an_armed_cq_is_notified(settings):
 
 
 @on_each_route
-def each_request_ends_once(settings):
+def each_request_to_a_native_peer_ends_once(settings):
     """They wait in the host, in the ring, and for room in a small CQ."""
-    with both_ends(**settings) as (device, other):
+    with both_ends(**settings) as (device, other), \
+            new_device(THEIRS, 2) as native:
         pd = user_pd(device)
         cq, mr = Cq(device, pd.ctx, 4), Mr(pd)
-        qp, peer = Qp(pd, cq=cq), Qp(pd)
+        qp, peer = Qp(pd, cq=cq), Qp(Pd(native))
+        sink = Mr(peer.pd)
         qp.connect(peer)
         peer.connect(qp)
         sends, receives = list(range(14)), list(range(100, 112))
         for number in sends[:6]:
-            qp.post(Op.WRITE, mr.sge(8), wr_id=number, **mr.target(8))
+            qp.post(Op.WRITE, mr.sge(8), wr_id=number, **sink.target(8))
         device.await_event(Event.CQ_ERR, cq.handle)
         wait_for(lambda: device.mdev.stats()["completions"] == 6, "the writes")
         for number in sends[6:10]:
@@ -799,8 +851,8 @@ def a_thousand_qps_each_end_once():
     with both_ends(24) as (device, other):
         pd = user_pd(device)
         cq, srq = Cq(device, pd.ctx, 256), Srq(pd)
-        plain = [Qp(pd, size=1, cq=cq).init() for _ in range(900)]
-        sharing = [Qp(pd, size=1, cq=cq, shared=srq).init()
+        plain = [doomed(Qp(pd, size=1, cq=cq)) for _ in range(900)]
+        sharing = [doomed(Qp(pd, size=1, cq=cq, shared=srq))
                    for _ in range(100)]
         for qp in plain:
             qp.receive(wr_id=qp.handle)
@@ -819,59 +871,13 @@ def a_thousand_qps_each_end_once():
 def a_later_stop_repeats_no_event():
     with both_ends() as (device, other):
         pd = user_pd(device)
-        qp = Qp(pd, shared=Srq(pd)).init()
+        qp = doomed(Qp(pd, shared=Srq(pd)))
         device.move_to(other)
         equal(await_events(device, 2), [(Event.QP_FATAL, qp.handle),
                                         (Event.LAST_WQE, qp.handle)])
         device.pause()
         device.move_to(other)
         equal(await_events(device, 0), [])
-
-
-@cases(("rxe", "off"), ("direct", "all"))
-def the_dirty_bitmap_covers_every_change(direct):
-    """The test itself stores nothing between a copy and its comparison."""
-    def changed_by(action):
-        device.dirty_pages()
-        before = device.ram[:]
-        action()
-        after, dirty = device.ram[:], device.dirty_pages()
-        changed = {RAM + at for at in range(0, len(after), PAGE)
-                   if before[at:at + PAGE] != after[at:at + PAGE]}
-        equal(changed - dirty, set(), "changed pages that are not dirty")
-        assert untouched not in dirty, "every page is dirty"
-        return changed
-
-    def traffic():
-        for qp in (link.a, guest.gsi):
-            qp.bell()
-        for qp in (link.a, guest.gsi):
-            wait_for(lambda: device.word(qp.cq.ring.tail_at) ==
-                     (4 if qp is link.a else 2), "the completions")
-
-    with source(direct=direct) as device:
-        device.track_dirty_pages()
-        untouched = RAM + len(device.ram) - PAGE
-        device.store(device.dsr + abi.DSR.size, bytes(abi.CAPS.size))
-        equal(changed_by(lambda: device.register(Reg.DSRHIGH, 0)),
-              {device.dsr})
-        guest = Furnished(device.start())
-        link = Link(guest.kernel, length=10 * PAGE)
-        link.source.randomize()
-        small, large = device.allocate(PAGE), device.allocate(10 * PAGE)
-        link.a.queue(Op.WRITE, link.source.sge(), **link.sink.target())
-        link.a.queue(Op.WRITE, link.source.sge(PAGE), **guest.fast.target())
-        for address, size in ((small, PAGE), (large, 10 * PAGE)):
-            link.a.queue(Op.READ, (address, size, guest.dma.key),
-                         **link.source.target())
-        gsi = guest.gsi
-        device.store(gsi.outbox, cm_message())
-        gsi.queue(Op.SEND, (gsi.outbox, 256, gsi.key), qpn=1, dgid=device.gid,
-                  port_pd=1 << 24 | gsi.pd.handle)
-        assert changed_by(traffic) >= {link.sink.memory, guest.fast.memory,
-                                       small, large, gsi.inbox}
-        assert guest.crowded.cq.ring.entries in changed_by(
-            lambda: device.enter(Mig.STOP))
 
 
 @case
@@ -893,7 +899,7 @@ def running_says_where_the_addresses_belong():
         expect(0)
         device.start()
         expect(1)
-        device.enter(Mig.STOP)
+        device.stop()
         expect(1)
         assert not address_is_free(), "a pause gave the address up"
         data = device.save()
@@ -989,6 +995,27 @@ def a_destination_that_offers_less_refuses_and_says_why():
                 assert words in (text := log.read()), text
         device.enter(Mig.RUNNING)
         Link(guest.user).check()
+
+
+@case
+def a_request_waits_for_its_address():
+    """udev puts a migratable guest's address on the host only once it runs."""
+    late = address(34)
+    with destination(own=late) as device:
+        pd = Pd(device.start())
+        link, ud = Link(pd), Qp(pd, Type.UD).connect()
+        ud.receive(link.sink.sge(GRH_SIZE))
+        ud.send_to(ud, flags=0)
+        link.write()
+        time.sleep(0.1)
+        equal((link.a.cq.ring.pop(), ud.cq.ring.pop()), (None, None), "CQEs")
+        connect([ip_address(late)])
+        try:
+            link.a.cq.take()
+            ud.cq.take()
+            device.reset()
+        finally:
+            disconnect([ip_address(late)])
 
 
 @case

@@ -17,12 +17,13 @@ import textwrap
 from types import SimpleNamespace
 
 from driver import abi, exercise, saved
-from driver.abi import PAGE, Cmd, Event, Kind, Op, State, Status, Type
+from driver.abi import PAGE, Cmd, Event, Flag, Kind, Op, State, Status, Type
 from driver.allocations import countdown, each_fault, failing
-from driver.device import RAM, Ring
-from driver.fixtures import OURS, refused
+from driver.device import RAM, Ring, gid
+from driver.fixtures import OURS, THEIRS, new_device, refused
+from driver.group import MEMBER
 from driver.migration import Furnished, Mig, destination, source
-from driver.objects import Link, Mr, Pd, Qp
+from driver.objects import Link, Mr, Pd, Qp, entry
 from driver.saved import Rec
 from harness import RESULTS, SELFTESTS, ktap, memory
 from harness.host import host
@@ -43,17 +44,28 @@ GAUGE_LIMITS = dict(
     pinned_pages=LIMITS["max_pinned_bytes"] // PAGE,
     queue_bytes=LIMITS["max_queue_bytes"])
 REFUSALS = {errno.EINVAL, errno.EDQUOT, errno.EACCES, errno.EFAULT,
-            errno.ENOENT, errno.EBUSY}
+            errno.ENOENT, errno.EBUSY, errno.ENOKEY}
+
+
+def furnish(device):
+    """Saves a Furnished guest that has also met a member of its group."""
+    device.mdev.configure(**MEMBER)
+    guest = Furnished(device)
+    with new_device(THEIRS, 1, **MEMBER) as peer:
+        guest.ud.send_to(Qp(Pd(peer), Type.UD))
+        guest.ud.cq.take()
+        return device.save()
 
 
 @fixture
 def subject():
     """An empty device, with a good .data and the .memory that goes with it."""
     with source(1, **LIMITS) as device:
-        Furnished(device)
-        device.data = device.save()
+        device.data = furnish(device)
         device.memory, device.used = device.ram[:], device.free
-        device.reset()
+        # A device keeps the QP that has sent its messages until it is closed.
+        device.mdev.set("group_key", "")
+        reopen(device)
         yield device
 
 
@@ -108,8 +120,7 @@ def check_works(device, data):
         Link(Pd(device)).check()
 
 
-def forget_failed_pins(device):
-    """A few would make it refuse all others for a while."""
+def reopen(device):
     device.close()
     device.__init__(device.mdev, OURS, 1)
 
@@ -129,8 +140,9 @@ def attempt(device, data, nth=0, outcome=None):
         check_works(device, data)
     device.reset()
     device.mdev.check_released()
+    # A few failed pins would make it refuse all others for a while.
     if nth and device.mdev.stats()["over_limit"] > shortages:
-        forget_failed_pins(device)
+        reopen(device)
     return error
 
 
@@ -154,16 +166,23 @@ def cut_at_each_byte():
 
 @case
 def cut_under_a_true_header():
-    """Only a cut between two records leaves a state."""
+    """A cut between records leaves a state, unless a QP loses its path."""
     device = subject()
     body, ends = device.data[saved.HEADER.size:], [0]
+    good, pathless = set(), 0
     for record in saved.parse(device.data):
         ends.append(ends[-1] + record.bytes)
+        if record.type == Rec.QP:
+            pathless += (record.kind, record.state) == (Type.RC, State.RTS)
+        elif record.type == Rec.CONNECTION:
+            pathless -= any(record.dgid)
+        if not pathless:
+            good.add(ends[-1])
     for length in range(len(body)) if THOROUGH else sorted(
             {0, *ends[1::4], *(end - 1 for end in ends[1::2]),
              *(end + 8 for end in ends[:-1:2])}):
         equal(attempt(device, saved.seal(body[:length])),
-              0 if length in ends[1:] else errno.EINVAL, f"errno at {length}")
+              0 if length in good else errno.EINVAL, f"errno at {length}")
 
 
 @case
@@ -173,7 +192,7 @@ def bad_headers():
     for data, error, cause in (
             (saved.seal(body, magic=b"QEVM"), errno.EINVAL, "malformed"),
             (saved.seal(body, version=0), errno.EINVAL, "version"),
-            (saved.seal(b"", version=2), errno.EINVAL, "version"),
+            (saved.seal(b"", version=3), errno.EINVAL, "version"),
             (saved.seal(body, length=0), errno.EINVAL, "malformed"),
             (saved.seal(body, length=24), errno.EINVAL, "malformed"),
             (saved.seal(body, crc=0), errno.EBADMSG, "checksum"),
@@ -230,7 +249,8 @@ def no_sges(records):
 
 # Furnished has made QP1 first, and its user's objects last.
 FLAWS = {errno.EINVAL: dict(
-    unknown_type=setting(Rec.COMPLETION, -1, type=10),
+    unknown_type=setting(Rec.COMPLETION, -1, type=99),
+    hint_in_a_state=setting(Rec.INLINE, type=Rec.HINT),
     padding=setting(Rec.PD, padding=1),
     out_of_order=lambda records: records.append(records.pop(1)),
     no_device=dropping(Rec.DEVICE), two_devices=repeating(Rec.DEVICE),
@@ -259,7 +279,7 @@ FLAWS = {errno.EINVAL: dict(
     mr_length=setting(Rec.MR, -1, length=5 * PAGE),
     dma_mr_with_pages=setting(Rec.MR, npages=1),
     remote_dma_mr=setting(Rec.MR, access=3),
-    live_qp=setting(Rec.QP, 1, state=State.RTS),
+    drained_qp=setting(Rec.QP, 1, state=State.SQD),
     reset_qp_with_index=setting(Rec.QP, 1, state=State.RESET, sq_index=1),
     qp_index=setting(Rec.QP, rq_index=32), qp_event=setting(Rec.QP, owed=1),
     qp_kind=setting(Rec.QP, 1, kind=0x102),
@@ -272,14 +292,45 @@ FLAWS = {errno.EINVAL: dict(
     receive_of_nobody=setting(Rec.RECEIVE, handle=3),
     too_many_completions=repeating(Rec.COMPLETION, 15),
     status=setting(Rec.COMPLETION, status=22),
+    registration_twice=repeating(Rec.REGISTRATION),
+    registration_length=setting(Rec.REGISTRATION, length=5 * PAGE),
+    registration_wraps=setting(Rec.REGISTRATION, start=2**64 - PAGE),
+    registration_of_a_dma_mr=setting(Rec.REGISTRATION, handle=1),
+    registration_run=setting(Rec.REGISTRATION, tail=[(RAM, 2, 0)] * 4),
+    no_ticket=setting(Rec.PAIRING, our_generation=0),
+    multicast_peer=setting(Rec.PAIRING, theirs=b"\xff" * 16),
+    no_path=lambda records: records.remove(
+        saved.find(records, Rec.CONNECTION)[1]),
+    path_twice=lambda records: records.insert(-2, copy.copy(
+        saved.find(records, Rec.CONNECTION)[1])),
+    path_of_a_ud_qp=setting(Rec.CONNECTION, sl=1),
+    path_of_qp1=setting(Rec.CONNECTION, handle=0),
+    privileged_qkey=setting(Rec.QP, 1, qkey=1 << 31),
+    **{f"connection_{name}": setting(Rec.CONNECTION, 1, **{name: value})
+       for name, value in dict(
+           access=1 << 20, rq_psn=1 << 24, dest_qpn=1 << 24, mtu=0, timeout=32,
+           retry_cnt=8, max_rd_atomic=255, sgid_index=128, sl=16,
+           flow_label=1 << 20, traffic_class=256, dgid=bytes(16)).items()},
+    access_is_an_errno=setting(Rec.CONNECTION, 1, access=2**32 - errno.EINVAL),
+    inline_twice=repeating(Rec.INLINE),
+    inline_length=setting(Rec.INLINE, length=33),
+    inline_padding=setting(Rec.INLINE, length=17, tail=[(1, 1, 1)] * 2),
+    inline_index=setting(Rec.INLINE, index=32),
+    inline_too_long=setting(Rec.INLINE, length=1 << 16,
+                            tail=[(0, 0, 0)] * 4096),
 ), errno.ENOENT: dict(
     no_context=dropping(Rec.CONTEXT), no_pd=dropping(Rec.PD),
     no_cq=dropping(Rec.CQ), no_srq=dropping(Rec.SRQ),
     cq_of_another_context=setting(Rec.QP, -1, send_cq=0),
 ), errno.EBUSY: dict(
     gid_twice=repeating(Rec.GID), context_twice=repeating(Rec.CONTEXT),
+    pairing_twice=repeating(Rec.PAIRING),
     key_twice=repeating(Rec.MR, handle=1),
     qp1_twice=setting(Rec.QP, 1, kind=Type.GSI, qpn=1),
+), errno.ENOKEY: dict(
+    stranger=setting(Rec.CONNECTION, 1, dgid=gid("192.0.2.1")),
+), errno.EACCES: dict(
+    source=setting(Rec.CONNECTION, 1, sgid=gid(THEIRS)),
 ), errno.EFAULT: dict(
     slot_outside=setting(Rec.DEVICE, cmd_slot=2**64 - 8),
     page_outside=setting(Rec.CQ, tail=[(RAM - PAGE, 2, 0)]),
@@ -288,7 +339,8 @@ FLAWS = {errno.EINVAL: dict(
     promise=setting(Rec.DEVICE, max_qp=17),
     too_many_pins=huge_mr(500), too_long=huge_mr(600),
 )}
-CAUSES = {errno.EFAULT: "unpinnable", errno.EDQUOT: "limit"}
+CAUSES = {errno.EFAULT: "unpinnable", errno.EDQUOT: "limit",
+          errno.ENOKEY: "group", errno.EACCES: "not-granted"}
 
 
 @case
@@ -307,8 +359,8 @@ def each_flaw_is_refused():
 
 
 @case
-def qps_with_no_host_qp_count_against_the_queue_limit():
-    """The first is QP1, and the second is dead."""
+def loaded_qps_count_against_the_queue_limit():
+    """The first is QP1, which has no host QP."""
     device = subject()
     with destination(**LIMITS | dict(max_queue_bytes=1 << 20)) as small:
         small.restore(device.data)
@@ -463,11 +515,8 @@ def adopt(device, records):
 
 
 def write_sample(path):
-    """Its async ring is full, so that the state owes the QPs their events."""
     with source(1, **LIMITS) as device:
-        Furnished(device)
-        device.set_word(device.async_ring.head_at, device.async_ring.size)
-        data = device.save()
+        data = furnish(device)
     lines = ["# SPDX-License-Identifier: GPL-2.0",
              f"# A saved state of version {saved.VERSION}, in hex. "
              "Never change it.", data[:saved.HEADER.size].hex()]
@@ -475,6 +524,53 @@ def write_sample(path):
         lines += [f"# {Rec(record.type).name} {record.handle}",
                   *textwrap.wrap(record.pack().hex(), 64)]
     path.write_text("\n".join(lines) + "\n")
+
+
+def states(device, records):
+    return [device.command(Cmd.QUERY_QP, handle=qp.handle).state
+            for qp in saved.find(records, Rec.QP)]
+
+
+def check_version_1(device, records):
+    """Its QPs have failed, and its async ring was too full to say so."""
+    device.enter(Mig.RUNNING)
+    _, *connected, taker, _, crowded = saved.find(records, Rec.QP)
+    events = []
+    wait_for(lambda: events.extend(device.events()) or len(events) >= 6,
+             "the events that are owed")
+    equal(sorted(events), [
+        *((Event.QP_FATAL, qp.handle) for qp in (*connected, taker, crowded)),
+        (Event.LAST_WQE, taker.handle)])
+    equal(states(device, records),
+          [State.RTS] + [State.ERR] * 4 + [State.RESET, State.ERR])
+
+
+def check_version_2(device, records):
+    """The sample has no guest memory, so the blocked send is written anew."""
+    def push(ring_at, header, fields, sge):
+        device.store(ring_at, entry(header, [sge], fields))
+
+    _, _, sender, receiver, *_ = saved.find(records, Rec.QP)
+    inline, = saved.find(records, Rec.INLINE, handle=sender.handle)
+    fast, = saved.find(records, Rec.MR, kind=Kind.FAST_REG)
+    valid, = saved.find(records, Rec.REGISTRATION, handle=fast.handle)
+    push(sender.tail[0][0] + PAGE + 128 * inline.index, abi.WQE_RDMA,
+         dict(opcode=Op.SEND, flags=Flag.INLINE), (0, inline.length, 0))
+    device.set_word(sender.tail[0][0], inline.index + 1)
+    push(receiver.tail[0][0] + (1 + receiver.send_pages) * PAGE, abi.WQE_RECV,
+         {}, (valid.start, PAGE, fast.key))
+    device.set_word(receiver.tail[0][0] + 8, 1)
+    device.enter(Mig.RUNNING)
+
+    cq, = saved.find(records, Rec.CQ, handle=receiver.recv_cq)
+    cqe = abi.CQE.unpack(wait_for(cq.ring.pop, "a CQE"))
+    equal((cqe.status, cqe.length), (Status.SUCCESS, inline.length))
+    equal(device.load(valid.tail[0][0], inline.length),
+          inline.pack()[inline.layout.size:][:inline.length], "the payload")
+    equal(states(device, records),
+          [State.RTS] * 4 + [State.INIT, State.RESET, State.ERR])
+    equal([(peer["peer"], peer["state"])
+           for peer in device.mdev.listing("peers")], [(THEIRS, "shelved")])
 
 
 def a_sample_loads_and_works(path):
@@ -486,28 +582,19 @@ def a_sample_loads_and_works(path):
     data = bytes.fromhex("".join(line.partition("#")[0]
                                  for line in path.read_text().splitlines()))
     records = saved.parse(data)
-    equal({record.type for record in records}, set(Rec), "record types")
-    with destination() as device:
+    version = saved.HEADER.unpack(data).version
+    equal({record.type for record in records}, saved.TYPES[version], "types")
+    with destination(**MEMBER) as device:
         device.restore(data)
         adopt(device, records)
-        device.enter(Mig.RUNNING)
+        (check_version_1 if version == 1 else check_version_2)(device, records)
 
-        _, *connected, taker, _, crowded = saved.find(records, Rec.QP)
-        events = []
-        wait_for(lambda: events.extend(device.events()) or len(events) >= 6,
-                 "the events that are owed")
-        equal(sorted(events), [
-            *((Event.QP_FATAL, qp.handle)
-              for qp in (*connected, taker, crowded)),
-            (Event.LAST_WQE, taker.handle)])
+        crowded = saved.find(records, Rec.QP)[-1]
         cq, = saved.find(records, Rec.CQ, handle=crowded.recv_cq)
         for number in (2, 3):
             cqe = abi.CQE.unpack(wait_for(cq.ring.pop, "a CQE"))
             equal((cqe.wr_id, cqe.qp, cqe.status),
                   (number, crowded.handle, Status.WR_FLUSH_ERR))
-        equal([device.command(Cmd.QUERY_QP, handle=qp.handle).state
-               for qp in saved.find(records, Rec.QP)],
-              [State.RTS] + [State.ERR] * 4 + [State.RESET, State.ERR])
 
         srq, = saved.find(records, Rec.SRQ)
         mr, = saved.find(records, Rec.MR, pd=srq.pd, kind=Kind.USER)

@@ -7,13 +7,16 @@ from enum import IntEnum
 
 from .abi import Layout
 
-MAGIC, VERSION = b"\x89PVRDMA\n", 1
+MAGIC, VERSION = b"\x89PVRDMA\n", 2
+HINTS_MAGIC = b"\x89PVHINT\n"
 HEADER = Layout("magic:8s version:I crc:I length:Q")
 # A record ends in any number of these, or of SGEs, which have the same shape.
 RUN = struct.Struct("<QII")
 
-Rec = IntEnum("Rec", "DEVICE GID CONTEXT PD CQ SRQ MR QP RECEIVE COMPLETION",
-              start=0)
+Rec = IntEnum("Rec", """DEVICE GID CONTEXT PD CQ SRQ MR QP RECEIVE COMPLETION
+    REGISTRATION PAIRING CONNECTION INLINE HINT""", start=0)
+# The types that a state of each version can have.
+TYPES = {1: set(list(Rec)[:Rec.REGISTRATION]), 2: set(Rec) - {Rec.HINT}}
 _START = "type:I bytes:I handle:I padding:I"
 START = Layout(_START)
 _CAPS = """identity:24s max_mr_size:Q page_size_cap:Q unused1:24s ids:12s
@@ -55,6 +58,14 @@ LAYOUTS = {kind: _layout(text) for kind, text in {
     Rec.RECEIVE: "wr_id:Q",
     Rec.COMPLETION: """wr_id:Q length:I imm:I src_qp:I vendor_err:I opcode:B
         status:B flags:B network:B reserved:I""",
+    Rec.REGISTRATION: "start:Q length:I access:I",
+    Rec.PAIRING: "ours:16s theirs:16s our_generation:Q their_generation:Q",
+    Rec.CONNECTION: """access:I rq_psn:I sq_psn:I dest_qpn:I mtu:B timeout:B
+        retry_cnt:B rnr_retry:B min_rnr_timer:B max_rd_atomic:B
+        max_dest_rd_atomic:B sgid_index:B sgid:16s dgid:16s flow_label:I
+        traffic_class:H sl:H""",
+    Rec.INLINE: "index:I length:I",
+    Rec.HINT: "npages:I reserved:I",
 }.items()}
 
 
@@ -82,7 +93,9 @@ def seal(body, **fields):
 
 
 def parse(stream):
-    assert stream == seal(stream[HEADER.size:]), "the header is wrong"
+    header = HEADER.unpack(stream)
+    assert stream == seal(stream[HEADER.size:], magic=header.magic,
+                          version=header.version), "the header is wrong"
     records, offset = [], HEADER.size
     while offset < len(stream):
         records.append(Record(stream, offset))

@@ -16,12 +16,13 @@ from driver.migration import Mig, Migratable
 from driver.objects import Link, Mr
 from harness import TOP, ktap
 from harness.host import BRIDGE, DEVICE, host, open_tap, routed, use_routed
-from harness.ktap import Skip, case, equal, raises, wait_for
+from harness.ktap import case, equal, raises, wait_for
+from harness.migratable import need_migratable_type
 from harness.tool import (CLEAN, CREATE, DEFINE, PATH, UUID, V4, V6, created,
                           ctl, finds, need_mdevctl, one_line, routed_snapshot)
 from pvrdma_mdev.base import links
 from pvrdma_mdev.net import roce
-from pvrdma_mdev.host.mdev import MIGRATABLE_TYPE, Mdev, Parent
+from pvrdma_mdev.host.mdev import Mdev
 
 SETTINGS = "--direct ALL --workers 3 --traffic-class 106 --service-level 3"
 VALUES = dict(direct="all", workers=3, traffic_class=106, service_level=3)
@@ -31,12 +32,6 @@ TWIN = UUID[:-1] + "0"
 
 def shown(uuid: str = UUID) -> dict[str, object]:
     return json.loads(ctl(f"show --json {uuid}"))
-
-
-def need_migration() -> None:
-    host()
-    if not Parent(DEVICE).type_folder(MIGRATABLE_TYPE).exists():
-        raise Skip("this kernel has no migratable type")
 
 
 @contextlib.contextmanager
@@ -109,7 +104,7 @@ for mode in ("off", "self"):
 
 @case
 def migratable_configuration() -> None:
-    need_migration()
+    need_migratable_type()
     need_mdevctl()
     with created(MIGRATABLE, DEFINE) as output:
         assert output.endswith(f"{PATH},enable-migration=on\n"), output
@@ -131,7 +126,7 @@ def migratable_configuration() -> None:
 
 @case
 def doctor_explains_a_migration_that_cannot_converge() -> None:
-    need_migration()
+    need_migratable_type()
     with created(MIGRATABLE), running() as device:
         ctl("network")
         equal(ctl("doctor"), CLEAN)
@@ -152,7 +147,7 @@ def show_and_doctor_follow_a_refused_load() -> None:
         record = shown()
         return record["migration_state"], record["running"]
 
-    need_migration()
+    need_migratable_type()
     with created(MIGRATABLE):
         with running() as device:
             device.enter(Mig.STOP)
@@ -176,7 +171,7 @@ def show_and_doctor_follow_a_refused_load() -> None:
 
 def addresses_follow_the_guest(form: str) -> None:
     use_routed(form)
-    need_migration()
+    need_migratable_type()
     assert 'ENV{PVRDMA_EVENT}=="running"' in (
         TOP / "tools/integration/70-pvrdma-mdev.rules").read_text()
     before, tap = routed_snapshot(), "vnet7"
@@ -204,7 +199,7 @@ def addresses_follow_the_guest(form: str) -> None:
 
 def an_address_stays_while_either_end_runs(form: str) -> None:
     use_routed(form)
-    need_migration()
+    need_migratable_type()
     with created(MIGRATABLE):
         ctl(f"{CREATE} {MIGRATABLE} -u {TWIN}")
         try:
@@ -225,7 +220,7 @@ def an_address_stays_while_either_end_runs(form: str) -> None:
 def what_an_awaited_guest_shares_stays(form: str) -> None:
     """And no more than that, though the other guest is on a VLAN too."""
     use_routed(form)
-    need_migration()
+    need_migratable_type()
     host().run(f"ip link add link {BRIDGE} name v100 type vlan id 100 && "
                "ip link set v100 addrgenmode none && ip link set v100 up")
     try:
@@ -245,7 +240,7 @@ def what_an_awaited_guest_shares_stays(form: str) -> None:
 
 def remove_finds_an_awaited_guests_rules_with_no_parent(form: str) -> None:
     use_routed(form)
-    need_migration()
+    need_migratable_type()
     need_mdevctl()
     before = routed_snapshot()
     try:
@@ -259,7 +254,7 @@ def remove_finds_an_awaited_guests_rules_with_no_parent(form: str) -> None:
 def a_routed_guest_finds_one_next_hop_in_every_home() -> None:
     """If that MAC address changes, the guest's NFS client can hang."""
     use_routed("soft")
-    need_migration()
+    need_migratable_type()
     tap = "vnet7"
     with created(MIGRATABLE):
         known = links.mac_of(Mdev(UUID).tap)

@@ -19,8 +19,8 @@ from .base import steps
 from .base.errors import ENDING, Error, UsageError, warn
 from .commands.common import Parser
 
-COMMANDS = ("create", "set", "remove", "network", "list", "show", "doctor",
-            "selftest", "stat", "latency", "errors", "libvirt-hook")
+COMMANDS = ("create", "set", "remove", "group", "network", "list", "show",
+            "doctor", "selftest", "stat", "latency", "errors", "libvirt-hook")
 
 
 def make_parsers(names: Iterable[str]) -> tuple[Parser, dict[str, Parser]]:

@@ -191,7 +191,7 @@ static struct ib_client pvrdma_client = {
 	.rename	= pvrdma_rename_one,
 };
 
-static struct dentry *pvrdma_faults;
+static struct dentry *pvrdma_read_faults, *pvrdma_group_faults;
 
 static int __init pvrdma_init(void)
 {
@@ -210,7 +210,8 @@ static int __init pvrdma_init(void)
 	err = ib_register_client(&pvrdma_client);
 	if (err)
 		goto driver;
-	pvrdma_faults = pvrdma_mem_faults_create();
+	pvrdma_read_faults = pvrdma_mem_faults_create();
+	pvrdma_group_faults = pvrdma_members_faults_create();
 	return 0;
 
 driver:
@@ -227,7 +228,8 @@ module_init(pvrdma_init);
 
 static void __exit pvrdma_exit(void)
 {
-	debugfs_remove(pvrdma_faults);
+	debugfs_remove(pvrdma_group_faults);
+	debugfs_remove(pvrdma_read_faults);
 	ib_unregister_client(&pvrdma_client);
 	destroy_workqueue(pvrdma_withdrawals);
 	mdev_unregister_driver(&pvrdma_mdev_driver);

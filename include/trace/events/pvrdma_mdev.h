@@ -217,7 +217,29 @@
 	PVRDMA_SYM(MIG, RUNNING)				\
 	PVRDMA_SYM(MIG, STOP_COPY)				\
 	PVRDMA_SYM(MIG, RESUMING)				\
-	PVRDMA_END(MIG, RUNNING_P2P)
+	PVRDMA_SYM(MIG, RUNNING_P2P)				\
+	PVRDMA_SYM(MIG, PRE_COPY)				\
+	PVRDMA_END(MIG, PRE_COPY_P2P)
+
+#define PVRDMA_HOLD_SYMBOLS					\
+	PVRDMA_SYM(HOLD, NONE)					\
+	PVRDMA_SYM(HOLD, FROZEN)				\
+	PVRDMA_SYM(HOLD, QUIET)					\
+	PVRDMA_END(HOLD, SHELVED)
+
+#define PVRDMA_PEER_SYMBOLS					\
+	PVRDMA_SYM(PEER, NEW)					\
+	PVRDMA_SYM(PEER, NATIVE)				\
+	PVRDMA_SYM(PEER, JOINED)				\
+	PVRDMA_SYM(PEER, LIVE)					\
+	PVRDMA_SYM(PEER, DRAINING)				\
+	PVRDMA_SYM(PEER, QUIET)					\
+	PVRDMA_END(PEER, SHELVED)
+
+#define PVRDMA_TOPIC_SYMBOLS					\
+	PVRDMA_SYM(TOPIC, STATUS)				\
+	PVRDMA_SYM(TOPIC, ALIASES)				\
+	PVRDMA_END(TOPIC, BLOCKED)
 
 #define PVRDMA_RECORD_SYMBOLS					\
 	PVRDMA_SYM(RECORD, DEVICE)				\
@@ -229,7 +251,12 @@
 	PVRDMA_SYM(RECORD, MR)					\
 	PVRDMA_SYM(RECORD, QP)					\
 	PVRDMA_SYM(RECORD, RECEIVE)				\
-	PVRDMA_END(RECORD, COMPLETION)
+	PVRDMA_SYM(RECORD, COMPLETION)				\
+	PVRDMA_SYM(RECORD, REGISTRATION)			\
+	PVRDMA_SYM(RECORD, PAIRING)				\
+	PVRDMA_SYM(RECORD, CONNECTION)				\
+	PVRDMA_SYM(RECORD, INLINE)				\
+	PVRDMA_END(RECORD, HINT)
 
 /* Give perf and trace-cmd the value of each name. */
 #undef PVRDMA_SYM
@@ -258,6 +285,9 @@ PVRDMA_QPS_SYMBOLS
 PVRDMA_CAUSE_SYMBOLS
 PVRDMA_REASON_SYMBOLS
 PVRDMA_MIG_SYMBOLS
+PVRDMA_HOLD_SYMBOLS
+PVRDMA_PEER_SYMBOLS
+PVRDMA_TOPIC_SYMBOLS
 PVRDMA_RECORD_SYMBOLS
 
 #undef PVRDMA_SYM
@@ -1114,6 +1144,90 @@ TRACE_EVENT(pvrdma_mig_refuse,
 	),
 	TP_printk("dev=%u offset=%u cause=%s",
 		  __entry->dev, __entry->offset, __entry->cause)
+);
+
+TRACE_EVENT(pvrdma_qp_hold,
+	TP_PROTO(u32 dev, u32 qp, u32 from, u32 to),
+	TP_ARGS(dev, qp, from, to),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, qp)
+		__field(u32, from)
+		__field(u32, to)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->qp = qp;
+		__entry->from = from;
+		__entry->to = to;
+	),
+	TP_printk("dev=%u qp=%u from=%s to=%s",
+		  __entry->dev, __entry->qp, pvrdma_show(HOLD, __entry->from),
+		  pvrdma_show(HOLD, __entry->to))
+);
+
+TRACE_EVENT(pvrdma_qp_lost,
+	TP_PROTO(u32 dev, u32 qp, const char *cause, const u8 *peer),
+	TP_ARGS(dev, qp, cause, peer),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, qp)
+		__array(char, cause, PVRDMA_TRACE_NAME_LEN)
+		__array(u8, peer, 16)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->qp = qp;
+		strscpy_pad(__entry->cause, cause, PVRDMA_TRACE_NAME_LEN);
+		memcpy(__entry->peer, peer, 16);
+	),
+	TP_printk("dev=%u qp=%u cause=%s peer=%pI6c",
+		  __entry->dev, __entry->qp, __entry->cause, __entry->peer)
+);
+
+TRACE_EVENT(pvrdma_group_state,
+	TP_PROTO(u32 dev, u32 from, u32 to, const u8 *peer),
+	TP_ARGS(dev, from, to, peer),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, from)
+		__field(u32, to)
+		__array(u8, peer, 16)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->from = from;
+		__entry->to = to;
+		memcpy(__entry->peer, peer, 16);
+	),
+	TP_printk("dev=%u from=%s to=%s peer=%pI6c",
+		  __entry->dev, pvrdma_show(PEER, __entry->from),
+		  pvrdma_show(PEER, __entry->to), __entry->peer)
+);
+
+TRACE_EVENT(pvrdma_group_msg,
+	TP_PROTO(u32 dev, u32 direction, u32 answer, u32 topic, u32 state, const u8 *peer),
+	TP_ARGS(dev, direction, answer, topic, state, peer),
+	TP_STRUCT__entry(
+		__field(u32, dev)
+		__field(u32, direction)
+		__field(u32, answer)
+		__field(u32, topic)
+		__field(u32, state)
+		__array(u8, peer, 16)
+	),
+	TP_fast_assign(
+		__entry->dev = dev;
+		__entry->direction = direction;
+		__entry->answer = answer;
+		__entry->topic = topic;
+		__entry->state = state;
+		memcpy(__entry->peer, peer, 16);
+	),
+	TP_printk("dev=%u direction=%s answer=%u topic=%s state=%s peer=%pI6c",
+		  __entry->dev, pvrdma_show(DIRECTION, __entry->direction),
+		  __entry->answer, pvrdma_show(TOPIC, __entry->topic),
+		  pvrdma_show(PEER, __entry->state), __entry->peer)
 );
 
 #endif /* _TRACE_PVRDMA_MDEV_H */

@@ -13,7 +13,7 @@ import shutil
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import (Any, Callable, Hashable, Iterable, Iterator, TypeVar,
                     Union, cast)
@@ -98,7 +98,27 @@ class Write:
         return ""
 
 
-Action = Union[Run, Write]
+@dataclass(frozen=True)
+class Secret:
+    """A write whose text is never shown. The command would do the same."""
+
+    path: Path
+    text: str = field(repr=False)
+    command: Run
+
+    def __str__(self) -> str:
+        return str(self.command)
+
+    def __call__(self) -> str:
+        try:
+            self.path.write_text(self.text + "\n")
+        except OSError as error:
+            raise Error(f"cannot write to {self.path}: "
+                        f"{error.strerror}") from None
+        return ""
+
+
+Action = Union[Run, Write, Secret]
 
 
 @dataclass(frozen=True)

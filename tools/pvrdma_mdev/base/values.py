@@ -6,7 +6,7 @@ import math
 import re
 import uuid
 from decimal import Decimal
-from ipaddress import IPv6Address, ip_address
+from ipaddress import IPv6Address, ip_address, ip_network
 
 from .errors import Error
 from .links import Address
@@ -24,6 +24,9 @@ DIRECT_MODES = ("off", "self", "all")
 SETTINGS = ("doorbell", "direct", "workers", "traffic_class", "service_level",
             "bandwidth")
 LEAST_BANDWIDTH = 1000
+MOST_PREFIXES = 16
+# As the name of a group, it stands for no group.
+NO_GROUP = "none"
 
 
 def parse_uuid(text: str) -> str:
@@ -67,6 +70,34 @@ def check_addresses(text: str) -> str:
     """For argparse, which must keep the texts for parse_addresses()."""
     parse_addresses([text])
     return text
+
+
+def parse_prefixes(texts: list[str]) -> list[str]:
+    """As parse_addresses(). The bits after a prefix's length are dropped."""
+    prefixes = []
+    for word in " ".join(texts).replace(",", " ").split():
+        try:
+            prefix = ip_network(re.sub(r"^\[(.*)\]", r"\1", word), False)
+        except ValueError:
+            raise Error(f"{word!r} is not a prefix such as 192.0.2.0/24 or "
+                        "fd00::/64") from None
+        first = prefix.network_address
+        if "%" in word:
+            raise Error(f"{word!r} is a prefix, so it takes no zone")
+        if isinstance(first, IPv6Address) and first.ipv4_mapped:
+            prefix = ip_network((first.ipv4_mapped, prefix.prefixlen - 96))
+        prefixes.append(str(prefix))
+    if not 0 < len(set(prefixes)) <= MOST_PREFIXES:
+        raise Error(f"a group has from 1 to {MOST_PREFIXES} prefixes")
+    return list(dict.fromkeys(prefixes))
+
+
+def parse_group(text: str) -> str:
+    """Names differ by more than their case."""
+    if not re.fullmatch(r"\w[\w.-]{0,62}", text.strip(), re.ASCII):
+        raise Error(f"{text!r} is not a group's name, which has up to 63 "
+                    "letters, digits, dots, hyphens and underscores")
+    return text.strip().lower()
 
 
 def parse_limit(text: str) -> tuple[str, int]:

@@ -8,10 +8,10 @@ from argparse import Namespace
 from typing import NoReturn
 
 from ..base import links, values
-from ..base.errors import Error
+from ..base.errors import Error, warn
 from ..base.links import Address
 from ..base.steps import Step, Write
-from ..host import devices
+from ..host import devices, groups
 from ..host.devices import Device
 from ..host.mdev import Mdev, Parent
 
@@ -77,6 +77,20 @@ class Parser(argparse.ArgumentParser):
             help="the most that the guest's sends, writes and reads may move "
             "together, such as 10Gbit or 100MB/s; or none, as on a new device")
         self.add_argument(
+            "--group", type=values.parse_group, metavar="NAME",
+            help="the device's group, or none, as on a new device; a "
+            "connection within a group survives a save or a migration")
+        self.add_argument(
+            "--pause", choices=("auto", "hard"), type=str.lower,
+            help="for a migratable device: hard treats each pause of the VM "
+            "as a save, which a VMM other than QEMU needs (a new device has "
+            "auto)")
+        self.add_argument(
+            "--pin-early", choices=("on", "off"), type=str.lower,
+            help="for a migratable device: let the destination pin large MRs "
+            "before the guest stops (a new device has off); it cannot change "
+            "while QEMU has the device open")
+        self.add_argument(
             "--limit", action="append", default=[], type=values.parse_limit,
             metavar="NAME=VALUE", help="a limit, such as qp=100 or "
             "pinned_bytes=1.5G; may be repeated. The limits are " +
@@ -86,8 +100,33 @@ class Parser(argparse.ArgumentParser):
 def settings_of(args: Namespace) -> dict[str, str]:
     """The values of Parser.settings(), by their names in sysfs."""
     settings = {name: str(value) for name, value in args.limit}
-    return settings | {name: value for name in values.SETTINGS
+    if args.group:
+        settings |= groups.settings(None if args.group == values.NO_GROUP else
+                                    groups.load(args.group))
+    if args.pin_early:
+        settings["pin_early"] = str(int(args.pin_early == "on"))
+    return settings | {name: value for name in (*values.SETTINGS, "pause")
                        if (value := getattr(args, name))}
+
+
+def check_migration(device: Device, settings: dict[str, str],
+                    addresses: list[Address]) -> None:
+    if not device.migratable and {"pause", "pin_early"} & set(settings):
+        raise Error("--pause and --pin-early need a device that was created "
+                    "with --migratable")
+    if name := settings.get("group"):
+        for address in addresses:
+            if not groups.load(name).covers(address):
+                warn(f"warning: {address} is outside the peers of the group "
+                     f"{name}, so its connections will not survive a move")
+
+
+def key_steps(mdev: Mdev, settings: dict[str, str]) -> list[Step]:
+    """They follow the steps of the settings."""
+    if "group" not in settings:
+        return []
+    name = settings["group"]
+    return [groups.key_step(mdev, groups.load(name) if name else None)]
 
 
 def setting_step(mdev: Mdev, name: str, value: str) -> Step:

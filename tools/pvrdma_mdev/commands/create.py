@@ -30,8 +30,9 @@ from ..host.options import FIRST_SLOT, Options
 from ..net import wiring
 from ..net.recipe import Recipe
 from ..net.routed import Routed
-from .common import (Parser, check_gid_room, check_limits, check_unused,
-                     mdev_step, setting_step, settings_of)
+from .common import (Parser, check_gid_room, check_limits, check_migration,
+                     check_unused, key_steps, mdev_step, setting_step,
+                     settings_of)
 
 # Those that QEMU's machine types leave free.
 SLOTS = range(FIRST_SLOT, 0x1a)
@@ -151,6 +152,7 @@ def create(asked: Request, dry_run: bool) -> None:
     check_unused(device, asked.addresses, mac)
     if old:
         _check_same(old, asked, parent)
+    check_migration(device, asked.settings, asked.addresses)
     chosen = _choose_options(asked, old)
 
     settings = old.stored() if old and not old.started else {}
@@ -163,6 +165,7 @@ def create(asked: Request, dry_run: bool) -> None:
     opening = unsettled.plan(mdev, had, grants)
     steps = [*opening, mdev_step(device),
              *(setting_step(mdev, *pair) for pair in settings.items()),
+             *key_steps(mdev, settings),
              *options.plan(mdev, chosen,
                            lasting or mdev in mdevctl.definitions())]
     taps = [chosen.tap] if chosen.tap else [] if asked.libvirt else [mdev.tap]
@@ -217,9 +220,9 @@ def add_arguments(parser: Parser) -> None:
         "other device has)")
     parser.flag("--libvirt", "print libvirt XML instead of QEMU's arguments, "
                 "and leave the making of the tap to libvirt")
-    parser.flag("--migratable", "let the guest be migrated and saved; any "
-                "pause of the VM then ends its connections. This needs QEMU "
-                "8.2 and a host kernel after Linux 6.1")
+    parser.flag("--migratable", "let the guest be migrated and saved, which "
+                "ends its connections outside its group. This needs QEMU 8.2 "
+                "and a host kernel after Linux 6.1")
     parser.flag("--no-network", "leave addresses, routes and tc filters to "
                 "the administrator")
     parser.flag("--no-gid0", "do not grant the guest its link-local address, "

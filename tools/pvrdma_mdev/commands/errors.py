@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Explain each failure as it happens, with its likely cause."""
+"""Explain each failure as it happens, with its likely cause.
+
+The command begins by naming the connections that a move would end.
+"""
 
 import contextlib
 import errno
@@ -7,6 +10,8 @@ import sys
 import time
 from argparse import Namespace
 
+from ..doctor import moves
+from ..host.devices import select_started
 from ..host.mdev import Mdev, mdevs
 from ..host.tracing import Event, trace
 from .common import Parser
@@ -56,6 +61,7 @@ EVENTS = {
                     ""),
     "qp_error": ("{device} failed the QP with {event}", "the peer sent a bad "
                  "request, such as a wrong remote key, or the link went down"),
+    "qp_lost": ("the QP did not survive a save or a migration", ""),
     "cq_overrun": ("CQ {cq_handle} is full at {depth} entries", "the guest "
                    "polls it too seldom, or made it too small"),
     "err_vers": ("the guest's driver has version {version}", "the device "
@@ -69,6 +75,8 @@ def _cause(name: str, fields: dict[str, str]) -> str:
     status = fields.get("status", "")
     if name == "wc_err":
         return COMPLETION_CAUSES.get(status, HOST_CAUSE)
+    if name == "qp_lost":
+        return moves.CAUSES[fields["cause"]][0]
     if name == "dma_map_err":
         return MAP_CAUSES.get(-int(status), HOST_CAUSE)
     if fields.get("stage") == "CHECK" or status == "WR_FLUSH_ERR":
@@ -105,6 +113,10 @@ def run(args: Namespace) -> None:
             trace(args.devices, EVENTS, 1024) as instance, \
             contextlib.closing(instance.follow(args.duration)) as events:
         _name_devices(known)
+        for mdev in select_started(args.devices):
+            with contextlib.suppress(OSError):
+                for text, _ in moves.perils(mdev):
+                    print(f"{mdev.uuid}: {text}", flush=True)
         print("following failures; Ctrl-C ends", file=sys.stderr, flush=True)
         lost = 0
         for event in events:

@@ -2,8 +2,9 @@
 """Restore the network rules of devices.
 
 The command also withdraws the addresses of migratable guests that do not run
-on this host. udev and libvirt's hook run it as guests start and move, and the
-unit pvrdma-network.service runs it with --watch.
+on this host, and gives the members of groups their keys. udev and libvirt's
+hook run it as guests start and move, and the unit pvrdma-network.service runs
+it with --watch.
 """
 
 import contextlib
@@ -13,8 +14,8 @@ from argparse import Namespace
 
 from ..base import values
 from ..base.errors import Error, UsageError, record, warn
-from ..base.steps import Run
-from ..host import options
+from ..base.steps import Run, apply
+from ..host import groups, options
 from ..host.devices import Device, select_started
 from ..host.mdev import need_root
 from ..net import watch, wiring
@@ -71,6 +72,7 @@ def run(args: Namespace) -> int:
             wiring.restore(mdev, tap, args.dry_run, bool(names and tap))
             if args.announce and not args.dry_run:
                 _announce(Device.of(mdev))
+            apply(groups.restore_key(mdev), args.dry_run)
         except (Error, OSError) as error:
             warn(f"{mdev.uuid}: {error}" if chosen[1:] else str(error))
             record(f"{mdev.uuid}: {error}", syslog.LOG_ERR)

@@ -19,8 +19,8 @@ from ..base.values import FIXED_WHILE_OPEN
 from ..host import devices, mdevctl, options, unsettled
 from ..host.devices import Device
 from ..net import wiring
-from .common import (Parser, check_gid_room, check_limits, check_unused,
-                     setting_step, settings_of)
+from .common import (Parser, check_gid_room, check_limits, check_migration,
+                     check_unused, key_steps, setting_step, settings_of)
 
 LARGEST_MR = 1 << 30
 
@@ -61,7 +61,8 @@ def _sysfs_steps(device: Device, settings: dict[str, str]) -> list[Step]:
     if not device.started:
         return []
     return [setting_step(device.mdev, "next/" * _needs_restart(device, name) +
-                         name, value) for name, value in settings.items()]
+                         name, value) for name, value in settings.items()
+            ] + key_steps(device.mdev, settings)
 
 
 def _say_what_is_left(device: Device, settings: dict[str, str],
@@ -94,6 +95,7 @@ def set_device(text: str, change: Change, dry_run: bool) -> None:
     old, new = device.grants(), devices.grants(addresses, mac)
     added = [address for address in new if address not in old]
     check_limits(parent, change.settings)
+    check_migration(device, change.settings, addresses)
     check_unused(device, [one for one in addresses if one not in old],
                  change.mac)
 

@@ -20,7 +20,7 @@ from ..net import wiring
 from ..net.routed import Routed
 from .common import Parser
 
-LISTINGS = ("gids", "qps", "cqs", "mrs", "refusals")
+LISTINGS = ("gids", "qps", "cqs", "mrs", "peers", "refusals")
 
 
 def _details(device: Device) -> dict[str, Any]:
@@ -34,13 +34,15 @@ def _details(device: Device) -> dict[str, Any]:
            for name in (*LIMITS, *SETTINGS)
            if name != "doorbell" and (value := device.get(name))},
         "mac": device.mac(), **vars(options.load(mdev)), "routed": False,
-        "migratable": device.migratable}
+        "migratable": device.migratable, "group": device.get("group") or None}
     # A parent that is going away has no interface.
     with contextlib.suppress(Error):
         record["routed"] = isinstance(wiring.managed(device), Routed)
     if device.migratable and device.started:
         record |= {"running": device.running,
-                   "migration_state": device.get("migration_state")}
+                   "migration_state": device.get("migration_state"),
+                   "pause": device.get("pause"),
+                   "pin_early": device.get("pin_early") == "1"}
     if not record["tap"] and (NET / mdev.tap).exists():
         record["tap"] = mdev.tap
     record["slot"] = hex(record["slot"])

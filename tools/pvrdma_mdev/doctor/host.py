@@ -17,7 +17,7 @@ from ..host import devices, mdevctl
 from ..host.devices import Device
 from ..host.mdev import MODULE, Mdev, Parent, parents
 from ..host.vmm import Vmm, vmms
-from . import guest, loss, migration, network, ordering, software
+from . import guest, loss, migration, moves, network, ordering, software
 from .finding import Finding
 
 CAP_IPC_LOCK = 14
@@ -118,6 +118,8 @@ def _check_device(device: Device, vmm: Vmm | None,
         checks.append(guest.check_refusals(device, vmm.pid if vmm else None))
     if device.started and device.migratable:
         checks.append(migration.check(device, vmm))
+    if device.started:
+        checks.append(moves.check(device))
     for check in (_check_definition(device), *checks):
         yield from _completely(check)
 

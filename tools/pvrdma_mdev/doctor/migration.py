@@ -27,15 +27,22 @@ CAUSES = {
                    "give QEMU the source's memory, in no shared file on disk"),
     "host": ("the host's RDMA device has failed, or cannot make an object",
              "mend that device, or choose another"),
+    "group": ("the guest has a connection to an address outside this "
+              "device's group",
+              "give {} the source's group with pvrdmactl set --group"),
     "version": ("a newer module wrote it",
                 "install a module at least as new as the source's")}
 DAMAGED = ("it is damaged", "save the guest anew")
 # Likewise for a refusal to save.
 SAVE_CAUSES = {
-    "iommufd": ("iommufd does not report the pages that the device writes, "
-                "so a live migration would lose data",
+    "iommufd": ("with iommufd and no dirty log, nothing reports the pages "
+                "that the device writes, so a live migration would lose data",
                 "start QEMU without iommufd= on the device, or pause the VM "
                 "before it migrates"),
+    "unwarned": ("the VMM began to save a paused VM without first asking for "
+                 "the size of the state",
+                 "save or migrate again; for a VMM other than QEMU, first "
+                 "run: pvrdmactl set DEVICE --pause hard"),
     "repeated": ("the device has run since a failed save of the paused VM",
                  "in QEMU's monitor: cont; or: virsh resume DOMAIN; then "
                  "save or migrate again")}
@@ -79,6 +86,7 @@ def check(device: Device, vmm: Vmm | None) -> Iterator[Finding]:
         elif refusal["kind"] == "save":
             refused.add(cause := refusal["cause"])
             yield explain_save(f"a save was refused ({cause})", cause)
-    if vmm and vmm.uses_iommufd() and "iommufd" not in refused:
+    if (vmm and vmm.uses_iommufd() and "iommufd" not in refused
+            and device.get("dirty_log") != "1"):
         yield explain_save("a live migration will be refused", "iommufd")
     yield from explain_pins(device.mdev.stats()["pinned_pages"])

@@ -7,7 +7,7 @@ from it, and a test compares the names with those of the module.
 
 GAUGES = ("missing_cqe", "pinned_pages", "cached_pages", "queue_bytes",
           "pd_used", "mr_used", "uc_used", "cq_used", "qp_used", "srq_used",
-          "cached_ahs", "cqe_ctx_used", "direct_links")
+          "cached_ahs", "cqe_ctx_used", "direct_links", "pairings")
 # Why a request of a linked QP goes to the host device.
 FALLBACKS = {
     "opcode": "they are atomics or key operations that the device must see",
@@ -120,6 +120,17 @@ MEANINGS = {
     "poll_slower": "trials that found a context's polling slower than exits",
     "throttled": "times that a send queue had to wait for the limit on "
     "bandwidth",
+    "qps_shelved": "QPs that were taken off the host device to be connected "
+    "again later",
+    "qps_resumed": "shelved or loaded QPs that were connected again",
+    "qps_lost": "QPs that failed because they could not survive a save or a "
+    "migration, of this guest or of a peer",
+    "group_tx": "messages sent to the members of the group",
+    "group_rx": "authentic messages received from the members of the group",
+    "group_rx_err": "messages for the group that were dropped: with a wrong "
+    "tag, malformed, or too many",
+    "pairings": "addresses of the group that the device keeps a record of",
+    "dirty_pages": "pages that the device's own dirty log has reported",
 }
 # For a size whose name does not say bytes: another name, a factor, a meaning.
 IN_BYTES = {

@@ -41,6 +41,20 @@ class Device:
         """Whether the guest's addresses belong on this host now."""
         return self.running or not self.migratable
 
+    def may_arrive(self, maybe_saved: bool) -> bool:
+        """Whether its guest runs by now, or is about to.
+
+        The state stop follows a load, but also a save.
+        """
+        state = self.mdev.get("migration_state")
+        # The module sets running before it leaves the state stop.
+        return (state == "resuming" or (state == "stop" and not maybe_saved)
+                or self.mdev.get("running") == "1")
+
+    def mark_withdrawn(self, withdrawn: bool) -> None:
+        """The module then connects no QP until the mark is removed."""
+        (self.mdev.path / "withdrawn").write_text(str(int(withdrawn)))
+
     def may_share_with(self, other: "Device") -> bool:
         """The two ends of a migration have the same addresses."""
         return self.migratable and other.migratable

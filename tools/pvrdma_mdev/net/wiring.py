@@ -254,6 +254,25 @@ def _connect(device: Device, recipe: Recipe, tap: str | None,
     new = arriving(device, recipe, addresses)
     apply(plan(device, recipe, chosen, addresses, guests), dry_run)
     finish(mdev, recipe, guests, new, dry_run)
+    if device.running and not dry_run:
+        device.mark_withdrawn(False)
+
+
+def _withdraw(device: Device, recipe: Recipe, dry_run: bool) -> None:
+    """Its guest may run again at any moment, on it or on another device."""
+    def leaving() -> list[Address]:
+        kept = {address for home in homes if home.may_arrive(
+            home.mdev == device.mdev) for address in home.grants()}
+        return [address for address in unshared(device, device.grants())
+                if address not in kept]
+
+    homes = [other for other in started()
+             if other.migratable and other.parent == device.parent]
+    marked = set(leaving())
+    for home in homes:
+        if not dry_run and marked & set(home.grants()):
+            home.mark_withdrawn(True)
+    recipe.withdraw([one for one in leaving() if one in marked], dry_run)
 
 
 def restore(mdev: Mdev, tap: str | None, dry_run: bool,
@@ -266,7 +285,7 @@ def restore(mdev: Mdev, tap: str | None, dry_run: bool,
         check_tap(recipe, tap)
     _connect(device, recipe, tap, dry_run)
     if not device.is_present():
-        recipe.withdraw(unshared(device, device.grants()), dry_run)
+        _withdraw(device, recipe, dry_run)
         # An address that stays must lead to the tap of the guest that runs.
         for other in _sharers(device, device.grants()):
             if managed(other):

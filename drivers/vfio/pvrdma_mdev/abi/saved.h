@@ -6,15 +6,21 @@
  *
  * Records come in the order of their types, so that an object follows the objects that it uses.
  * The record of an object that has pages ends with the runs that list those pages.
+ *
+ * Version 1 has no record after PVRDMA_RECORD_COMPLETION, and no QP but QP1 that is neither in
+ * RESET nor in ERR. In version 2 the state may follow a list of hints, which has a header of its
+ * own and only PVRDMA_RECORD_HINT records.
  */
 #ifndef PVRDMA_ABI_SAVED_H
 #define PVRDMA_ABI_SAVED_H
 
 #include "abi/abi.h"
 #include "abi/cmd.h"
+#include "abi/group.h"
 
 #define PVRDMA_SAVED_MAGIC	0x0a414d4452565089ULL	/* "\x89PVRDMA\n" */
-#define PVRDMA_SAVED_VERSION	1
+#define PVRDMA_HINTS_MAGIC	0x0a544e4948565089ULL	/* "\x89PVHINT\n" */
+#define PVRDMA_SAVED_VERSION	2
 #define PVRDMA_CONFIG_SIZE	256
 
 struct pvrdma_saved_header {
@@ -35,6 +41,11 @@ enum pvrdma_record_type {
 	PVRDMA_RECORD_QP,
 	PVRDMA_RECORD_RECEIVE,
 	PVRDMA_RECORD_COMPLETION,
+	PVRDMA_RECORD_REGISTRATION,
+	PVRDMA_RECORD_PAIRING,
+	PVRDMA_RECORD_CONNECTION,
+	PVRDMA_RECORD_INLINE,
+	PVRDMA_RECORD_HINT,
 	PVRDMA_NUM_RECORDS,
 };
 
@@ -183,6 +194,71 @@ struct pvrdma_saved_completion {
 	__u32 reserved;
 };
 
+/* A valid fast-registration MR. The record has the MR's handle, and a run for each page. */
+struct pvrdma_saved_registration {
+	struct pvrdma_record record;
+	__u64 start;
+	__u32 length;
+	__u32 access;
+};
+
+/* A shelved pairing with another device of the group. */
+struct pvrdma_saved_pairing {
+	struct pvrdma_record record;
+	__u8 ours[16];
+	__u8 theirs[16];
+	struct pvrdma_ticket ticket;
+};
+
+/* The attributes that a QP's program has set. Those that it has yet to set are zero. */
+struct pvrdma_connection {
+	__u32 access;
+	__u32 rq_psn;
+	__u32 sq_psn;
+	__u32 dest_qpn;
+	__u8 path_mtu;
+	__u8 timeout;
+	__u8 retry_cnt;
+	__u8 rnr_retry;
+	__u8 min_rnr_timer;
+	__u8 max_rd_atomic;
+	__u8 max_dest_rd_atomic;
+	__u8 sgid_index;
+};
+
+/*
+ * What connects a QP in INIT, RTR or RTS again. The record has the QP's handle. The QP's
+ * unfinished requests are in its rings.
+ */
+struct pvrdma_saved_connection {
+	struct pvrdma_record record;
+	struct pvrdma_connection attrs;
+	__u8 sgid[16];		/* zeros, like the rest, unless it is an RC QP beyond INIT */
+	__u8 dgid[16];
+	__u32 flow_label;
+	__u16 traffic_class;
+	__u16 sl;
+};
+
+/*
+ * The payload of a WQE with the inline flag. The record has the QP's handle, and ends with the
+ * bytes, padded with zeros to a multiple of 16. A QP's records are in ring order. An inline WQE
+ * up to the last record's index fails if it has no payload; a length of 0 only sets that index.
+ */
+struct pvrdma_saved_inline {
+	struct pvrdma_record record;
+	__u32 index;
+	__u32 length;
+};
+
+/* Pages that the state will probably list for an MR, so that they can be pinned early. */
+struct pvrdma_saved_hint {
+	struct pvrdma_record record;
+	__u32 npages;
+	__u32 reserved;
+};
+
+static_assert(sizeof(struct pvrdma_saved_connection) == 80, "saved connection");
 static_assert(sizeof(struct pvrdma_saved_header) == 24, "saved header");
 static_assert(sizeof(struct pvrdma_saved_device) == 576, "saved device");
 static_assert(sizeof(struct pvrdma_saved_qp) == 96, "saved QP");

@@ -79,3 +79,39 @@ void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done)
 		pvrdma_hmr_set_open(hmr, false);
 	rcu_read_unlock();
 }
+
+/* A longer buffer makes its whole region dirty, so that a request's end takes little time. */
+#define PVRDMA_MAX_MARKED	SZ_256K
+
+/**
+ * pvrdma_work_mark_dirty() - mark the parts of regions that a work's SGEs name, in the dirty log
+ * @hpd: the PD of its queue
+ * @work: a work that no backend has any more
+ *
+ * Context: does not sleep.
+ */
+void pvrdma_work_mark_dirty(struct pvrdma_hpd *hpd, const struct pvrdma_work *work)
+{
+	const struct ib_sge *sge;
+	struct pvrdma_hmr *hmr;
+	u64 first, last;
+
+	for (sge = work->sges; sge < work->sges + work->nr_sges; sge++) {
+		rcu_read_lock();
+		hmr = xa_load(&hpd->host->port->mrs, sge->lkey >> 8);
+		if (hmr && hmr->hpd == hpd && sge->length) {
+			/* A region's pages are marked whole when it is closed and released. */
+			read_lock(&hmr->access_lock);
+			first = max(sge->addr, hmr->start);
+			last = min(sge->addr + sge->length, hmr->start + hmr->length) - 1;
+			if (first <= last && last - first > PVRDMA_MAX_MARKED)
+				WRITE_ONCE(hmr->dirty, true);
+			else if (first <= last && hmr->open && hmr->pins)
+				pvrdma_dirty_mark_pins(hmr->pins,
+						       PFN_DOWN(first) - PFN_DOWN(hmr->start),
+						       PFN_DOWN(last) - PFN_DOWN(hmr->start) + 1);
+			read_unlock(&hmr->access_lock);
+		}
+		rcu_read_unlock();
+	}
+}

@@ -328,6 +328,25 @@ void pvrdma_ahs_expire(struct pvrdma_host *host, bool all)
 	mutex_unlock(&host->ah_lock);
 }
 
+/**
+ * pvrdma_ahs_forget() - look a destination up again, as it may have moved
+ * @host: the host
+ * @dgid: the destination
+ *
+ * Context: may sleep.
+ */
+void pvrdma_ahs_forget(struct pvrdma_host *host, const union ib_gid *dgid)
+{
+	struct pvrdma_ah *ah;
+
+	mutex_lock(&host->ah_lock);
+	list_for_each_entry(ah, &host->ahs, link)
+		if (!memcmp(&ah->dest.dgid, dgid, sizeof(*dgid)) &&
+		    completion_done(&ah->lookup.done))
+			hash_del(&ah->hash);
+	mutex_unlock(&host->ah_lock);
+}
+
 /* Frees the cached address handles of a PD, which must have no send outstanding. */
 void pvrdma_ahs_destroy(struct pvrdma_host *host, struct ib_pd *pd)
 {

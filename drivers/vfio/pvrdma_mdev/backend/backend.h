@@ -13,7 +13,7 @@
  *   ud        stacked on verbs; receives datagrams into the module's own buffers, and copies
  *             the datagrams that are for local QPs
  *   gsi       the guest's QP1, relayed through the host's QP1
- *   detached  a queue that has lost its host QP or SRQ in a migration or a failure
+ *   detached  a queue that has lost its host QP or SRQ in a failure
  */
 #ifndef PVRDMA_BACKEND_H
 #define PVRDMA_BACKEND_H
@@ -75,6 +75,7 @@ struct pvrdma_hmr {
 	u32 entries;
 	bool permanent;			/* the host device refuses to invalidate it */
 	bool fast_reg;
+	u32 dirty;			/* the dirty log's next report must have all its pages */
 	u32 host_key;			/* the last key that the host device was given */
 	struct list_head unpublished;	/* in its PD's list, or empty */
 
@@ -163,6 +164,7 @@ struct pvrdma_work {
 		struct {
 			/* The QP that took the receive from an SRQ. */
 			struct pvrdma_hq *taker;
+			union ib_gid sgid, dgid;	/* of a datagram */
 			u32 src_qp;
 			u8 network;
 			bool written;	/* an RDMA write with immediate data consumed the receive */
@@ -331,10 +333,11 @@ void pvrdma_datagrams_exit(void);
 u64 pvrdma_region_sure_bytes(const struct pvrdma_port *port);
 u64 pvrdma_region_most_bytes(const struct pvrdma_port *port);
 struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pins *pins,
-					u64 start, u64 length, int access, struct xarray *taken);
+					u64 start, u64 length, int access, const u32 *name);
 
 /* verbs/mr.c */
-struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages, struct xarray *taken);
+struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages);
+void pvrdma_key_placeholders_destroy(struct pvrdma_host *host);
 int pvrdma_hmr_add_page(struct pvrdma_hmr *hmr, u64 iova);
 int pvrdma_hmr_remap(struct pvrdma_hmr *hmr, struct pvrdma_poll_group *group, u64 start,
 		     u32 length, u8 key, int access);
@@ -356,8 +359,10 @@ void pvrdma_hpd_destroy(struct pvrdma_hpd *hpd);
 int pvrdma_reg_qp_invalidate(struct pvrdma_hmr *hmr);
 
 /* access.c, direct/publish.c */
+void pvrdma_work_mark_dirty(struct pvrdma_hpd *hpd, const struct pvrdma_work *work);
 void pvrdma_hmr_set_open(struct pvrdma_hmr *hmr, bool open);
 void pvrdma_key_close(struct pvrdma_hpd *hpd, u32 key, bool done);
+int pvrdma_hmr_validate(struct pvrdma_hmr *hmr);
 void pvrdma_hpd_publish(struct pvrdma_hpd *hpd);
 
 /* Tells whether the host device has every valid MR of a PD. Once true, this stays true. */
@@ -382,6 +387,7 @@ void pvrdma_copy_free(struct pvrdma_host *host, struct pvrdma_copy *copy);
 struct pvrdma_page *pvrdma_page_get(struct pvrdma_host *host, u64 iova);
 void pvrdma_page_put(struct pvrdma_host *host, struct pvrdma_page *page);
 void pvrdma_pages_trim(struct pvrdma_host *host, unsigned long age);
+void pvrdma_pages_mark_dirty(struct pvrdma_host *host);
 void pvrdma_pages_make_room(struct pvrdma_host *host, u32 npages, unsigned int flags);
 bool pvrdma_pages_revoke(struct pvrdma_host *host, u64 first, u64 last);
 
@@ -391,6 +397,7 @@ int pvrdma_path_get(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 struct pvrdma_ah *pvrdma_ah_get(struct pvrdma_host *host, struct ib_pd *pd,
 				const struct pvrdma_dest *dest);
 void pvrdma_ah_put(struct pvrdma_ah *ah);
+void pvrdma_ahs_forget(struct pvrdma_host *host, const union ib_gid *dgid);
 void pvrdma_ahs_expire(struct pvrdma_host *host, bool all);
 
 #endif /* PVRDMA_BACKEND_H */

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The backend of a detached queue, which has no host QP or SRQ. A queue is detached after a
- * migration, or once the device has failed. Its QP is in ERR or RESET, where the data path
- * posts nothing. The QP cannot leave RESET, because the guest knows it by a QP number that it
- * no longer owns on the host.
+ * The backend of a detached queue, which has no host QP or SRQ. A queue is detached if it did not
+ * stop, or once the device has failed. Its QP is in ERR or RESET, where the data path posts
+ * nothing, and cannot leave RESET.
  */
 #include "backend/private.h"
 
@@ -34,7 +33,7 @@ static int pvrdma_detached_modify(struct pvrdma_hq *hq, struct ib_qp_attr *attr,
 				  const struct pvrdma_dest *dest)
 {
 	pvrdma_log(hq->host->obs,
-		   "a QP did not survive a migration or a failure; the guest must make a new one\n");
+		   "a QP did not survive a failure; the guest must make a new one\n");
 	return -ENODEV;
 }
 

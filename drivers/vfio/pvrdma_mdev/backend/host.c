@@ -135,6 +135,8 @@ void pvrdma_host_init(struct pvrdma_host *host)
 	mutex_init(&host->ah_lock);
 	INIT_LIST_HEAD(&host->ahs);
 	INIT_LIST_HEAD(&host->relay.inbox);
+	INIT_LIST_HEAD(&host->membership.inbox);
+	xa_init_flags(&host->placeholders, XA_FLAGS_ACCOUNT);
 }
 
 /**

@@ -179,3 +179,22 @@ bool pvrdma_pages_revoke(struct pvrdma_host *host, u64 first, u64 last)
 	mutex_unlock(&host->page_lock);
 	return !page;
 }
+
+/**
+ * pvrdma_pages_mark_dirty() - mark every cached page in the dirty log
+ * @host: the host
+ *
+ * Context: may sleep.
+ */
+void pvrdma_pages_mark_dirty(struct pvrdma_host *host)
+{
+	struct pvrdma_page *page;
+	unsigned long pfn;
+
+	mutex_lock(&host->page_lock);
+	xa_for_each(&host->pages, pfn, page) {
+		pvrdma_dirty_mark(host->mem, page->iova, 1);
+		cond_resched();
+	}
+	mutex_unlock(&host->page_lock);
+}

@@ -12,6 +12,8 @@
 #include <rdma/ib_mad.h>
 #include <rdma/ib_verbs.h>
 
+#include "abi/group.h"
+#include "backend/alias.h"
 #include "compat/kernel.h"
 #include "mem/mem.h"
 
@@ -167,6 +169,32 @@ struct pvrdma_relay {
 	unsigned int inbox_len;
 };
 
+#define PVRDMA_MAX_PREFIXES	16
+
+struct pvrdma_prefix {
+	union ib_gid gid;
+	u32 length;			/* in bits of @gid */
+};
+
+/* An mdev's membership of a group; see gsi/members.c. The port's claim_lock guards it. */
+struct pvrdma_membership {
+	bool has_key;
+	u8 key[PVRDMA_GROUP_KEY_SIZE];
+	u32 nr_prefixes;
+	struct pvrdma_prefix prefixes[PVRDMA_MAX_PREFIXES];
+	struct list_head inbox;
+	u32 inbox_len;
+};
+
+/* A message between two members. Unless it @is_foreign, the group's key has authenticated it. */
+struct pvrdma_letter {
+	struct list_head link;
+	union ib_gid ours, theirs;
+	u64 nonce;
+	bool is_foreign;		/* an ordinary CM's answer to a probe, with no @msg */
+	struct pvrdma_group_msg msg;
+};
+
 enum pvrdma_direct {
 	PVRDMA_DIRECT_OFF,
 	PVRDMA_DIRECT_SELF,
@@ -176,6 +204,7 @@ enum pvrdma_direct {
 /* The events that pvrdma_host.signal reports to the data path. */
 enum pvrdma_host_event {
 	PVRDMA_HOST_RETRY,	/* a waiting request may now be able to continue */
+	PVRDMA_HOST_LETTER,	/* the inbox of the group has a message */
 	PVRDMA_HOST_PORT_DOWN,
 	PVRDMA_HOST_PORT_UP,
 	PVRDMA_HOST_FATAL,
@@ -196,6 +225,10 @@ struct pvrdma_host {
 
 	struct ib_event_handler handler;
 	struct pvrdma_relay relay;
+	struct pvrdma_membership membership;
+	/* Those of the last load, or NULL. They are constant while the device runs. */
+	struct pvrdma_aliases *aliases;
+	struct xarray placeholders;	/* by key index; see verbs/mr.c */
 	atomic64_t queue_bytes;
 	/* The part of @queue_bytes that charge.c has added to @memcg. */
 	atomic64_t driver_bytes;
@@ -260,6 +293,15 @@ int pvrdma_claim(struct pvrdma_host *host, struct pvrdma_claim *claim);
 void pvrdma_unclaim(struct pvrdma_claim *claim);
 int pvrdma_host_charge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bool context);
 void pvrdma_host_uncharge(struct pvrdma_host *host, struct rdma_cgroup **cgroup, bool context);
+
+/* gsi/members.c */
+struct dentry *pvrdma_members_faults_create(void);
+void pvrdma_members_set_key(struct pvrdma_host *host, const u8 *key);
+void pvrdma_members_set(struct pvrdma_host *host, const struct pvrdma_prefix *prefixes, u32 count);
+u32 pvrdma_members_get(struct pvrdma_host *host, struct pvrdma_prefix *prefixes);
+bool pvrdma_members_cover(struct pvrdma_host *host, const union ib_gid *gid);
+int pvrdma_letter_send(struct pvrdma_host *host, const struct pvrdma_letter *letter, bool probe);
+struct pvrdma_letter *pvrdma_letter_take(struct pvrdma_host *host);
 
 /* charge.c */
 int pvrdma_host_reserve(struct pvrdma_host *host, u64 bytes);

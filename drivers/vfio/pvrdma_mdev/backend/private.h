@@ -208,8 +208,7 @@ void pvrdma_verbs_fail(struct pvrdma_hq *hq, bool by_itself);
 int pvrdma_verbs_halt(struct pvrdma_hq *hq);
 void pvrdma_verbs_destroy(struct pvrdma_hq *hq);
 u64 pvrdma_verbs_qp_bytes(const struct pvrdma_port *port, const struct ib_qp_cap *cap);
-struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pages,
-				    struct xarray *taken);
+struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pages);
 int pvrdma_hmr_map(struct pvrdma_hmr *hmr, struct scatterlist *sg, int nents, u64 page_size);
 u64 pvrdma_layout_choose(struct scatterlist *sg, int nents, u64 start, u64 length, u64 sizes,
 			 u32 max_entries);
@@ -241,6 +240,7 @@ void pvrdma_relay_close(struct pvrdma_host *host);
 void pvrdma_relay_attach(struct pvrdma_host *host, struct pvrdma_hq *qp1);
 bool pvrdma_relay_deliver(struct pvrdma_port *port, const struct ib_wc *wc,
 			  const struct ib_grh *grh, const struct ib_mad *mad);
+bool pvrdma_letter_deliver(struct pvrdma_host *host, const struct pvrdma_cm_msg *cm);
 void pvrdma_relay_receive(struct pvrdma_host *host, struct list_head *list);
 int pvrdma_relay_send(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 		      const struct ib_mad *mad);

@@ -7,6 +7,7 @@
 #ifndef PVRDMA_COMPAT_KERNEL_H
 #define PVRDMA_COMPAT_KERNEL_H
 
+#include <crypto/blake2s.h>
 #include <linux/cgroup_rdma.h>
 #include <linux/eventfd.h>
 #include <linux/mm.h>
@@ -21,6 +22,10 @@
 #include <linux/unaligned.h>
 #else
 #include <asm/unaligned.h>
+#endif
+
+#ifndef HAVE_BLAKE2S_CTX
+#define blake2s_ctx blake2s_state
 #endif
 
 /*

@@ -84,6 +84,16 @@ static inline int pvrdma_region_info_ioctl(struct vfio_device *vdev, void __user
 #define PVRDMA_VFIO_SIZE_OP
 #endif
 
+/* Pre-copy came with that operation. These let the unused code compile without it. */
+#ifndef VFIO_MIGRATION_PRE_COPY
+#define VFIO_MIGRATION_PRE_COPY		0
+#define VFIO_MIG_GET_PRECOPY_INFO	0
+struct vfio_precopy_info {
+	u32 argsz, flags;
+	u64 initial_bytes, dirty_bytes;
+};
+#endif
+
 static inline bool pvrdma_vfio_uses_iommufd(const struct vfio_device *vdev)
 {
 #if defined(HAVE_VFIO_IOMMUFD_BIND) && IS_ENABLED(CONFIG_IOMMUFD)

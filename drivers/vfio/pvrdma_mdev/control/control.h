@@ -43,6 +43,46 @@ struct pvrdma_slot {
 	void *at;
 };
 
+/* How far a migratable device has stopped; see pause.c. */
+enum pvrdma_pause {
+	PVRDMA_PAUSE_NONE,
+	PVRDMA_PAUSE_SOFT,
+	PVRDMA_PAUSE_HARD,
+};
+
+/* What one of the guest's addresses and a peer's have agreed; see pairing.c. */
+struct pvrdma_pairing {
+	struct pvrdma_peer peer;
+	struct list_head link;		/* in the device's list, least recently answered first */
+	struct list_head qps;
+	struct pvrdma_ticket ticket, previous;
+	u32 psn_offset;
+	bool offered;			/* the peer may have joined, because we were willing */
+	ktime_t deadline;		/* of the present state; KTIME_MAX if nothing is awaited */
+	ktime_t unreachable_until;	/* a lookup of the peer's MAC address has just failed */
+
+	/* Polling; see exchange.c. */
+	u64 nonce;			/* of the poll that is under way, or 0 */
+	u64 polls;			/* the number of the latest poll */
+	u64 confirmed;			/* the number of the latest poll that was answered */
+	ktime_t due;			/* when to send it again */
+	u32 tries;
+	bool asked;			/* something has happened since that poll began */
+	bool doubts;			/* the peer's MAC address may have changed */
+	u64 rumour;			/* the generation in the peer's latest poll */
+	struct pvrdma_status theirs;	/* the latest answer, mirrored; zeros if there was none */
+
+	/* The peer's aliases, while they are fetched. */
+	struct pvrdma_aliases *incoming;
+	u64 incoming_generation;
+	u32 fetched;
+
+	/* A drain's progress. */
+	ktime_t drain_began;
+	u32 outstanding, peer_outstanding;
+	bool peer_drains;
+};
+
 struct pvrdma_dev {
 	struct pvrdma_datapath dp;
 	/* Called when @running changes. Only a device that can migrate has this callback. */
@@ -55,6 +95,7 @@ struct pvrdma_dev {
 	bool open;
 	bool removed;
 	bool running;			/* the guest's addresses belong on this host */
+	bool withdrawn;			/* user space is taking those addresses off the host */
 	bool handed_over;		/* the device's state has been saved, or is being loaded */
 	bool loading;			/* true from pvrdma_dev_clear() to pvrdma_dev_load_end() */
 	bool evicted;			/* the VMM has unmapped pinned memory during @loading */
@@ -74,11 +115,20 @@ struct pvrdma_dev {
 	struct pvrdma_slot cmd_slot, resp_slot;
 	struct pvrdma_pins *async_pins, *notify_pins;
 	struct pvrdma_qp *gsi;
-	struct xarray loaded_qpns;	/* numbers of loaded QPs, which new ones avoid */
+	struct xarray qps_by_number;
+	struct xarray placeholders;	/* see number.c */
+	struct pvrdma_hpd *placeholder_pd;
+
+	enum pvrdma_pause pause;
+	u64 generation;			/* random, and new after each activation and hard stop */
+	struct pvrdma_pairing self;	/* see self.c */
+	struct list_head pairings;
+	u32 nr_pairings;
+	ktime_t pairings_due;		/* only the command thread uses this */
 
 	/*
-	 * The command thread, which unpins released memory, stops stuck QPs, and fails a device
-	 * that has leaked.
+	 * The command thread, which unpins released memory, stops stuck QPs, runs the pairings,
+	 * and fails a device that has leaked.
 	 */
 	struct pvrdma_thread cmd_thread;
 };
@@ -106,17 +156,22 @@ u32 pvrdma_dev_reg_read(struct pvrdma_dev *dev, u32 offset);
 void pvrdma_dev_reg_write(struct pvrdma_dev *dev, u32 offset, u32 val);
 
 /* pause.c, save.c, load.c */
-void pvrdma_dev_pause(struct pvrdma_dev *dev);
+void pvrdma_dev_pause(struct pvrdma_dev *dev, enum pvrdma_pause pause);
 void pvrdma_dev_resume(struct pvrdma_dev *dev);
 void pvrdma_dev_clear(struct pvrdma_dev *dev);
 int pvrdma_dev_save_refuse(struct pvrdma_dev *dev, const char *cause, const char *detail);
 u64 pvrdma_dev_saved_size(struct pvrdma_dev *dev);
 void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length);
+void *pvrdma_dev_save_hints(struct pvrdma_dev *dev, size_t *length);
+void pvrdma_dev_load_hints(struct pvrdma_dev *dev, const void *stream);
 s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_header *header);
 int pvrdma_dev_load(struct pvrdma_dev *dev, const void *stream, u8 *config);
 int pvrdma_dev_load_end(struct pvrdma_dev *dev, const void *stream);
 void pvrdma_dev_load_refuse(struct pvrdma_dev *dev, u64 offset, const char *cause,
 			    const char *detail);
+
+/* dirty.c */
+void pvrdma_dev_mark_dirty(struct pvrdma_dev *dev);
 
 /* settings.c */
 struct pvrdma_limit_range pvrdma_limit_range(const struct pvrdma_port *port,

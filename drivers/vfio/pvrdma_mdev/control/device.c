@@ -10,8 +10,12 @@ static void pvrdma_dev_rest(struct pvrdma_dev *dev)
 {
 	pvrdma_dev_teardown(dev);
 	dev->dsr_low = 0;
+	/* The host may have kept the guest's addresses for a device that was about to run. */
+	if (dev->handed_over)
+		dev->announce(dev);
 	dev->handed_over = false;
 	dev->loading = false;
+	WRITE_ONCE(dev->pause, PVRDMA_PAUSE_NONE);
 	WRITE_ONCE(dev->err, 0);
 	pvrdma_lanes_lock(&dev->dp);
 	dev->dp.stopped = false;
@@ -60,7 +64,7 @@ void pvrdma_dev_forbid_dma(struct pvrdma_dev *dev)
 void pvrdma_dev_lose_registers(struct pvrdma_dev *dev)
 {
 	mutex_lock(&dev->cmd_lock);
-	if (dev->dp.state == PVRDMA_STATE_ACTIVE && !dev->dp.stopped) {
+	if (dev->dp.state == PVRDMA_STATE_ACTIVE && !dev->pause) {
 		pvrdma_log(&dev->dp.obs,
 			   "the registers were unmapped while in use; reload the guest's driver\n");
 		pvrdma_dev_fail(dev);
@@ -164,7 +168,13 @@ static void pvrdma_cmd_thread_run(struct pvrdma_thread *thread)
 			pvrdma_dev_fail(dev);
 		mutex_unlock(&dev->cmd_lock);
 	}
-	due = pvrdma_pins_expire(&dp->mem);
+	if ((READ_ONCE(dp->has_news) && xchg(&dp->has_news, 0)) ||
+	    ktime_get() >= dev->pairings_due) {
+		mutex_lock(&dev->cmd_lock);
+		dev->pairings_due = pvrdma_pairings_run(dev);
+		mutex_unlock(&dev->cmd_lock);
+	}
+	due = min(pvrdma_pins_expire(&dp->mem), dev->pairings_due);
 	if (due > ktime_get())
 		pvrdma_thread_sleep(thread, due == KTIME_MAX ? NULL : &due);
 }
@@ -240,6 +250,7 @@ int pvrdma_dev_open(struct pvrdma_dev *dev, bool can_track, u32 *uar)
 		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_SETUP, NULL);
 		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_LOAD, NULL);
 		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_SAVE, NULL);
+		pvrdma_refusals_forget(dp, PVRDMA_REFUSED_MOVE, NULL);
 		err = pvrdma_dev_start(dev);
 	}
 	if (!err) {
@@ -265,6 +276,7 @@ void pvrdma_dev_close(struct pvrdma_dev *dev)
 	if (!dev->removed)
 		pvrdma_host_close(&dev->dp.host);
 	pvrdma_lanes_stop(&dev->dp);
+	pvrdma_dirty_stop(&dev->dp.mem);
 	pvrdma_mem_close(&dev->dp.mem);
 	dev->settings = dev->next_settings;
 	pvrdma_dev_trace(dev, PVRDMA_LIFE_CLOSE);
@@ -290,7 +302,9 @@ int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name, struct vfio_devi
 
 	mutex_init(&dev->cmd_lock);
 	spin_lock_init(&dev->grants_lock);
-	xa_init_flags(&dev->loaded_qpns, XA_FLAGS_ACCOUNT);
+	xa_init_flags(&dev->qps_by_number, XA_FLAGS_ACCOUNT);
+	xa_init_flags(&dev->placeholders, XA_FLAGS_ACCOUNT);
+	pvrdma_pairings_init(dev);
 	dp->ops = ops;
 	dp->cmd_lock = &dev->cmd_lock;
 	dp->call_control = pvrdma_cmd_thread_kick;
@@ -316,4 +330,5 @@ int pvrdma_dev_create(struct pvrdma_dev *dev, const char *name, struct vfio_devi
 void pvrdma_dev_destroy(struct pvrdma_dev *dev)
 {
 	pvrdma_obs_destroy(&dev->dp.obs);
+	pvrdma_members_set_key(&dev->dp.host, NULL);
 }

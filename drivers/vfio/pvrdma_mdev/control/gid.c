@@ -10,6 +10,9 @@
 
 #include "control/private.h"
 
+/* For how long a migratable guest's requests wait for udev to put its addresses on the host. */
+#define PVRDMA_ARRIVAL_NS	(30ULL * NSEC_PER_SEC)
+
 static void pvrdma_gid_unbind(struct pvrdma_gid *gid)
 {
 	pvrdma_unclaim(&gid->claim);
@@ -115,9 +118,12 @@ void pvrdma_gids_follow(struct pvrdma_dev *dev)
 	}
 	if (running == dev->running)
 		return;
-	WRITE_ONCE(dev->running, running);
-	if (dev->announce)
-		dev->announce(dev);
+	/* Pairs with withdrawn_store(), whose caller reads @running afterwards. */
+	smp_store_mb(dev->running, running);
+	if (!dev->announce)
+		return;
+	dp->arrival_ends = running ? pvrdma_clock() + PVRDMA_ARRIVAL_NS : 0;
+	dev->announce(dev);
 }
 
 /*

@@ -7,7 +7,7 @@
 #include <linux/debugfs.h>
 #include <linux/seq_file.h>
 
-#include "control/private.h"
+#include "control/pairing.h"
 
 const char * const pvrdma_mode_names[PVRDMA_MODE_AUTO + 1] = {
 	[PVRDMA_MODE_TRAP]	= "trap",
@@ -40,15 +40,16 @@ static void pvrdma_qp_show(struct seq_file *m, struct pvrdma_dev *dev, void *obj
 		pvrdma_gid_format(peer, &qp->dest.dgid);
 	seq_printf(m, "%u %u %u %s %s %s %u", qp->obj.handle, qp->obj.ctx->obj.handle, qp->qpn,
 		   qp->type == IB_QPT_RC ? "RC" : qp->type == IB_QPT_UD ? "UD" : "GSI",
-		   states[qp->state], peer, qp->dest_qpn);
+		   states[qp->state], peer, qp->attrs.dest_qpn);
 	pvrdma_wq_show(m, &qp->sq);
 	pvrdma_wq_show(m, qp->srq ? &qp->srq->wq : &qp->rq);
 	if (qp->srq)
 		seq_printf(m, " %u", qp->srq->obj.handle);
 	else
 		seq_puts(m, " -");
-	seq_printf(m, " %u %u %s\n", qp->send_cq->obj.handle, qp->recv_cq->obj.handle,
-		   pvrdma_ctx_mode(dev, qp->obj.ctx));
+	seq_printf(m, " %u %u %s %s\n", qp->send_cq->obj.handle, qp->recv_cq->obj.handle,
+		   pvrdma_ctx_mode(dev, qp->obj.ctx),
+		   dev->announce ? pvrdma_qp_peril(qp) ?: "-" : "-");
 }
 
 static void pvrdma_cq_show(struct seq_file *m, struct pvrdma_dev *dev, void *object)
@@ -83,7 +84,7 @@ static const struct pvrdma_listing {
 	void (*show)(struct seq_file *m, struct pvrdma_dev *dev, void *object);
 } pvrdma_listings[] = {
 	{ "qps", PVRDMA_QP,
-	  "handle ctx qpn type state peer peer_qpn sq_size sq_active sq_waiting rq_size rq_active rq_waiting srq send_cq recv_cq route\n",
+	  "handle ctx qpn type state peer peer_qpn sq_size sq_active sq_waiting rq_size rq_active rq_waiting srq send_cq recv_cq route peril\n",
 	  pvrdma_qp_show },
 	{ "cqs", PVRDMA_CQ, "handle ctx size unpolled armed overrun\n", pvrdma_cq_show },
 	{ "mrs", PVRDMA_MR, "handle ctx pd kind valid start length access\n", pvrdma_mr_show },
@@ -207,6 +208,26 @@ static int pvrdma_gids_show(struct seq_file *m, void *unused)
 }
 DEFINE_SHOW_ATTRIBUTE(pvrdma_gids);
 
+static int pvrdma_peers_show(struct seq_file *m, void *unused)
+{
+	static const char * const states[] = {
+		"new", "native", "joined", "live", "draining", "quiet", "shelved",
+	};
+	char ours[PVRDMA_GID_STRLEN], theirs[PVRDMA_GID_STRLEN];
+	struct pvrdma_dev *dev = m->private;
+	struct pvrdma_pairing *p;
+
+	seq_puts(m, "address peer state aliases\n");
+	mutex_lock(&dev->cmd_lock);
+	list_for_each_entry(p, &dev->pairings, link)
+		seq_printf(m, "%s %s %s %u\n", pvrdma_gid_format(ours, &p->peer.ours),
+			   pvrdma_gid_format(theirs, &p->peer.theirs), states[p->peer.state],
+			   p->peer.aliases ? p->peer.aliases->count : 0);
+	mutex_unlock(&dev->cmd_lock);
+	return 0;
+}
+DEFINE_SHOW_ATTRIBUTE(pvrdma_peers);
+
 void pvrdma_listings_create(struct pvrdma_dev *dev)
 {
 	int i;
@@ -215,4 +236,5 @@ void pvrdma_listings_create(struct pvrdma_dev *dev)
 		debugfs_create_file(pvrdma_listings[i].name, 0400, dev->dp.obs.dir, dev,
 				    &pvrdma_listing_fops);
 	debugfs_create_file("gids", 0400, dev->dp.obs.dir, dev, &pvrdma_gids_fops);
+	debugfs_create_file("peers", 0400, dev->dp.obs.dir, dev, &pvrdma_peers_fops);
 }

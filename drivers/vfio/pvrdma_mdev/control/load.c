@@ -41,7 +41,7 @@ static const struct pvrdma_loader {
 	int (*load)(struct pvrdma_reader *r);
 	u32 size;
 	bool has_tail;
-} pvrdma_loaders[PVRDMA_NUM_RECORDS] = {
+} pvrdma_loaders[PVRDMA_RECORD_HINT] = {
 	[PVRDMA_RECORD_DEVICE]		= LOADER(device, true),
 	[PVRDMA_RECORD_GID]		= LOADER(gid, false),
 	[PVRDMA_RECORD_CONTEXT]		= LOADER(context, false),
@@ -52,6 +52,10 @@ static const struct pvrdma_loader {
 	[PVRDMA_RECORD_QP]		= LOADER(qp, true),
 	[PVRDMA_RECORD_RECEIVE]		= LOADER(receive, true),
 	[PVRDMA_RECORD_COMPLETION]	= LOADER(completion, false),
+	[PVRDMA_RECORD_REGISTRATION]	= LOADER(registration, true),
+	[PVRDMA_RECORD_PAIRING]		= LOADER(pairing, false),
+	[PVRDMA_RECORD_CONNECTION]	= LOADER(connection, false),
+	[PVRDMA_RECORD_INLINE]		= LOADER(inline, true),
 };
 
 /* The cause and the log text for each errno of a loader. The last entry is the default. */
@@ -61,6 +65,7 @@ static const struct pvrdma_load_failure {
 } pvrdma_load_failures[] = {
 	{ -EDQUOT, "limit", "exceeds max_pinned_bytes, max_queue_bytes or the rdma cgroup" },
 	{ -EACCES, "not-granted", "is not granted" },
+	{ -ENOKEY, "group", "is outside the group" },
 	{ -ENOMEM, "memlock", "needs more than the VMM's memlock limit, or the host has" },
 	{ -EFAULT, "unpinnable", "has pages that cannot be pinned" },
 	{ -EINVAL, "malformed", "is malformed" },
@@ -90,12 +95,12 @@ static const struct pvrdma_loader *pvrdma_record_check(struct pvrdma_dev *dev,
 {
 	const struct pvrdma_loader *loader;
 
-	if (left < sizeof(*record) || record->type >= PVRDMA_NUM_RECORDS || record->reserved)
+	if (left < sizeof(*record) || record->type >= PVRDMA_RECORD_HINT || record->reserved)
 		return NULL;
 	if (last < 0 ? record->type != PVRDMA_RECORD_DEVICE :
 	    record->type < max(last, 1) || dev->dp.state != PVRDMA_STATE_ACTIVE)
 		return NULL;
-	loader = &pvrdma_loaders[array_index_nospec(record->type, PVRDMA_NUM_RECORDS)];
+	loader = &pvrdma_loaders[array_index_nospec(record->type, PVRDMA_RECORD_HINT)];
 	if (record->length < loader->size || record->length > left ||
 	    (record->length - loader->size) % sizeof(struct pvrdma_run))
 		return NULL;
@@ -140,18 +145,18 @@ static int pvrdma_load_records(struct pvrdma_reader *r, const void *stream, u64 
 static u64 pvrdma_longest_state(const struct pvrdma_dev *dev)
 {
 	const u64 *limits = dev->settings.limits;
-	u64 objects = PVRDMA_MAX_GIDS + PVRDMA_MAX_UAR;
+	u64 objects = PVRDMA_MAX_GIDS + PVRDMA_MAX_UAR + PVRDMA_MAX_PAIRINGS;
 	int i;
 
 	for (i = 0; i <= PVRDMA_LIMIT_MR; i++)
 		objects += limits[i];
-	return min_t(u64, INT_MAX, SZ_4K + objects * sizeof(struct pvrdma_saved_qp) +
+	return min_t(u64, INT_MAX, SZ_4K + 2 * objects * sizeof(struct pvrdma_saved_qp) +
 		     (limits[PVRDMA_LIMIT_PINNED_BYTES] >> PAGE_SHIFT) * sizeof(struct pvrdma_run) +
 		     min_t(u64, limits[PVRDMA_LIMIT_QUEUE_BYTES], INT_MAX));
 }
 
 /**
- * pvrdma_dev_load_length() - check the header of a saved state
+ * pvrdma_dev_load_length() - check the header of a saved state, or of a list of hints
  * @dev: the device
  * @header: the module's own copy of the header
  *
@@ -160,12 +165,14 @@ static u64 pvrdma_longest_state(const struct pvrdma_dev *dev)
  */
 s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_header *header)
 {
-	if (header->magic != PVRDMA_SAVED_MAGIC)
+	bool hints = header->magic == PVRDMA_HINTS_MAGIC;
+
+	if (header->magic != PVRDMA_SAVED_MAGIC && !hints)
 		pvrdma_dev_load_refuse(dev, 0, "malformed", "it is no state of this device");
-	else if (header->version != PVRDMA_SAVED_VERSION)
+	else if (!header->version || header->version > PVRDMA_SAVED_VERSION)
 		pvrdma_dev_load_refuse(dev, 0, "version",
 				       "its version is unknown; a newer module may load it");
-	else if (header->length < sizeof(*header) + sizeof(struct pvrdma_saved_device))
+	else if (header->length < sizeof(*header) + !hints * sizeof(struct pvrdma_saved_device))
 		pvrdma_dev_load_refuse(dev, 0, "malformed", "it is too short to hold a device");
 	else if (header->length > pvrdma_longest_state(dev))
 		pvrdma_dev_load_refuse(dev, 0, "limit",
@@ -187,10 +194,43 @@ static int pvrdma_load_all(struct pvrdma_dev *dev, const void *stream, u8 *confi
 	if (dev->removed || pvrdma_host_has_leaked(&dev->dp.host))
 		pvrdma_dev_load_refuse(dev, 0, "host", "the host's device has failed or is gone");
 	else
-		err = pvrdma_load_records(&r, stream, header->length);
+		err = pvrdma_load_names(dev, stream, header->length) ?:
+		      pvrdma_load_records(&r, stream, header->length) ?: pvrdma_load_finish(dev);
 	if (err)
 		pvrdma_dev_teardown(dev);
+	pvrdma_hints_drop(&dev->dp.mem);
 	return err;
+}
+
+/**
+ * pvrdma_dev_load_hints() - pin the pages that the state will probably list
+ * @dev: a device that has been cleared
+ * @stream: the module's own copy of a list of hints, whose header has been checked
+ *
+ * The hints only save time, so the first bad one just ends the list.
+ *
+ * Context: a thread of the VMM. It takes the command lock.
+ */
+void pvrdma_dev_load_hints(struct pvrdma_dev *dev, const void *stream)
+{
+	const struct pvrdma_saved_header *header = stream;
+	const struct pvrdma_record *record = NULL;
+	const struct pvrdma_saved_hint *hint;
+	struct pvrdma_page_list list = {};
+
+	mutex_lock(&dev->cmd_lock);
+	while ((record = pvrdma_record_next(stream, header->length, record))) {
+		hint = (const void *)record;
+		if (record->type != PVRDMA_RECORD_HINT || record->length < sizeof(*hint))
+			break;
+		list.runs = (const void *)(hint + 1);
+		list.nr_runs = (record->length - sizeof(*hint)) / sizeof(*list.runs);
+		if (!pvrdma_hint_pin(&dev->dp.mem, &list, hint->npages))
+			break;
+		pvrdma_inc(&dev->dp.obs, mig_loaded);
+		trace_pvrdma_mig_load(dev->dp.obs.id, record->type, record->handle, record->length);
+	}
+	mutex_unlock(&dev->cmd_lock);
 }
 
 /**
@@ -236,9 +276,9 @@ int pvrdma_dev_load_end(struct pvrdma_dev *dev, const void *stream)
 	int err = 0;
 
 	mutex_lock(&dev->cmd_lock);
-	dev->loading = false;
 	if (dev->evicted)
 		err = pvrdma_load_all(dev, stream, config);
+	dev->loading = false;
 	mutex_unlock(&dev->cmd_lock);
 	return err;
 }

@@ -6,7 +6,7 @@
 #ifndef PVRDMA_CONTROL_LOAD_H
 #define PVRDMA_CONTROL_LOAD_H
 
-#include "control/private.h"
+#include "control/pairing.h"
 
 /* The record that is being loaded. */
 struct pvrdma_reader {
@@ -17,7 +17,7 @@ struct pvrdma_reader {
 	/* The number of 16-byte entries in @tail. */
 	u32 count;
 	u8 *config;
-	char detail[96];		/* a message for the log, if the errno is not enough */
+	char detail[128];		/* a message for the log, if the errno is not enough */
 };
 
 static_assert(sizeof(struct pvrdma_run) == sizeof(struct pvrdma_sge), "units of a tail");
@@ -40,5 +40,16 @@ int pvrdma_load_mr(struct pvrdma_reader *r);
 int pvrdma_load_qp(struct pvrdma_reader *r);
 int pvrdma_load_receive(struct pvrdma_reader *r);
 int pvrdma_load_completion(struct pvrdma_reader *r);
+
+/* load_shelf.c */
+const struct pvrdma_record *pvrdma_record_next(const void *stream, u64 length,
+					       const struct pvrdma_record *record);
+int pvrdma_load_names(struct pvrdma_dev *dev, const void *stream, u64 length);
+void pvrdma_load_number(struct pvrdma_dev *dev, u32 name, u32 number, bool has_failed);
+int pvrdma_load_registration(struct pvrdma_reader *r);
+int pvrdma_load_pairing(struct pvrdma_reader *r);
+int pvrdma_load_connection(struct pvrdma_reader *r);
+int pvrdma_load_inline(struct pvrdma_reader *r);
+int pvrdma_load_finish(struct pvrdma_dev *dev);
 
 #endif /* PVRDMA_CONTROL_LOAD_H */

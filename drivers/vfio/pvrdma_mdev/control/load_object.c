@@ -109,6 +109,7 @@ int pvrdma_load_mr(struct pvrdma_reader *r)
 		.access = saved->access, .kind = saved->kind, .npages = saved->npages,
 	};
 	struct pvrdma_origin from = pvrdma_origin(r, saved->key);
+	struct pvrdma_mr *mr;
 
 	if (saved->reserved || (saved->kind == PVRDMA_MR_DMA && saved->npages) ||
 	    (saved->kind != PVRDMA_MR_USER && (r->count || saved->start || saved->length)))
@@ -120,7 +121,11 @@ int pvrdma_load_mr(struct pvrdma_reader *r)
 			 saved->length, r->dev->longest_mr);
 		return -EDQUOT;
 	}
-	return PTR_ERR_OR_ZERO(pvrdma_mr_create(r->dev, &cmd, &from));
+	mr = pvrdma_mr_create(r->dev, &cmd, &from);
+	if (IS_ERR(mr))
+		return PTR_ERR(mr);
+	pvrdma_load_number(r->dev, mr->key >> 8, mr->hmr->key >> 8, false);
+	return 0;
 }
 
 static bool pvrdma_qp_number_fits(u32 type, u32 qpn)
@@ -130,10 +135,10 @@ static bool pvrdma_qp_number_fits(u32 type, u32 qpn)
 	return (type == PVRDMA_QPT_RC || type == PVRDMA_QPT_UD) && qpn > 1 && qpn < BIT(24);
 }
 
-/* Checks a saved QP. Its state must be ERR or RESET, as a pause leaves it, unless it is QP1. */
+/* Checks a saved QP. A pause leaves none in SQE, and only QP1 in SQD. */
 static bool pvrdma_saved_qp_fits(const struct pvrdma_saved_qp *saved)
 {
-	if ((saved->flags & ~PVRDMA_SAVED_QP_FLAGS) || (saved->pending & ~PVRDMA_PAUSE_EVENTS) ||
+	if ((saved->flags & ~PVRDMA_SAVED_QP_FLAGS) || (saved->pending & ~PVRDMA_SAVED_EVENTS) ||
 	    !pvrdma_qp_number_fits(saved->type, saved->qpn) || saved->send_pages > U16_MAX ||
 	    !pvrdma_ring_fits(&saved->sq))
 		return false;
@@ -143,7 +148,7 @@ static bool pvrdma_saved_qp_fits(const struct pvrdma_saved_qp *saved)
 	if (saved->state == IB_QPS_RESET)
 		return !saved->sq.index && !saved->rq.index && !saved->pending;
 	return saved->state == IB_QPS_ERR ||
-	       (saved->type == PVRDMA_QPT_GSI && saved->state <= IB_QPS_SQD);
+	       saved->state <= (saved->type == PVRDMA_QPT_GSI ? IB_QPS_SQD : IB_QPS_RTS);
 }
 
 int pvrdma_load_qp(struct pvrdma_reader *r)
@@ -168,24 +173,28 @@ int pvrdma_load_qp(struct pvrdma_reader *r)
 		return PTR_ERR(qp);
 	if (qp->type == IB_QPT_GSI)
 		qp->hq->ops->modify(qp->hq, &attr, IB_QP_STATE, NULL);
+	else if (!pvrdma_hq_is_detached(qp->hq))
+		pvrdma_load_number(r->dev, qp->qpn | PVRDMA_ALIAS_QP, qp->number | PVRDMA_ALIAS_QP,
+				   saved->state == IB_QPS_ERR);
+	else if (saved->state != IB_QPS_ERR && saved->state != IB_QPS_RESET)
+		return -EINVAL;
 
 	pvrdma_lane_lock(pvrdma_obj_lane(&qp->obj));
 	pvrdma_load_ring(&qp->sq, &saved->sq);
 	pvrdma_load_ring(&qp->rq, &saved->rq);
 	qp->qkey = saved->qkey;
 	qp->cqes = saved->cqes;
+	/* The guest has already received those events of a failed QP that are not pending. */
+	if (saved->state == IB_QPS_ERR)
+		qp->raised = PVRDMA_SAVED_EVENTS & ~pending;
+	if (qp->type != IB_QPT_GSI && saved->state != IB_QPS_RESET)
+		pvrdma_qp_hold(qp, PVRDMA_HOLD_SHELVED);
 	/* The causes from TO_RESET to TO_SQD are numbered like the states that they lead to. */
 	while (qp->state != saved->state)
 		pvrdma_qp_apply(qp, qp->state && saved->state == IB_QPS_ERR ? PVRDMA_CAUSE_TO_ERR :
 				(enum pvrdma_cause)(qp->state + 1));
 	for_each_set_bit(event, &pending, BITS_PER_TYPE(saved->pending))
 		pvrdma_qp_raise_once(qp, event);
-	/*
-	 * The guest has already received any of these events that is not pending, so the next
-	 * pause must not raise them again.
-	 */
-	if (qp->state == IB_QPS_ERR)
-		qp->raised |= PVRDMA_PAUSE_EVENTS;
 	pvrdma_lane_unlock(pvrdma_obj_lane(&qp->obj));
 	return 0;
 }

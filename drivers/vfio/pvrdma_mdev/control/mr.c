@@ -6,9 +6,8 @@
  * datapath/fastreg.c. A DMA MR is backed by a host MR that never becomes valid, so its key gives
  * a peer no access. The key only tells datapath/sge.c that an SGE holds a guest DMA address.
  *
- * A loaded MR keeps the key that the guest knows, but its new host MR has a different key. The
- * module can translate a key in the guest's requests, but not a key that a peer presents. A
- * loaded MR therefore has local access rights only.
+ * A loaded MR keeps the key that the guest knows, but its new host MR has another index. Only the
+ * guest itself and the members of its group translate that key, so a native peer cannot use it.
  */
 #include "control/private.h"
 
@@ -31,17 +30,16 @@ static struct pvrdma_hmr *pvrdma_mr_back(struct pvrdma_dev *dev, struct pvrdma_m
 					 const struct pvrdma_cmd_create_mr *cmd,
 					 const struct pvrdma_origin *from)
 {
-	struct xarray *taken = from ? NULL : &dev->dp.keys;
 	struct pvrdma_pins *pins;
 
 	if (mr->kind == PVRDMA_MR_DMA) {
 		mr->state = PVRDMA_MR_VALID;
 		mr->length = U64_MAX;
-		return pvrdma_hmr_create(mr->pd->hpd, 0, taken);
+		return pvrdma_hmr_create(mr->pd->hpd, 0);
 	}
 	mr->npages = cmd->npages;
 	if (mr->kind == PVRDMA_MR_FAST_REG)
-		return pvrdma_hmr_create(mr->pd->hpd, cmd->npages, taken);
+		return pvrdma_hmr_create(mr->pd->hpd, cmd->npages);
 
 	mr->state = PVRDMA_MR_VALID;
 	mr->start = cmd->start;
@@ -49,7 +47,8 @@ static struct pvrdma_hmr *pvrdma_mr_back(struct pvrdma_dev *dev, struct pvrdma_m
 	pins = pvrdma_obj_pin(dev, mr->obj.ctx, cmd->pdir, cmd->npages, PVRDMA_OBJECT_MR, from);
 	if (IS_ERR(pins))
 		return ERR_CAST(pins);
-	return pvrdma_region_create(mr->pd->hpd, pins, mr->start, mr->length, mr->access, taken);
+	return pvrdma_region_create(mr->pd->hpd, pins, mr->start, mr->length, mr->access,
+				    from ? &from->number : NULL);
 }
 
 struct pvrdma_mr *pvrdma_mr_create(struct pvrdma_dev *dev, const struct pvrdma_cmd_create_mr *cmd,
@@ -79,8 +78,7 @@ struct pvrdma_mr *pvrdma_mr_create(struct pvrdma_dev *dev, const struct pvrdma_c
 	mr->dp = dp;
 	mr->pd = pd;
 	mr->kind = cmd->kind;
-	mr->loaded = from;
-	mr->access = from ? access & IB_ACCESS_LOCAL_WRITE : access;
+	mr->access = access;
 	mr->hmr = pvrdma_mr_back(dev, mr, cmd, from);
 	err = PTR_ERR_OR_ZERO(mr->hmr);
 	if (err)

@@ -2,9 +2,13 @@
 /*
  * Pausing a migratable device when its VM stops, and resuming it.
  *
- * The VMM copies guest memory for the last time after the stop. A peer's write that the device
- * accepted later would be acknowledged and then lost. A pause therefore ends every connection.
- * The flushed CQEs migrate with guest memory, and the guest finds them when it runs again.
+ * A soft pause only withholds interrupts. Peers go on writing to guest memory, and so keep their
+ * connections. That is harmless while nobody copies the memory.
+ *
+ * A hard pause leaves guest memory alone, because the VMM may be copying it for the last time. A
+ * peer's write that the device accepted then would be acknowledged and lost. The connections
+ * within the guest and its group are shelved, and the others fail. The flushed CQEs migrate with
+ * guest memory, and the guest finds them when it runs again.
  */
 #include "control/private.h"
 
@@ -20,47 +24,46 @@ static void pvrdma_dev_set_pause(struct pvrdma_dev *dev, bool holds_interrupts, 
 	pvrdma_lanes_unlock(&dev->dp);
 }
 
-static void pvrdma_qps_cut(struct pvrdma_dev *dev)
+/* Ends the requests of the QPs that have failed. */
+static void pvrdma_qps_flush(struct pvrdma_dev *dev)
 {
 	struct pvrdma_qp *qp;
 	unsigned long handle;
 
-	pvrdma_lanes_lock(&dev->dp);
 	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
-		if (qp == dev->gsi || qp->state == IB_QPS_RESET)
+		if (qp == dev->gsi || READ_ONCE(qp->state) != IB_QPS_ERR)
 			continue;
-		if (qp->state != IB_QPS_ERR)
-			pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_FATAL);
-	}
-	pvrdma_lanes_unlock(&dev->dp);
-
-	pvrdma_qps_fail(dev, NULL, false);
-	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
-		if (qp != dev->gsi)
-			pvrdma_qp_stop(qp);
+		pvrdma_qp_stop(qp);
+		pvrdma_lane_lock(pvrdma_obj_lane(&qp->obj));
+		if (qp->srq)
+			pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
+		pvrdma_lane_unlock(pvrdma_obj_lane(&qp->obj));
 		cond_resched();
 	}
-
-	pvrdma_lanes_lock(&dev->dp);
-	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp)
-		if (qp->srq && qp->state == IB_QPS_ERR)
-			pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
-	pvrdma_lanes_unlock(&dev->dp);
 }
 
 /**
- * pvrdma_dev_pause() - end every connection, and stop all access to guest memory
+ * pvrdma_dev_pause() - pause a device, unless it is paused that far already
  * @dev: an open device whose vCPUs have stopped
+ * @pause: how far
  *
- * Context: takes the command lock.
+ * Context: takes the command lock. A hard pause waits for the peers, for at most 11 times
+ * drain_timeout_ms.
  */
-void pvrdma_dev_pause(struct pvrdma_dev *dev)
+void pvrdma_dev_pause(struct pvrdma_dev *dev, enum pvrdma_pause pause)
 {
 	mutex_lock(&dev->cmd_lock);
-	pvrdma_dev_set_pause(dev, true, false);
-	pvrdma_qps_cut(dev);
-	pvrdma_dev_set_pause(dev, true, true);
-	pvrdma_deferred_flush(&dev->dp.host);
+	if (pause > dev->pause) {
+		WRITE_ONCE(dev->pause, pause);
+		pvrdma_dev_set_pause(dev, true, false);
+	}
+	if (dev->pause == PVRDMA_PAUSE_HARD && !dev->dp.stopped) {
+		if (dev->running)
+			pvrdma_pairings_stop(dev);
+		pvrdma_qps_flush(dev);
+		pvrdma_dev_set_pause(dev, true, true);
+		pvrdma_deferred_flush(&dev->dp.host);
+	}
 	mutex_unlock(&dev->cmd_lock);
 }
 
@@ -73,8 +76,12 @@ void pvrdma_dev_pause(struct pvrdma_dev *dev)
 void pvrdma_dev_resume(struct pvrdma_dev *dev)
 {
 	struct pvrdma_datapath *dp = &dev->dp;
+	u32 i;
 
 	mutex_lock(&dev->cmd_lock);
+	if (dev->pause == PVRDMA_PAUSE_HARD)
+		pvrdma_pairings_start(dev);
+	WRITE_ONCE(dev->pause, PVRDMA_PAUSE_NONE);
 	dev->handed_over = false;
 	pvrdma_dev_set_pause(dev, false, false);
 	if (pvrdma_is_up(dp)) {
@@ -83,6 +90,12 @@ void pvrdma_dev_resume(struct pvrdma_dev *dev)
 		 * This call also has every ring read again.
 		 */
 		pvrdma_tracking_lost(dp);
+		/* The vCPUs must find their pages tracked, or inline requests could fail. */
+		for (i = 0; i < dp->nr_lanes; i++) {
+			pvrdma_lane_lock(&dp->lanes[i]);
+			pvrdma_lane_run(&dp->lanes[i]);
+			pvrdma_lane_unlock(&dp->lanes[i]);
+		}
 		/* An interrupt that was in flight at the stop may have been lost. */
 		pvrdma_interrupts_cause(dp, BIT(PVRDMA_VECTOR_ASYNC) | BIT(PVRDMA_VECTOR_CQ));
 		pvrdma_interrupts_flush(dp);
@@ -91,7 +104,7 @@ void pvrdma_dev_resume(struct pvrdma_dev *dev)
 }
 
 /**
- * pvrdma_dev_clear() - empty a paused device, before a load or after a failed load
+ * pvrdma_dev_clear() - empty a device and pause it hard, before a load or after a failed load
  * @dev: the device
  *
  * Context: takes the command lock.
@@ -102,5 +115,7 @@ void pvrdma_dev_clear(struct pvrdma_dev *dev)
 	dev->handed_over = true;
 	dev->loading = true;
 	pvrdma_dev_teardown(dev);
+	WRITE_ONCE(dev->pause, PVRDMA_PAUSE_HARD);
+	pvrdma_dev_set_pause(dev, true, true);
 	mutex_unlock(&dev->cmd_lock);
 }

@@ -8,8 +8,14 @@
 
 #include "control/control.h"
 
-/* The only events that a pause raises for a QP, and that a saved state can hold for a QP. */
-#define PVRDMA_PAUSE_EVENTS	(BIT(PVRDMA_EVENT_QP_FATAL) | \
+/* The guest keeps a QP handle in 16 bits, and allocates a table for each type. */
+#define PVRDMA_MAX_QP		32768
+#define PVRDMA_MAX_MR		262144
+#define PVRDMA_MAX_SL		15
+#define PVRDMA_24_BITS		0xffffff
+
+/* The events that a saved state can hold for a QP. Each comes at most once between resets. */
+#define PVRDMA_SAVED_EVENTS	(BIT(PVRDMA_EVENT_QP_FATAL) | BIT(PVRDMA_EVENT_COMM_EST) | \
 				 BIT(PVRDMA_EVENT_QP_LAST_WQE_REACHED))
 
 /*
@@ -61,6 +67,13 @@ void pvrdma_dev_set_state(struct pvrdma_dev *dev, enum pvrdma_state state);
 void pvrdma_dev_teardown(struct pvrdma_dev *dev);
 void pvrdma_dev_fail(struct pvrdma_dev *dev);
 
+/* rounds.c, peers.c */
+void pvrdma_pairings_init(struct pvrdma_dev *dev);
+void pvrdma_pairings_start(struct pvrdma_dev *dev);
+ktime_t pvrdma_pairings_run(struct pvrdma_dev *dev);
+void pvrdma_pairings_stop(struct pvrdma_dev *dev);
+void pvrdma_pairings_clear(struct pvrdma_dev *dev);
+
 /* command.c */
 int pvrdma_command_request(struct pvrdma_dev *dev);
 
@@ -90,6 +103,14 @@ void pvrdma_mr_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
 void pvrdma_cq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
 void pvrdma_srq_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
 void pvrdma_qp_destroy(struct pvrdma_dev *dev, struct pvrdma_obj *obj);
+
+/* qp_attr.c */
+bool pvrdma_connection_is_valid(struct pvrdma_qp *qp, const struct pvrdma_connection *attrs);
+
+/* number.c */
+struct pvrdma_hq *pvrdma_hq_create_fresh(struct pvrdma_dev *dev, struct pvrdma_hpd *hpd,
+					 const struct pvrdma_hq_init *init);
+void pvrdma_placeholders_destroy(struct pvrdma_dev *dev);
 
 /* gid.c; the last two functions also need every lane's lock */
 int pvrdma_gid_bind(struct pvrdma_dev *dev, u32 index, const u8 *address);

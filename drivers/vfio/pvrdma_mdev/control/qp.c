@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Creating and destroying QPs. Each guest QP has a host QP, whose number the guest sees. There
- * are two exceptions: QP1 has no host QP of its own, and a QP from a saved state is detached.
+ * are two exceptions: QP1 has no host QP of its own, and a QP from a saved state keeps its name.
  */
 #include "control/private.h"
 
@@ -10,8 +10,6 @@
  * SGEs are split at page boundaries.
  */
 #define PVRDMA_KERNEL_MIN_SGE	8
-/* Bounds the search for a fresh QP number. The guest's driver waits 10 seconds for a command. */
-#define PVRDMA_FRESH_QPN_TIMEOUT	HZ
 
 static bool pvrdma_qp_size_fits(struct pvrdma_dev *dev, u32 entries, u32 max_sge)
 {
@@ -65,29 +63,6 @@ static void pvrdma_qp_wq_init(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 				       dev->dp.caps.max_sge);
 }
 
-/*
- * Creates a host QP, and avoids the numbers of loaded QPs. A peer's CM can still hold a
- * connection to a loaded QP, and would refuse a new connection from the same GUID and QP number
- * as stale. So a host QP that gets such a number is destroyed, and another is created. Each
- * number is rejected only once, because a driver that hands out the lowest free number would
- * offer it forever.
- */
-static struct pvrdma_hq *pvrdma_hq_create_fresh(struct pvrdma_dev *dev, struct pvrdma_hpd *hpd,
-						const struct pvrdma_hq_init *init)
-{
-	unsigned long deadline = jiffies + PVRDMA_FRESH_QPN_TIMEOUT;
-	struct pvrdma_hq *hq;
-
-	for (;;) {
-		hq = pvrdma_hq_create_qp(hpd, init);
-		if (IS_ERR(hq) || !xa_erase(&dev->loaded_qpns, hq->qpn) ||
-		    time_after(jiffies, deadline))
-			return hq;
-		hq->ops->destroy(hq);
-		cond_resched();
-	}
-}
-
 static int pvrdma_qp_host_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 				 const struct pvrdma_origin *from)
 {
@@ -100,15 +75,12 @@ static int pvrdma_qp_host_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 	struct pvrdma_hq *hq;
 	int err;
 
-	if (from && qp->type != IB_QPT_GSI) {
-		qp->qpn = from->number;
-		return xa_err(xa_store(&dev->loaded_qpns, qp->qpn, xa_mk_value(0),
-				       GFP_KERNEL_ACCOUNT));
-	}
+	qp->qpn = from ? from->number : 0;
 	if (qp->srq) {
+		/* An SRQ of a version 1 state can have failed QPs of both types. */
 		err = pvrdma_srq_admit(qp->srq, qp->type);
 		if (err)
-			return err;
+			return from && err == -EOPNOTSUPP ? 0 : err;
 		init.srq = qp->srq->hq;
 	}
 	/*
@@ -122,11 +94,12 @@ static int pvrdma_qp_host_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 	hq->owner = qp;
 	hq->handle = qp->obj.handle;
 	qp->hq = hq;
-	qp->qpn = hq->qpn;
+	qp->number = hq->qpn;
+	qp->qpn = from ? from->number : hq->qpn;
 	qp->sq.depth = hq->send_depth;
 	qp->sq.cq_id = hq->cq_id;
 	qp->rq.cq_id = hq->cq_id;
-	return 0;
+	return xa_err(xa_store(&dev->qps_by_number, qp->number, qp, GFP_KERNEL_ACCOUNT));
 }
 
 static int pvrdma_qp_queues_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
@@ -156,6 +129,8 @@ static int pvrdma_qp_queues_create(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
 
 static void pvrdma_qp_free(struct pvrdma_dev *dev, struct pvrdma_qp *qp)
 {
+	xa_cmpxchg(&dev->qps_by_number, qp->number, qp, NULL, 0);
+	list_del(&qp->of_peer);
 	qp->hq->ops->destroy(qp->hq);
 	pvrdma_wq_destroy(&qp->rq);
 	pvrdma_wq_destroy(&qp->sq);
@@ -206,6 +181,7 @@ struct pvrdma_qp *pvrdma_qp_create(struct pvrdma_dev *dev, const struct pvrdma_c
 	qp->srq = srq;
 	qp->hq = &dp->detached;
 	INIT_LIST_HEAD(&qp->backlogged);
+	list_add_tail(&qp->of_peer, &dev->self.qps);
 	qp->signal_all = cmd->sq_sig_all;
 	err = pvrdma_qp_queues_create(dev, qp, pd, cmd, from);
 	if (err) {
@@ -225,7 +201,7 @@ struct pvrdma_qp *pvrdma_qp_create(struct pvrdma_dev *dev, const struct pvrdma_c
 	}
 	pvrdma_lanes_unlock(dp);
 	pvrdma_qp_count_uses(qp, 1);
-	if (srq && !from)
+	if (srq)
 		pvrdma_srq_start(srq);
 	return qp;
 }

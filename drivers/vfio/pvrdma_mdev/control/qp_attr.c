@@ -2,8 +2,12 @@
 /*
  * MODIFY_QP and QUERY_QP. A kernel caller of ib_modify_qp() skips the checks that uverbs makes,
  * so this file makes all of them. Only the fields in the attribute mask are read.
+ *
+ * A QP that is quiet or shelved only records a change, which pvrdma_qp_connect() applies later.
  */
-#include "control/private.h"
+#include <linux/ip.h>
+
+#include "control/pairing.h"
 
 #define PVRDMA_QP_MASK	(IB_QP_STATE | IB_QP_CUR_STATE | IB_QP_EN_SQD_ASYNC_NOTIFY | \
 			 IB_QP_ACCESS_FLAGS | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY | \
@@ -14,10 +18,8 @@
 
 static_assert((int)PVRDMA_CAUSE_TO_SQD == IB_QPS_SQD, "causes");
 
-#define PVRDMA_24_BITS		0xffffff
 #define PVRDMA_MAX_TIMER	31
 #define PVRDMA_MAX_RETRIES	7
-#define PVRDMA_MAX_SL		15
 
 /* Whether each field in the mask is in its range. */
 static bool pvrdma_qp_attr_check(const struct pvrdma_qp *qp, const struct pvrdma_qp_attr *attr,
@@ -51,6 +53,28 @@ static bool pvrdma_qp_attr_check(const struct pvrdma_qp *qp, const struct pvrdma
 	return !(mask & ~PVRDMA_QP_MASK) && (!(mask & IB_QP_AV) || qp->type == IB_QPT_RC);
 }
 
+/* Checks the saved attributes of a QP as those of a command are checked. */
+bool pvrdma_connection_is_valid(struct pvrdma_qp *qp, const struct pvrdma_connection *attrs)
+{
+	struct pvrdma_qp_attr attr = {
+		.qkey = qp->qkey, .path_mtu = attrs->path_mtu, .timeout = attrs->timeout,
+		.min_rnr_timer = attrs->min_rnr_timer, .retry_cnt = attrs->retry_cnt,
+		.rnr_retry = attrs->rnr_retry, .dest_qp_num = attrs->dest_qpn,
+		.max_rd_atomic = attrs->max_rd_atomic,
+		.max_dest_rd_atomic = attrs->max_dest_rd_atomic,
+	};
+	u32 mask = IB_QP_QKEY | IB_QP_TIMEOUT | IB_QP_MIN_RNR_TIMER | IB_QP_RETRY_CNT |
+		   IB_QP_RNR_RETRY | IB_QP_DEST_QPN | IB_QP_MAX_QP_RD_ATOMIC |
+		   IB_QP_MAX_DEST_RD_ATOMIC;
+
+	if (qp->type == IB_QPT_RC && qp->state >= IB_QPS_RTR)
+		mask |= IB_QP_PATH_MTU;
+	return pvrdma_qp_attr_check(qp, &attr, mask) && attrs->sgid_index < PVRDMA_MAX_GIDS &&
+	       (attrs->rq_psn | attrs->sq_psn) <= PVRDMA_24_BITS &&
+	       attrs->access <= S32_MAX &&
+	       pvrdma_access_check(qp->sq.dp, attrs->access, false) == attrs->access;
+}
+
 /*
  * Copies the attributes in @mask and zeroes the others. The guest leaves garbage in a field
  * outside the mask, and host drivers do read some such fields.
@@ -73,7 +97,8 @@ static void pvrdma_qp_attr_copy(struct ib_qp_attr *to, const struct pvrdma_qp_at
 	to->max_dest_rd_atomic = mask & IB_QP_MAX_DEST_RD_ATOMIC ? from->max_dest_rd_atomic : 0;
 }
 
-static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 mask)
+static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *attr, u32 mask,
+				 const struct pvrdma_dest *dest)
 {
 	enum ib_qp_state from = qp->state;
 
@@ -91,18 +116,21 @@ static bool pvrdma_qp_may_change(const struct pvrdma_qp *qp, struct ib_qp_attr *
 		attr->qp_state = from;
 	/* Soft-RoCE would free resources that a reply in progress is using. */
 	if (from == IB_QPS_SQD && (mask & IB_QP_MAX_DEST_RD_ATOMIC) &&
-	    attr->max_dest_rd_atomic != qp->max_dest_rd_atomic)
+	    attr->max_dest_rd_atomic != qp->attrs.max_dest_rd_atomic)
 		return false;
 	/* Requests that the host already has were checked against the old peer. */
 	if (from == IB_QPS_SQD && (mask & IB_QP_AV) &&
-	    memcmp(&attr->ah_attr.grh.dgid, &qp->dest.dgid, sizeof(qp->dest.dgid)))
+	    (memcmp(&dest->dgid, &qp->dest.dgid, sizeof(dest->dgid)) ||
+	     (qp->peer && memcmp(&dest->sgid, &qp->dest.sgid, sizeof(dest->sgid)))))
+		return false;
+	/* Only the host device can say when a send queue has drained. */
+	if (attr->qp_state == IB_QPS_SQD && qp->hold)
 		return false;
 	return ib_modify_qp_is_ok(from, attr->qp_state, qp->type, mask);
 }
 
-/* Checks the guest's path and makes the host's. On a NIC, this waits for the peer's MAC address. */
-static int pvrdma_qp_path_get(struct pvrdma_datapath *dp, const struct pvrdma_path *path,
-			      struct pvrdma_dest *dest, struct rdma_ah_attr *attr)
+static int pvrdma_qp_path_check(struct pvrdma_datapath *dp, const struct pvrdma_path *path,
+				struct pvrdma_dest *dest)
 {
 	int err;
 
@@ -112,36 +140,32 @@ static int pvrdma_qp_path_get(struct pvrdma_datapath *dp, const struct pvrdma_pa
 		return pvrdma_refuse(&dp->obs, bad_state, -ENODEV);
 	err = pvrdma_dest_init(dp, dest, path->sgid_index, path->dgid, path->traffic_class,
 			       path->sl);
-	if (err)
-		return err;
 	dest->flow_label = path->flow_label & IB_GRH_FLOWLABEL_MASK;
-	err = pvrdma_path_get(&dp->host, dest, attr);
-	if (err == -EADDRNOTAVAIL)
-		pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_SOURCE, &dest->sgid);
 	return err;
 }
 
-/* Records the attributes that the host QP has accepted. The caller holds the lane's lock. */
+/* Records the attributes of a change. The caller holds the lane's lock. */
 static void pvrdma_qp_changed(struct pvrdma_qp *qp, const struct ib_qp_attr *attr, u32 mask,
 			      const struct pvrdma_dest *dest)
 {
-	struct pvrdma_datapath *dp = qp->sq.dp;
+	struct pvrdma_connection *to = &qp->attrs;
 
-	if (mask & IB_QP_QKEY)
-		qp->qkey = attr->qkey;
-	if (mask & IB_QP_DEST_QPN)
-		qp->dest_qpn = attr->dest_qp_num;
+	qp->qkey = mask & IB_QP_QKEY ? attr->qkey : qp->qkey;
+	to->access = mask & IB_QP_ACCESS_FLAGS ? attr->qp_access_flags : to->access;
+	to->rq_psn = mask & IB_QP_RQ_PSN ? attr->rq_psn : to->rq_psn;
+	to->sq_psn = mask & IB_QP_SQ_PSN ? attr->sq_psn : to->sq_psn;
+	to->dest_qpn = mask & IB_QP_DEST_QPN ? attr->dest_qp_num : to->dest_qpn;
+	to->path_mtu = mask & IB_QP_PATH_MTU ? attr->path_mtu : to->path_mtu;
+	to->timeout = mask & IB_QP_TIMEOUT ? attr->timeout : to->timeout;
+	to->retry_cnt = mask & IB_QP_RETRY_CNT ? attr->retry_cnt : to->retry_cnt;
+	to->rnr_retry = mask & IB_QP_RNR_RETRY ? attr->rnr_retry : to->rnr_retry;
+	to->min_rnr_timer = mask & IB_QP_MIN_RNR_TIMER ? attr->min_rnr_timer : to->min_rnr_timer;
+	to->max_rd_atomic = mask & IB_QP_MAX_QP_RD_ATOMIC ? attr->max_rd_atomic : to->max_rd_atomic;
 	if (mask & IB_QP_MAX_DEST_RD_ATOMIC)
-		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
-	if (mask & IB_QP_RNR_RETRY)
-		qp->rnr_retry = attr->rnr_retry;
+		to->max_dest_rd_atomic = attr->max_dest_rd_atomic;
 	if (mask & IB_QP_AV) {
 		qp->has_path = true;
 		qp->dest = *dest;
-		qp->peer_is_guest = pvrdma_gid_is_granted(dp, &dest->dgid) ||
-				    pvrdma_claim_owner(dp->host.port, &dest->dgid);
-		qp->peer_is_local = qp->peer_is_guest ||
-				    pvrdma_path_is_local(dp->host.port, &attr->ah_attr);
 	}
 	/* The causes from TO_RESET to TO_SQD are numbered like the states that they lead to. */
 	pvrdma_qp_apply(qp, (enum pvrdma_cause)attr->qp_state);
@@ -150,23 +174,20 @@ static void pvrdma_qp_changed(struct pvrdma_qp *qp, const struct ib_qp_attr *att
 		pvrdma_poll_warm_up(qp->obj.ctx_lane);
 }
 
-/*
- * Modifies the host QP. On a NIC that is a firmware command, so it runs without the lane's lock.
- * The lane keeps running meanwhile, and can fail the QP.
- */
 static int pvrdma_qp_change(struct pvrdma_qp *qp, enum ib_qp_state from, struct ib_qp_attr *attr,
 			    u32 mask, const struct pvrdma_dest *dest)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
 	struct ib_qp_attr now = { .qp_state = from };
 	bool failed;
-	int err;
+	int err = 0;
 
 	/* A host driver may trust IB_QP_CUR_STATE over the state that it has recorded. */
 	mask &= ~(IB_QP_CUR_STATE | IB_QP_PATH_MIG_STATE);
 	if (from == IB_QPS_SQD)
 		mask &= ~IB_QP_MAX_DEST_RD_ATOMIC;
-	err = qp->hq->ops->modify(qp->hq, attr, mask | IB_QP_STATE, dest);
+	if (READ_ONCE(qp->hold) < PVRDMA_HOLD_QUIET)
+		err = pvrdma_qp_host_modify(qp, attr, mask | IB_QP_STATE, dest);
 	/* The change may have been applied in part, or the host QP may already have failed. */
 	if (err && from != IB_QPS_SQE)
 		qp->hq->ops->query(qp->hq, &now);
@@ -179,8 +200,63 @@ static int pvrdma_qp_change(struct pvrdma_qp *qp, enum ib_qp_state from, struct 
 	}
 	pvrdma_lane_unlock(lane);
 	if (failed || now.qp_state != from)
-		pvrdma_qp_stop(qp);
+		pvrdma_qp_stop_anew(qp);
 	return err;
+}
+
+/*
+ * Tells whether a QP must wait on the shelf instead of being connected now. With a PSN offset it
+ * waits until the peer has confirmed the ticket. A responder whose PSNs are ahead of the
+ * requester's would acknowledge new requests as duplicates.
+ */
+static bool pvrdma_qp_must_wait(struct pvrdma_dev *dev, const struct pvrdma_pairing *p,
+				const struct pvrdma_dest *dest)
+{
+	return pvrdma_source_is_due(dev, &dest->sgid) ||
+	       (p && (p->peer.state >= PVRDMA_PEER_DRAINING || (p->psn_offset && p != &dev->self)));
+}
+
+/*
+ * Moves an RC QP to RTR. If the peer may be a member, the QP sends nothing until the next poll
+ * has shown that we have the peer's present aliases.
+ */
+static int pvrdma_qp_change_peer(struct pvrdma_dev *dev, struct pvrdma_qp *qp,
+				 struct ib_qp_attr *attr, u32 mask, const struct pvrdma_dest *dest)
+{
+	struct pvrdma_pairing *p = pvrdma_pairing_get(dev, &dest->sgid, &dest->dgid);
+	bool waits;
+	int err;
+
+	if (IS_ERR(p))
+		return PTR_ERR(p);
+	if (!p && qp->qpn != qp->number && !pvrdma_hq_is_detached(qp->hq)) {
+		pvrdma_log(&dev->dp.obs,
+			   "QP %u is from before a move, so it can connect only within its group\n",
+			   qp->obj.handle);
+		pvrdma_refusals_note(&dev->dp, PVRDMA_REFUSED_MOVE, &dest->dgid, "renumbered");
+		return pvrdma_refuse(&dev->dp.obs, bad_state, -ENODEV);
+	}
+	waits = pvrdma_qp_must_wait(dev, p, dest);
+	if (waits)
+		pvrdma_qp_shelve(qp);
+	pvrdma_qp_pair(dev, qp, p);
+	err = pvrdma_qp_change(qp, IB_QPS_INIT, attr, mask, dest);
+	if (err) {
+		pvrdma_qp_pair(dev, qp, NULL);
+		return err;
+	}
+	if (p && p != &dev->self) {
+		if (!waits)
+			pvrdma_qp_set_hold(qp, PVRDMA_HOLD_FROZEN);
+		qp->untried = p->polls + 1;
+		pvrdma_pairing_ask(p);
+	} else if (waits) {
+		pvrdma_pairing_set_state(dev, &dev->self, PVRDMA_PEER_SHELVED);
+	} else {
+		return 0;
+	}
+	pvrdma_pairings_call(&dev->dp);
+	return 0;
 }
 
 int pvrdma_cmd_modify_qp(struct pvrdma_dev *dev, const struct pvrdma_request *req,
@@ -207,29 +283,59 @@ int pvrdma_cmd_modify_qp(struct pvrdma_dev *dev, const struct pvrdma_request *re
 			return attr.qp_access_flags;
 	}
 	if (mask & IB_QP_AV) {
-		err = pvrdma_qp_path_get(dp, &from->path, &dest, &attr.ah_attr);
+		err = pvrdma_qp_path_check(dp, &from->path, &dest);
 		if (err)
 			return err;
 	}
 
+	/* The command can come before the command thread has run after a move. */
+	if (READ_ONCE(qp->hold) && !qp->has_path)
+		pvrdma_self_resume(dev);
 	pvrdma_wq_catch_up(&qp->sq);
 	lane = pvrdma_obj_lane(&qp->obj);
 	pvrdma_lane_lock(lane);
 	state = qp->state;
-	if (!pvrdma_qp_may_change(qp, &attr, mask))
+	if (!pvrdma_qp_may_change(qp, &attr, mask, &dest))
 		err = pvrdma_refuse(&dp->obs, bad_value, -EINVAL);
 	else if (attr.qp_state == IB_QPS_ERR && pvrdma_qp_apply(qp, PVRDMA_CAUSE_TO_ERR))
 		pvrdma_lane_run(lane);
 	pvrdma_lane_unlock(lane);
+	if (err || attr.qp_state == IB_QPS_ERR)
+		return err;
 
-	if (!err && attr.qp_state == IB_QPS_RESET)
+	if (attr.qp_state == IB_QPS_RESET) {
 		pvrdma_qp_reset(qp);
-	else if (!err && attr.qp_state != IB_QPS_ERR)
-		err = pvrdma_qp_change(qp, state, &attr, mask, &dest);
+		pvrdma_qp_pair(dev, qp, NULL);
+		return 0;
+	}
+	err = mask & IB_QP_DEST_QPN ? pvrdma_qp_change_peer(dev, qp, &attr, mask, &dest) :
+				      pvrdma_qp_change(qp, state, &attr, mask, &dest);
 	if (!err && (mask & IB_QP_AV))
-		qp->sgid_index = from->path.sgid_index;
-	rdma_destroy_ah_attr(&attr.ah_attr);
+		qp->attrs.sgid_index = from->path.sgid_index;
 	return err;
+}
+
+/* Asks the host QP, or for a QP that is quiet or shelved gives what has been recorded. */
+static int pvrdma_qp_host_query(struct pvrdma_qp *qp, struct ib_qp_attr *attr)
+{
+	const struct pvrdma_connection *from = &qp->attrs;
+	int err;
+
+	if (READ_ONCE(qp->hold) < PVRDMA_HOLD_QUIET) {
+		err = qp->hq->ops->query(qp->hq, attr);
+		attr->rq_psn = (attr->rq_psn - qp->psn_offset) & PVRDMA_24_BITS;
+		if (qp->state > IB_QPS_RTR)
+			attr->sq_psn = (attr->sq_psn - qp->psn_offset) & PVRDMA_24_BITS;
+		return err;
+	}
+	*attr = (struct ib_qp_attr){
+		.path_mtu = from->path_mtu, .rq_psn = from->rq_psn, .sq_psn = from->sq_psn,
+		.qp_access_flags = from->access, .max_rd_atomic = from->max_rd_atomic,
+		.max_dest_rd_atomic = from->max_dest_rd_atomic, .timeout = from->timeout,
+		.min_rnr_timer = from->min_rnr_timer, .retry_cnt = from->retry_cnt,
+		.rnr_retry = from->rnr_retry, .ah_attr.grh.hop_limit = IPDEFTTL,
+	};
+	return 0;
 }
 
 static void pvrdma_qp_path_report(const struct pvrdma_qp *qp, struct pvrdma_path *path,
@@ -239,7 +345,7 @@ static void pvrdma_qp_path_report(const struct pvrdma_qp *qp, struct pvrdma_path
 	path->flow_label = qp->dest.flow_label;
 	path->traffic_class = qp->dest.traffic_class;
 	path->sl = qp->dest.sl;
-	path->sgid_index = qp->sgid_index;
+	path->sgid_index = qp->attrs.sgid_index;
 	path->hop_limit = host->grh.hop_limit;
 	path->ah_flags = IB_AH_GRH;
 	path->port_num = PVRDMA_PORT;
@@ -256,7 +362,7 @@ int pvrdma_cmd_query_qp(struct pvrdma_dev *dev, const struct pvrdma_request *req
 	if (!qp)
 		return -ENOENT;
 	pvrdma_wq_catch_up(&qp->sq);
-	err = qp->hq->ops->query(qp->hq, &host);
+	err = pvrdma_qp_host_query(qp, &host);
 	if (err)
 		return err;
 
@@ -271,7 +377,7 @@ int pvrdma_cmd_query_qp(struct pvrdma_dev *dev, const struct pvrdma_request *req
 	to->qkey = qp->qkey;
 	to->rq_psn = host.rq_psn;
 	to->sq_psn = host.sq_psn;
-	to->dest_qp_num = qp->dest_qpn;
+	to->dest_qp_num = qp->attrs.dest_qpn;
 	to->qp_access_flags = host.qp_access_flags;
 	to->en_sqd_async_notify = host.en_sqd_async_notify;
 	to->sq_draining = host.sq_draining;

@@ -5,7 +5,7 @@
  */
 #include <linux/crc32.h>
 
-#include "control/private.h"
+#include "control/pairing.h"
 
 /* The position in a state that is being written. If @buf is NULL, only the length is counted. */
 struct pvrdma_writer {
@@ -186,8 +186,8 @@ static void pvrdma_save_mr(struct pvrdma_writer *w, void *object)
 }
 
 /*
- * Returns a QP's pending events as they are saved. Every kind of failure becomes QP_FATAL.
- * Events outside PVRDMA_PAUSE_EVENTS are dropped, since they mean nothing for a detached QP.
+ * Returns a QP's pending events as they are saved. Every kind of failure becomes QP_FATAL. The
+ * only other event outside PVRDMA_SAVED_EVENTS is SQ_DRAINED, and its QP has failed in the pause.
  */
 static u32 pvrdma_saved_events(const struct pvrdma_qp *qp)
 {
@@ -195,7 +195,7 @@ static u32 pvrdma_saved_events(const struct pvrdma_qp *qp)
 
 	if (events & (BIT(PVRDMA_EVENT_QP_REQ_ERR) | BIT(PVRDMA_EVENT_QP_ACCESS_ERR)))
 		events |= BIT(PVRDMA_EVENT_QP_FATAL);
-	return events & PVRDMA_PAUSE_EVENTS;
+	return events & PVRDMA_SAVED_EVENTS;
 }
 
 static void pvrdma_save_qp(struct pvrdma_writer *w, void *object)
@@ -248,6 +248,94 @@ static void pvrdma_save_backlog(struct pvrdma_writer *w, const struct pvrdma_cq 
 	}
 }
 
+/* An MR that the guest believes invalid is saved as invalid, whatever the host device has. */
+static void pvrdma_save_registration(struct pvrdma_writer *w, const struct pvrdma_mr *mr)
+{
+	struct pvrdma_saved_registration saved = {
+		.start = mr->start, .length = mr->length, .access = mr->access,
+	};
+	struct pvrdma_run run = { .npages = 1 };
+	u32 i;
+
+	if (mr->kind != PVRDMA_MR_FAST_REG || mr->state != PVRDMA_MR_VALID)
+		return;
+	pvrdma_record_open(w, &saved, sizeof(saved));
+	for (i = 0; i < mr->hmr->nr_pages; i++) {
+		run.iova = mr->hmr->pages[i]->iova;
+		pvrdma_put(w, &run, sizeof(run));
+	}
+	pvrdma_record_close(w, PVRDMA_RECORD_REGISTRATION, mr->obj.handle);
+}
+
+static void pvrdma_save_pairing(struct pvrdma_writer *w, const struct pvrdma_pairing *p)
+{
+	struct pvrdma_saved_pairing saved = { .ticket = p->ticket };
+
+	if (p->peer.state != PVRDMA_PEER_SHELVED)
+		return;
+	memcpy(saved.ours, &p->peer.ours, sizeof(saved.ours));
+	memcpy(saved.theirs, &p->peer.theirs, sizeof(saved.theirs));
+	pvrdma_record_open(w, &saved, sizeof(saved));
+	pvrdma_record_close(w, PVRDMA_RECORD_PAIRING, 0);
+}
+
+static void pvrdma_save_connection(struct pvrdma_writer *w, const struct pvrdma_qp *qp)
+{
+	struct pvrdma_saved_connection saved = {
+		.attrs = qp->attrs, .flow_label = qp->dest.flow_label,
+		.traffic_class = qp->dest.traffic_class, .sl = qp->dest.sl,
+	};
+
+	if (qp->hold != PVRDMA_HOLD_SHELVED)
+		return;
+	memcpy(saved.sgid, &qp->dest.sgid, sizeof(saved.sgid));
+	memcpy(saved.dgid, &qp->dest.dgid, sizeof(saved.dgid));
+	pvrdma_record_open(w, &saved, sizeof(saved));
+	pvrdma_record_close(w, PVRDMA_RECORD_CONNECTION, qp->obj.handle);
+}
+
+static void pvrdma_save_inlines(struct pvrdma_writer *w, const struct pvrdma_qp *qp)
+{
+	static const struct pvrdma_run zeros;
+	struct pvrdma_saved_inline saved = {};
+	const struct pvrdma_inline *payload;
+	const struct pvrdma_wq *sq = &qp->sq;
+	u32 last = pvrdma_ring_wrap(&sq->ring, sq->ring.index + sq->nr_captured - 1);
+
+	if (qp->hold != PVRDMA_HOLD_SHELVED)
+		return;
+	list_for_each_entry(payload, &sq->inlines, link) {
+		saved.index = payload->index;
+		saved.length = payload->copy.length;
+		pvrdma_record_open(w, &saved, sizeof(saved));
+		pvrdma_put(w, payload->copy.data, saved.length);
+		pvrdma_put(w, &zeros, -saved.length % sizeof(zeros));
+		pvrdma_record_close(w, PVRDMA_RECORD_INLINE, qp->obj.handle);
+	}
+	if (sq->nr_captured && (!saved.length || saved.index != last)) {
+		saved = (struct pvrdma_saved_inline){ .index = last };
+		pvrdma_record_open(w, &saved, sizeof(saved));
+		pvrdma_record_close(w, PVRDMA_RECORD_INLINE, qp->obj.handle);
+	}
+}
+
+/* Saves what lets the connections go on. */
+static void pvrdma_save_shelf(struct pvrdma_writer *w)
+{
+	struct pvrdma_pairing *p;
+	unsigned long handle;
+	void *object;
+
+	xa_for_each(pvrdma_objects(w->dev, PVRDMA_MR), handle, object)
+		pvrdma_save_registration(w, object);
+	list_for_each_entry(p, &w->dev->pairings, link)
+		pvrdma_save_pairing(w, p);
+	xa_for_each(pvrdma_objects(w->dev, PVRDMA_QP), handle, object)
+		pvrdma_save_connection(w, object);
+	xa_for_each(pvrdma_objects(w->dev, PVRDMA_QP), handle, object)
+		pvrdma_save_inlines(w, object);
+}
+
 static void pvrdma_save_all(struct pvrdma_writer *w, const u8 *config)
 {
 	static const struct {
@@ -282,6 +370,58 @@ static void pvrdma_save_all(struct pvrdma_writer *w, const u8 *config)
 	}
 	xa_for_each(pvrdma_objects(w->dev, PVRDMA_CQ), handle, object)
 		pvrdma_save_backlog(w, object);
+	pvrdma_save_shelf(w);
+}
+
+/* Fills in the header, and returns the buffer. */
+static void *pvrdma_save_seal(struct pvrdma_writer *w, u64 magic, size_t *length)
+{
+	struct pvrdma_saved_header header = { magic, PVRDMA_SAVED_VERSION, .length = w->length };
+
+	header.crc = ~crc32_le(~0, w->buf + sizeof(header), w->length - sizeof(header));
+	memcpy(w->buf, &header, sizeof(header));
+	*length = w->length;
+	return w->buf;
+}
+
+/* Only a large set of pages is adopted; see mem/pinset.c. */
+static void pvrdma_save_hints(struct pvrdma_writer *w)
+{
+	struct pvrdma_saved_hint saved = {};
+	unsigned long handle;
+	struct pvrdma_mr *mr;
+
+	w->length = sizeof(struct pvrdma_saved_header);
+	xa_for_each(pvrdma_objects(w->dev, PVRDMA_MR), handle, mr) {
+		if (mr->kind != PVRDMA_MR_USER || !mr->hmr || mr->npages <= PVRDMA_FEW_PAGES)
+			continue;
+		saved.npages = mr->npages;
+		pvrdma_record_open(w, &saved, sizeof(saved));
+		pvrdma_put_pages(w, mr->hmr->pins);
+		pvrdma_record_close(w, PVRDMA_RECORD_HINT, handle);
+	}
+}
+
+/**
+ * pvrdma_dev_save_hints() - list the pages that a destination should pin ahead of the load
+ * @dev: an open device, which may be running
+ * @length: receives the length of the list
+ *
+ * Context: takes the command lock.
+ * Return: the list, to free with kvfree(), or an error pointer.
+ */
+void *pvrdma_dev_save_hints(struct pvrdma_dev *dev, size_t *length)
+{
+	struct pvrdma_writer w = { .dev = dev };
+
+	mutex_lock(&dev->cmd_lock);
+	pvrdma_save_hints(&w);
+	if (w.length <= INT_MAX)
+		w.buf = kvmalloc(w.length, GFP_KERNEL_ACCOUNT);
+	if (w.buf)
+		pvrdma_save_hints(&w);
+	mutex_unlock(&dev->cmd_lock);
+	return w.buf ? pvrdma_save_seal(&w, PVRDMA_HINTS_MAGIC, length) : ERR_PTR(-ENOMEM);
 }
 
 /**
@@ -314,7 +454,6 @@ int pvrdma_dev_save_refuse(struct pvrdma_dev *dev, const char *cause, const char
  */
 void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length)
 {
-	struct pvrdma_saved_header header = { PVRDMA_SAVED_MAGIC, PVRDMA_SAVED_VERSION };
 	struct pvrdma_writer w = { .dev = dev };
 	struct pvrdma_datapath *dp = &dev->dp;
 	int err = -ENOMEM;
@@ -344,14 +483,7 @@ void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length)
 	}
 	pvrdma_lanes_unlock(dp);
 	mutex_unlock(&dev->cmd_lock);
-	if (!w.buf)
-		return ERR_PTR(err);
-
-	header.length = w.length;
-	header.crc = ~crc32_le(~0, w.buf + sizeof(header), w.length - sizeof(header));
-	memcpy(w.buf, &header, sizeof(header));
-	*length = w.length;
-	return w.buf;
+	return w.buf ? pvrdma_save_seal(&w, PVRDMA_SAVED_MAGIC, length) : ERR_PTR(err);
 }
 
 /**

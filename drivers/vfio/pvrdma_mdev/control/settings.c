@@ -10,10 +10,7 @@
 
 #include "control/private.h"
 
-/* The guest keeps a QP handle in 16 bits, and allocates a table for each type. */
-#define PVRDMA_MAX_QP		32768
 #define PVRDMA_MAX_OBJECTS	65536
-#define PVRDMA_MAX_MR		262144
 /* By default, a guest's queues may take the host's memory divided by this number. */
 #define PVRDMA_QUEUE_SHARE	4
 

@@ -126,6 +126,7 @@ int pvrdma_dev_share(struct pvrdma_dev *dev, u64 iova)
 		return pvrdma_refuse(&dp->obs, bad_setup, err);
 	}
 	pvrdma_refusals_forget(dp, PVRDMA_REFUSED_SETUP, NULL);
+	pvrdma_refusals_forget(dp, PVRDMA_REFUSED_MOVE, NULL);
 	dev->mr_size_iova = iova + offsetof(struct pvrdma_dsr, caps.max_mr_size);
 	pvrdma_dev_set_state(dev, PVRDMA_STATE_SHARED);
 	return 0;
@@ -154,6 +155,7 @@ int pvrdma_dev_activate(struct pvrdma_dev *dev)
 	pvrdma_poll_attach(dp, ctx);
 	pvrdma_lanes_unlock(dp);
 	pvrdma_dev_set_state(dev, PVRDMA_STATE_ACTIVE);
+	pvrdma_pairings_start(dev);
 	pvrdma_dev_trace(dev, PVRDMA_LIFE_ACTIVATE);
 	return 0;
 }

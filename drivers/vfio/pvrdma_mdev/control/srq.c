@@ -129,7 +129,7 @@ int pvrdma_srq_admit(struct pvrdma_srq *srq, enum ib_qp_type type)
 	return pvrdma_refuse(obs, bad_value, -EOPNOTSUPP);
 }
 
-/* Begins to read an SRQ's ring, once the SRQ has a QP that is not detached. */
+/* Begins to read an SRQ's ring, once the SRQ has a QP. */
 void pvrdma_srq_start(struct pvrdma_srq *srq)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&srq->obj);

@@ -49,7 +49,8 @@ void pvrdma_dev_teardown(struct pvrdma_dev *dev)
 	/* Doorbells and the workers do nothing from here on. */
 	pvrdma_dev_set_state(dev, PVRDMA_STATE_IDLE);
 	pvrdma_objs_destroy(dev, NULL);
-	xa_destroy(&dev->loaded_qpns);
+	pvrdma_placeholders_destroy(dev);
+	pvrdma_pairings_clear(dev);
 
 	pvrdma_lanes_lock(dp);
 	if (dp->kernel_ctx)
@@ -126,6 +127,7 @@ void pvrdma_dev_fail(struct pvrdma_dev *dev)
 			cond_resched();
 		}
 	}
+	pvrdma_placeholders_destroy(dev);
 	pvrdma_caches_drop(dp);
 	pvrdma_lane_lock(dp->lanes);
 	pvrdma_event_raise(dp, PVRDMA_EVENT_DEVICE_FATAL, NULL);

@@ -97,6 +97,7 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req)
 	struct pvrdma_work *work = &req->work;
 
 	pvrdma_ctx_note_request(req->qp->obj.ctx);
+	req->qp->messages_received++;
 	if (work->recv.written)
 		req->wc_opcode = PVRDMA_WC_RECV_RDMA_WITH_IMM;
 	if (work->wc_flags & IB_WC_WITH_IMM) {
@@ -112,7 +113,7 @@ static void pvrdma_recv_succeeded(struct pvrdma_req *req)
 		return;
 
 	req->wc_flags |= PVRDMA_WC_GRH;
-	req->src_qp = work->recv.src_qp;
+	req->src_qp = pvrdma_datagram_source(req);
 	/*
 	 * Linux 5.10 misreads the CQE's network type. So we never set the flag that declares the
 	 * type valid, and a guest's kernel reads the type from the packet's header.
@@ -177,6 +178,19 @@ static void pvrdma_srq_check_limit(struct pvrdma_srq *srq)
 }
 
 /*
+ * Tells whether a request has failed only because its QP or the peer's is being shelved. It then
+ * stays active, until its queue is rewound or flushed.
+ */
+static bool pvrdma_req_is_interrupted(const struct pvrdma_req *req)
+{
+	u8 status = req->work.status;
+
+	return req->wq->qp && req->wq->qp->hold == PVRDMA_HOLD_QUIET &&
+	       (status == PVRDMA_WC_WR_FLUSH_ERR || status == PVRDMA_WC_RETRY_EXC_ERR ||
+		status == PVRDMA_WC_RNR_RETRY_EXC_ERR);
+}
+
+/*
  * Accounts for a request that a backend has handed back, and ends it. The host's and the guest's
  * statuses have the same values. After a failure, the other results are not valid.
  */
@@ -186,6 +200,8 @@ static void pvrdma_req_complete(struct pvrdma_req *req)
 	struct pvrdma_datapath *dp = req->wq->dp;
 	bool posted = req->posted, completed = work->ending == PVRDMA_END_COMPLETED;
 
+	if (unlikely(work->status) && pvrdma_req_is_interrupted(req))
+		return;
 	req->posted = false;
 	if (posted)
 		pvrdma_dec(&dp->obs, missing_cqe);
@@ -206,10 +222,12 @@ static void pvrdma_req_complete(struct pvrdma_req *req)
 	if (work->no_source)
 		pvrdma_gid_not_on_host(dp, PVRDMA_REFUSED_SOURCE, &work->ud.dest.sgid);
 
-	if (req->opcode != PVRDMA_WR_RECV)
+	if (req->opcode != PVRDMA_WR_RECV) {
 		work->imm = 0;
-	else if (completed && !work->status)
+		req->qp->messages_sent += req->is_message;
+	} else if (completed && !work->status) {
 		pvrdma_recv_succeeded(req);
+	}
 	if (posted && completed && work->status)
 		pvrdma_req_failed(req);
 	if (posted && work->ending == PVRDMA_END_SILENT) {
@@ -288,9 +306,12 @@ static void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
 static void pvrdma_qp_take_events(struct pvrdma_pass *pass, struct pvrdma_qp *qp)
 {
 	unsigned long events = pvrdma_hq_events(qp->hq);
-	bool last_wqe = qp->srq && (events & BIT(IB_EVENT_QP_LAST_WQE_REACHED));
-	bool fatal;
+	bool last_wqe, fatal;
 
+	/* The host QP of a quiet QP fails on its way to the shelf. */
+	if (unlikely(qp->hold >= PVRDMA_HOLD_QUIET))
+		events &= ~(BIT(IB_EVENT_QP_LAST_WQE_REACHED) | BIT(IB_EVENT_QP_FATAL));
+	last_wqe = qp->srq && (events & BIT(IB_EVENT_QP_LAST_WQE_REACHED));
 	if (qp->state == IB_QPS_RESET || (!events && qp->phase != PVRDMA_QP_UNEXPLAINED))
 		return;
 	if (events & BIT(PVRDMA_HQ_UNLINKED))
@@ -306,9 +327,7 @@ static void pvrdma_qp_take_events(struct pvrdma_pass *pass, struct pvrdma_qp *qp
 		(events & (BIT(IB_EVENT_QP_FATAL) | BIT(IB_EVENT_CQ_ERR)));
 	if ((events & BIT(PVRDMA_HQ_STUCK)) && qp->phase != PVRDMA_QP_HALTED) {
 		pvrdma_qp_apply(qp, PVRDMA_CAUSE_REQUEST_FAILED);
-		WRITE_ONCE(qp->phase, PVRDMA_QP_STUCK);
-		WRITE_ONCE(qp->sq.dp->has_stuck_qp, true);
-		qp->sq.dp->call_control(qp->sq.dp);
+		pvrdma_qp_set_stuck(qp);
 	}
 	if (events & BIT(IB_EVENT_COMM_EST))
 		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_COMM_EST);
@@ -356,6 +375,6 @@ void pvrdma_qp_check_host(struct pvrdma_qp *qp)
 {
 	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
 	pvrdma_qp_reap(qp);
-	if (qp->state != IB_QPS_ERR && qp->state != IB_QPS_RESET)
+	if (qp->state != IB_QPS_ERR && qp->state != IB_QPS_RESET && qp->hold < PVRDMA_HOLD_QUIET)
 		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
 }

@@ -36,6 +36,7 @@ enum pvrdma_refused {
 	PVRDMA_REFUSED_SOURCE,	/* an address, as the guest sent from it */
 	PVRDMA_REFUSED_LOAD,	/* a saved state */
 	PVRDMA_REFUSED_SAVE,	/* a request to save the state */
+	PVRDMA_REFUSED_MOVE,	/* a connection to an address, which did not survive */
 };
 
 /* What the device last refused, oldest first; see refusals.c. */
@@ -133,8 +134,8 @@ struct pvrdma_datapath {
 	const struct pvrdma_datapath_ops *ops;
 	struct mutex *cmd_lock;		/* the control path's lock; lane locks nest inside it */
 	/*
-	 * Wakes the command thread, because @has_stuck_qp is set or pvrdma_mem.wake was called.
-	 * It can be called in any context.
+	 * Wakes the command thread, because @has_stuck_qp or @has_news is set, or pvrdma_mem.wake
+	 * was called. It can be called in any context.
 	 */
 	void (*call_control)(struct pvrdma_datapath *dp);
 
@@ -161,6 +162,10 @@ struct pvrdma_datapath {
 	u8 mac[ETH_ALEN];		/* unless zero, its link-local address is granted too */
 	int traffic_class, service_level;
 	u64 bandwidth;			/* the limit on sends in bytes per second, or 0 */
+	/* Until this pvrdma_clock(), a source address that the host lacks is waited for. */
+	u64 arrival_ends;
+	struct pvrdma_peer *self;	/* stands for the guest's own addresses, if it can move */
+	DECLARE_HASHTABLE(peers, 6);
 
 	/* All lanes use the remaining fields. */
 	struct mutex track_lock;	/* guards pvrdma_ctx.untracked of every context */
@@ -171,6 +176,10 @@ struct pvrdma_datapath {
 	atomic_t nr_sge_regions;
 	atomic64_t paid_until;		/* see bandwidth.c */
 	u32 has_stuck_qp;
+	u32 has_news;			/* the pairings have something to act on */
+	spinlock_t stranger_lock;	/* guards the next two */
+	bool has_stranger;
+	struct pvrdma_dest stranger;	/* a datagram's addresses, which have no pairing yet */
 	struct pvrdma_events events;
 	struct pvrdma_refusals refusals;
 	struct pvrdma_mem mem;
@@ -182,6 +191,12 @@ struct pvrdma_datapath {
 static inline bool pvrdma_is_up(const struct pvrdma_datapath *dp)
 {
 	return dp->state >= PVRDMA_STATE_ACTIVE;
+}
+
+static inline void pvrdma_pairings_call(struct pvrdma_datapath *dp)
+{
+	WRITE_ONCE(dp->has_news, true);
+	dp->call_control(dp);
 }
 
 /* Asserts that the caller holds the command lock or the lock of any one lane. */
@@ -214,6 +229,18 @@ void pvrdma_qp_detach(struct pvrdma_qp *qp);
 void pvrdma_qp1_rewind(struct pvrdma_qp *qp);
 void pvrdma_srq_detach(struct pvrdma_srq *srq);
 
+/* shelve.c */
+void pvrdma_qp_shelve_begin(struct pvrdma_qp *qp);
+bool pvrdma_qp_shelve_end(struct pvrdma_qp *qp);
+bool pvrdma_qp_runs_dry(struct pvrdma_qp *qp);
+bool pvrdma_qp_post_receives(struct pvrdma_qp *qp);
+void pvrdma_qp_stop_anew(struct pvrdma_qp *qp);
+
+/* peer.c */
+struct pvrdma_peer *pvrdma_peer_find(struct pvrdma_datapath *dp, const union ib_gid *ours,
+				     const union ib_gid *theirs);
+void pvrdma_peer_add(struct pvrdma_datapath *dp, struct pvrdma_peer *peer);
+
 /* doorbell.c, pass.c */
 void pvrdma_doorbell(struct pvrdma_datapath *dp, u32 offset, u32 val, enum pvrdma_mode mode);
 void pvrdma_wq_catch_up(struct pvrdma_wq *wq);
@@ -241,7 +268,13 @@ void pvrdma_tracking_lost(struct pvrdma_datapath *dp);
 void pvrdma_qp_check_host(struct pvrdma_qp *qp);
 bool pvrdma_qp_apply(struct pvrdma_qp *qp, enum pvrdma_cause cause);
 bool pvrdma_qp_raise_once(struct pvrdma_qp *qp, enum pvrdma_event event);
+void pvrdma_qp_hold(struct pvrdma_qp *qp, enum pvrdma_hold hold);
+int pvrdma_fast_reg_load(struct pvrdma_mr *mr, const struct pvrdma_saved_registration *saved,
+			 const struct pvrdma_run *runs, u32 nr_runs);
 bool pvrdma_fast_reg_destroy(struct pvrdma_mr *mr);
+
+/* inline.c */
+int pvrdma_inline_load(struct pvrdma_wq *wq, u32 index, const void *data, u32 length);
 
 /* cq.c, notify.c */
 void pvrdma_cq_restore(struct pvrdma_qp *qp, struct pvrdma_req *req);

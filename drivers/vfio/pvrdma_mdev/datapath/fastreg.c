@@ -188,8 +188,6 @@ static enum pvrdma_verdict pvrdma_fast_reg_map(struct pvrdma_pass *pass, struct 
 				       reg->page_list_len);
 		return pvrdma_reject(req, bad_pages, PVRDMA_WC_LOC_LEN_ERR);
 	}
-	if (mr->loaded)
-		access &= IB_ACCESS_LOCAL_WRITE;
 	pass->budget -= npages / 4;
 	err = pvrdma_fast_reg_pin(mr, reg->pl_pdir_dma, npages) ?:
 	      pvrdma_hmr_remap(mr->hmr, &pass->lane->group, reg->iova_start, reg->length,
@@ -229,6 +227,43 @@ enum pvrdma_verdict pvrdma_fast_reg_build(struct pvrdma_pass *pass, struct pvrdm
 	}
 	mutex_unlock(&dp->keys_lock);
 	return verdict;
+}
+
+/**
+ * pvrdma_fast_reg_load() - make a loaded MR valid again
+ * @mr: a fast-registration MR of a stopped device
+ * @saved: its registration, unchecked
+ * @runs: its pages, unchecked
+ * @nr_runs: the number of @runs
+ *
+ * Context: under the command lock alone.
+ * Return: 0 or a negative errno. After a failure, the MR must be destroyed.
+ */
+int pvrdma_fast_reg_load(struct pvrdma_mr *mr, const struct pvrdma_saved_registration *saved,
+			 const struct pvrdma_run *runs, u32 nr_runs)
+{
+	int err = 0, access = pvrdma_access_check(mr->dp, saved->access, true);
+	struct pvrdma_lane *lane = mr->dp->lanes;
+	u32 i;
+
+	lockdep_assert_held(mr->dp->cmd_lock);
+	if (mr->kind != PVRDMA_MR_FAST_REG || mr->state != PVRDMA_MR_INVALID || access < 0 ||
+	    saved->start + saved->length <= saved->start || nr_runs > mr->npages ||
+	    nr_runs != pvrdma_span_pages(saved->start, saved->length))
+		return -EINVAL;
+	for (i = 0; !err && i < nr_runs; i++)
+		err = runs[i].npages != 1 || runs[i].reserved ? -EINVAL :
+		      pvrdma_hmr_add_page(mr->hmr, runs[i].iova);
+	if (err)
+		return err;
+	pvrdma_lane_lock(lane);
+	err = pvrdma_hmr_remap(mr->hmr, &lane->group, saved->start, saved->length, mr->key, access);
+	mr->start = saved->start;
+	mr->length = saved->length;
+	mr->access = access;
+	mr->state = PVRDMA_MR_VALID;
+	pvrdma_lane_unlock(lane);
+	return err ?: pvrdma_hmr_validate(mr->hmr);
 }
 
 /*
@@ -306,14 +341,16 @@ static bool pvrdma_remote_inv_is_proof(const struct pvrdma_req *recv, const stru
 
 /*
  * Handles a receive that says that the peer has invalidated a key. Without proof, the pages stay
- * pinned until we have invalidated the MR ourselves.
+ * pinned until we have invalidated the MR ourselves. The receive gets the key's name.
  */
 void pvrdma_remote_inv(struct pvrdma_req *recv)
 {
 	struct pvrdma_wq *sq = &recv->qp->sq;
 	u32 key = recv->work.imm;
-	struct pvrdma_mr *mr = pvrdma_fast_reg_find(sq, key);
+	struct pvrdma_mr *mr;
 
+	recv->work.imm = pvrdma_alias_key(sq->dp->host.aliases, PVRDMA_TO_NAME, key);
+	mr = pvrdma_fast_reg_find(sq, recv->work.imm);
 	mutex_lock(&sq->dp->keys_lock);
 	pvrdma_key_close(sq->pd->hpd, key, true);
 	if (mr && pvrdma_mr_is_valid(mr) && mr->hmr->key == key) {

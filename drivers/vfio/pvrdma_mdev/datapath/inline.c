@@ -12,6 +12,9 @@
  * first appears in a polled context, the post has already returned and the buffer may have
  * changed. The request then fails, which the verbs allow on a QP whose inline size is 0. No
  * program of the guest is polled afterwards, so that a rerun succeeds.
+ *
+ * A datagram that must wait in the ring is copied too, with or without the flag. A NIC reads a
+ * datagram at once, and UCX relies on that: it can reuse the buffer before the send has completed.
  */
 #include <linux/highmem.h>
 
@@ -126,7 +129,7 @@ static struct pvrdma_inline *pvrdma_inline_create(struct pvrdma_wq *wq, u32 inde
 }
 
 /* The payload of the oldest entry in the ring, if it has been copied. */
-static struct pvrdma_inline *pvrdma_inline_next(struct pvrdma_wq *wq)
+struct pvrdma_inline *pvrdma_inline_next(struct pvrdma_wq *wq)
 {
 	struct pvrdma_inline *payload;
 
@@ -152,7 +155,7 @@ static enum pvrdma_verdict pvrdma_inline_failure(struct pvrdma_req *req,
 	return pvrdma_fail(req, PVRDMA_WC_GENERAL_ERR);
 }
 
-/* As pvrdma_sges_map(), for a WQE with the inline flag. */
+/* As pvrdma_sges_map(), for a WQE with the inline flag or whose payload has been copied. */
 enum pvrdma_verdict pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 				      const struct pvrdma_wqe *wqe)
 {
@@ -163,7 +166,8 @@ enum pvrdma_verdict pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_re
 
 	if (verdict || !work->length)
 		return verdict;
-	pvrdma_ctx_expect_inline(wq->ctx_lane->ctx);
+	if (pvrdma_send_is_inline(req->qp, &wqe->send))
+		pvrdma_ctx_expect_inline(wq->ctx_lane->ctx);
 	if (work->length > PVRDMA_MAX_INLINE)
 		return pvrdma_reject(req, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
 	if (!payload && pvrdma_entry_is_late(wq, wq->ring.index))
@@ -201,16 +205,19 @@ static void pvrdma_inline_capture(struct pvrdma_wq *wq, u32 index, int *budget)
 {
 	struct pvrdma_inline *payload = NULL;
 	struct pvrdma_wqe wqe;
+	bool flagged;
 	u64 length;
 
 	pvrdma_wq_copy(wq, index, &wqe);
-	if (!pvrdma_send_is_inline(wq->qp, &wqe.send) || wqe.send.num_sge > wq->max_sge)
+	flagged = pvrdma_send_is_inline(wq->qp, &wqe.send);
+	if ((!flagged && wq->qp->type != IB_QPT_UD) || wqe.send.num_sge > wq->max_sge)
 		return;
 	length = pvrdma_sges_length(&wqe);
 	if (!length)
 		return;
-	pvrdma_ctx_expect_inline(wq->ctx_lane->ctx);
-	if (length <= PVRDMA_MAX_INLINE && !pvrdma_entry_is_late(wq, index))
+	if (flagged)
+		pvrdma_ctx_expect_inline(wq->ctx_lane->ctx);
+	if (length <= PVRDMA_MAX_INLINE && !(flagged && pvrdma_entry_is_late(wq, index)))
 		payload = pvrdma_inline_create(wq, index, &wqe, length, budget);
 	if (payload)
 		list_add_tail(&payload->link, &wq->inlines);
@@ -247,4 +254,38 @@ void pvrdma_inlines_drop(struct pvrdma_wq *wq)
 		pvrdma_inline_free(wq->dp, payload);
 	INIT_LIST_HEAD(&wq->inlines);
 	wq->nr_captured = 0;
+}
+
+/**
+ * pvrdma_inline_load() - give a loaded send queue the payload of a WQE in its ring
+ * @wq: the queue, whose device is stopped
+ * @index: the WQE's index, unchecked; it must come after those of earlier calls
+ * @data: the payload
+ * @length: its length, unchecked; 0 if the WQE has none
+ *
+ * Context: may sleep.
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_inline_load(struct pvrdma_wq *wq, u32 index, const void *data, u32 length)
+{
+	u32 ahead = pvrdma_ring_wrap(&wq->ring, index - wq->ring.index);
+	struct pvrdma_inline *payload;
+	int err;
+
+	if (index != pvrdma_ring_wrap(&wq->ring, index) || ahead < wq->nr_captured ||
+	    ahead >= wq->ring.size || length > PVRDMA_MAX_INLINE)
+		return -EINVAL;
+	wq->nr_captured = ahead + 1;
+	if (!length)
+		return 0;
+	payload = kmalloc(sizeof(*payload), GFP_KERNEL_ACCOUNT);
+	err = payload ? pvrdma_copy_alloc(&wq->dp->host, &payload->copy, length) : -ENOMEM;
+	if (err) {
+		kfree(payload);
+		return err;
+	}
+	memcpy(payload->copy.data, data, length);
+	payload->index = index;
+	list_add_tail(&payload->link, &wq->inlines);
+	return pvrdma_copy_map(&wq->dp->host, &payload->copy);
 }

@@ -10,6 +10,7 @@
 #ifndef PVRDMA_OBJECTS_H
 #define PVRDMA_OBJECTS_H
 
+#include "abi/saved.h"
 #include "backend/backend.h"
 #include "datapath/policy.h"
 
@@ -94,6 +95,7 @@ struct pvrdma_ctx {
 struct pvrdma_pd {
 	struct pvrdma_obj obj;
 	struct pvrdma_hpd *hpd;		/* NULL in a failed device */
+	bool exposed;			/* a peer may have used its MRs; see control/dirty.c */
 };
 
 /*
@@ -140,7 +142,6 @@ struct pvrdma_mr {
 	u32 npages;
 	u8 kind;
 	enum pvrdma_mr_state state;
-	bool loaded;			/* from a saved state, so no peer has its host key */
 
 	/* Only a fast-registration MR uses the remaining fields; see fastreg.c. */
 	u32 old_key;			/* the host device's key before the last registration */
@@ -165,6 +166,13 @@ struct pvrdma_cq {
 	struct list_head link;		/* in its ctx_lane's list of CQs */
 };
 
+/* The payload of a request with the inline flag, as it was at the doorbell. */
+struct pvrdma_inline {
+	struct list_head link;
+	u32 index;			/* the ring index of its WQE */
+	struct pvrdma_copy copy;
+};
+
 /* A request: a WQE from the time it leaves its ring until its CQE is written. */
 struct pvrdma_req {
 	struct list_head link;
@@ -184,6 +192,7 @@ struct pvrdma_req {
 		u8 wc_opcode;
 		u8 wc_flags;
 		u8 network;
+		bool is_message;	/* it consumes a receive of the peer */
 		bool signaled;
 		bool posted;		/* it is included in the counter missing_cqe */
 		bool done;
@@ -226,6 +235,7 @@ enum pvrdma_wait {
 	PVRDMA_WAIT_MR,		/* the end of another request that changes its MR */
 	PVRDMA_WAIT_MEMORY,	/* pins, or the regions that deferred work is making */
 	PVRDMA_WAIT_BANDWIDTH,	/* the time at which the device's limit allows the next send */
+	PVRDMA_WAIT_PEER,	/* a datagram's source address, or the pairing with its peer */
 };
 
 /* A send, receive or shared receive queue. */
@@ -234,6 +244,7 @@ struct pvrdma_wq {
 	u32 tail;			/* the guest's index, as last checked */
 	enum pvrdma_wq_state state;
 	enum pvrdma_wait wait;
+	u32 holds;			/* QPs that keep its entries in the ring; see shelve.c */
 	bool hot;			/* it is on the hot list of its pvrdma_scan */
 	bool rung;			/* a doorbell has named it; for a tracepoint */
 	int full_scan;
@@ -328,7 +339,8 @@ struct pvrdma_qp {
 	struct pvrdma_pins *pins;
 	enum ib_qp_type type;
 	enum ib_qp_state state;		/* only pvrdma_qp_apply() changes it */
-	u32 qpn;
+	u32 qpn;			/* its name */
+	u32 number;			/* the host QP's, when that was created */
 	u32 send_pages;
 	bool signal_all;
 	enum pvrdma_qp_phase phase;
@@ -336,15 +348,38 @@ struct pvrdma_qp {
 	bool has_path;
 	bool peer_is_local;
 	bool peer_is_guest;
-	u8 sgid_index;
-	u8 max_dest_rd_atomic;
-	u8 rnr_retry;
 	bool exposed;			/* it counts in its context's @exposed_qps */
 	u32 cqes;			/* CQEs written since the last reset; it saturates */
 	u32 raised;			/* once-only events that were raised since the last reset */
 	u32 qkey;
-	u32 dest_qpn;
+	u32 dest_number;		/* what the host device calls @attrs.dest_qpn */
 	struct pvrdma_dest dest;
+
+	/* The remaining fields carry the QP through a move. Only the control path changes these: */
+	struct pvrdma_connection attrs;
+	struct pvrdma_peer *peer;	/* NULL unless it is connected to a possible member */
+	struct list_head of_peer;	/* in the list of @peer, or else of the device's own */
+	u32 psn_offset;			/* what the host QP's PSNs have in addition to @attrs */
+	u64 untried;			/* the poll that must confirm its peer, or 0 */
+	/* A failure also changes these: */
+	enum pvrdma_hold hold;
+	bool dry;			/* it holds its receives back; see shelve.c */
+	u32 messages_sent, messages_received;	/* completed since the host QP was connected */
+};
+
+/*
+ * What the data path knows of a pairing between one of the guest's addresses and another
+ * guest's. It changes under the command lock and every lane's lock, except where noted.
+ */
+struct pvrdma_peer {
+	struct hlist_node hash;
+	union ib_gid ours, theirs;
+	enum pvrdma_peer_state state;
+	struct pvrdma_aliases *aliases;	/* the peer's, or NULL */
+	/* These three are read and written once at a time, under no common lock. */
+	unsigned long heard;		/* jiffies at the last answer */
+	bool silent;			/* the last poll got no member's answer */
+	bool wanted;			/* a datagram asks for a poll */
 };
 
 static inline bool pvrdma_ctx_is_kernel(const struct pvrdma_ctx *ctx)

@@ -52,13 +52,6 @@ struct pvrdma_wqe {
 	struct pvrdma_sge sges[PVRDMA_MAX_SGE];
 };
 
-/* The payload of a request with the inline flag, as it was at the doorbell. */
-struct pvrdma_inline {
-	struct list_head link;
-	u32 index;			/* the ring index of its WQE */
-	struct pvrdma_copy copy;
-};
-
 /* What the checks of a WQE decide. Only the first is 0, so checks can be chained with ?:. */
 enum pvrdma_verdict {
 	PVRDMA_POST,	/* the request goes to the backend */
@@ -206,6 +199,14 @@ enum pvrdma_verdict pvrdma_srq_recv_build(struct pvrdma_pass *pass, struct pvrdm
 enum pvrdma_verdict pvrdma_qp1_recv_build(struct pvrdma_pass *pass, struct pvrdma_req *req,
 					  const struct pvrdma_wqe *wqe);
 
+/* stop.c */
+bool pvrdma_qp_halt(struct pvrdma_qp *qp);
+
+/* peer.c */
+enum pvrdma_verdict pvrdma_source_await(struct pvrdma_req *req);
+enum pvrdma_verdict pvrdma_datagram_translate(struct pvrdma_req *req);
+u32 pvrdma_datagram_source(struct pvrdma_req *recv);
+
 /* bandwidth.c */
 enum pvrdma_verdict pvrdma_bandwidth_admit(struct pvrdma_wq *wq);
 void pvrdma_bandwidth_charge(struct pvrdma_wq *wq, u32 bytes);
@@ -240,9 +241,11 @@ void pvrdma_qp_flush(struct pvrdma_qp *qp);
 
 /* qp_state.c */
 void pvrdma_qp_check_exposure(struct pvrdma_qp *qp);
+void pvrdma_qp_set_stuck(struct pvrdma_qp *qp);
 
 /* request.c */
 void pvrdma_req_release(struct pvrdma_req *req);
+void pvrdma_req_abandon(struct pvrdma_req *req);
 void pvrdma_req_retire(struct pvrdma_req *req);
 void pvrdma_wq_retire_all(struct pvrdma_wq *wq);
 
@@ -250,6 +253,7 @@ void pvrdma_wq_retire_all(struct pvrdma_wq *wq);
 enum pvrdma_verdict pvrdma_inline_map(struct pvrdma_pass *pass, struct pvrdma_req *req,
 				      const struct pvrdma_wqe *wqe);
 void pvrdma_inline_consume(struct pvrdma_wq *wq, struct pvrdma_req *req);
+struct pvrdma_inline *pvrdma_inline_next(struct pvrdma_wq *wq);
 void pvrdma_inline_free(struct pvrdma_datapath *dp, struct pvrdma_inline *payload);
 void pvrdma_inlines_capture(struct pvrdma_wq *wq);
 void pvrdma_inlines_drop(struct pvrdma_wq *wq);

@@ -104,7 +104,7 @@ void pvrdma_qp_check_exposure(struct pvrdma_qp *qp)
 	struct pvrdma_ctx *ctx = qp->obj.ctx;
 	bool exposed = qp->state == IB_QPS_RTR ? qp->sq.dp->mode == PVRDMA_MODE_AUTO :
 		       (qp->state == IB_QPS_RTS || qp->state == IB_QPS_SQD) &&
-		       qp->rnr_retry != PVRDMA_RNR_FOREVER;
+		       qp->attrs.rnr_retry != PVRDMA_RNR_FOREVER;
 
 	exposed = exposed && qp->type == IB_QPT_RC && !pvrdma_ctx_is_kernel(ctx) &&
 		  !pvrdma_hq_keeps_receives(qp->hq);
@@ -114,6 +114,59 @@ void pvrdma_qp_check_exposure(struct pvrdma_qp *qp)
 	atomic_add(exposed ? 1 : -1, &ctx->exposed_qps);
 	if (exposed)
 		WRITE_ONCE(ctx->must_leave, true);
+}
+
+static void pvrdma_wq_hold(struct pvrdma_wq *wq, int change)
+{
+	wq->holds += change;
+	pvrdma_wq_schedule(wq);
+}
+
+/**
+ * pvrdma_qp_hold() - move a QP along the diagram of shelve.c
+ * @qp: the QP
+ * @hold: the next step
+ *
+ * Context: under its lane's lock.
+ */
+void pvrdma_qp_hold(struct pvrdma_qp *qp, enum pvrdma_hold hold)
+{
+	bool dry = hold == PVRDMA_HOLD_SHELVED ? !qp->srq : qp->dry && hold > qp->hold;
+
+	lockdep_assert_held(&pvrdma_obj_lane(&qp->obj)->lock);
+	if (hold == qp->hold)
+		return;
+	trace_pvrdma_qp_hold(qp->sq.dp->obs.id, qp->obj.handle, qp->hold, hold);
+	pvrdma_wq_hold(&qp->sq, !!hold - !!qp->hold);
+	pvrdma_wq_hold(pvrdma_qp_receives(qp), dry - qp->dry);
+	qp->dry = dry;
+	WRITE_ONCE(qp->hold, hold);
+	pvrdma_qp_check_exposure(qp);
+}
+
+/* Has the command thread stop a QP, since some of its requests would never end. */
+void pvrdma_qp_set_stuck(struct pvrdma_qp *qp)
+{
+	WRITE_ONCE(qp->phase, PVRDMA_QP_STUCK);
+	WRITE_ONCE(qp->sq.dp->has_stuck_qp, true);
+	qp->sq.dp->call_control(qp->sq.dp);
+}
+
+/* Fails the host QP. A shelved QP has none running, and a quiet QP has ignored completions. */
+static void pvrdma_qp_fail_host(struct pvrdma_qp *qp, bool by_itself)
+{
+	if (qp->hold == PVRDMA_HOLD_SHELVED) {
+		qp->phase = pvrdma_qp_is_muted(qp) ? PVRDMA_QP_RESET_READY : PVRDMA_QP_HALTED;
+		pvrdma_inlines_drop(&qp->sq);
+		if (qp->srq)
+			pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
+	} else {
+		qp->hq->ops->fail(qp->hq, by_itself);
+		qp->failed_at = jiffies;
+	}
+	if (qp->hold == PVRDMA_HOLD_QUIET && !pvrdma_qp_is_muted(qp))
+		pvrdma_qp_set_stuck(qp);
+	pvrdma_qp_hold(qp, PVRDMA_HOLD_NONE);
 }
 
 /*
@@ -167,10 +220,8 @@ bool pvrdma_qp_apply(struct pvrdma_qp *qp, enum pvrdma_cause cause)
 	lockdep_assert_held(&lane->lock);
 	if (!cell->applies)
 		return false;
-	if (cell->host != PVRDMA_HOST_STAYS) {
-		qp->hq->ops->fail(qp->hq, cell->host == PVRDMA_HOST_FAILS_ITSELF);
-		qp->failed_at = jiffies;
-	}
+	if (cell->host != PVRDMA_HOST_STAYS)
+		pvrdma_qp_fail_host(qp, cell->host == PVRDMA_HOST_FAILS_ITSELF);
 	qp->state = to;
 	trace_pvrdma_qp_state(lane->dp->obs.id, qp->obj.handle, cause, from, to);
 

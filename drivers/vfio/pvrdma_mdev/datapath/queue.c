@@ -164,8 +164,8 @@ void pvrdma_wq_schedule(struct pvrdma_wq *wq)
 	struct pvrdma_lane *lane = pvrdma_wq_lane(wq);
 
 	if (pvrdma_wq_is_started(wq) && list_empty(&wq->pending) &&
-	    (wq->ring.index != wq->tail || wq->parked || wq->state == PVRDMA_WQ_CORRUPT ||
-	     !list_empty(&wq->restored)))
+	    (((wq->ring.index != wq->tail || !list_empty(&wq->restored)) && !wq->holds) ||
+	     wq->parked || wq->state == PVRDMA_WQ_CORRUPT))
 		list_add_tail(&wq->pending,
 			      wq->kind == PVRDMA_OBJECT_SQ ? &lane->sends : &lane->recvs);
 }
@@ -249,12 +249,14 @@ static struct pvrdma_req *pvrdma_wq_fetch_restored(struct pvrdma_wq *wq, struct 
 
 /*
  * Copies the next WQE, and finds a request for it. Returns NULL if there is no WQE or no free
- * request. The WQE stays in the ring until pvrdma_wq_consume().
+ * request, or if the queue is held. The WQE stays in the ring until pvrdma_wq_consume().
  */
 struct pvrdma_req *pvrdma_wq_fetch(struct pvrdma_wq *wq, struct pvrdma_wqe *wqe)
 {
 	struct pvrdma_req *req;
 
+	if (unlikely(wq->holds))
+		return NULL;
 	if (!list_empty(&wq->restored))
 		return pvrdma_wq_fetch_restored(wq, wqe);
 	if (wq->ring.index == wq->tail) {

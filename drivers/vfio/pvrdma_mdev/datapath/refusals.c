@@ -85,6 +85,7 @@ static int pvrdma_refusals_show(struct seq_file *m, void *unused)
 		[PVRDMA_REFUSED_SOURCE]	= "source",
 		[PVRDMA_REFUSED_LOAD]	= "load",
 		[PVRDMA_REFUSED_SAVE]	= "save",
+		[PVRDMA_REFUSED_MOVE]	= "move",
 	};
 	struct pvrdma_refusals *list = m->private;
 	const struct pvrdma_refusal *entry;
@@ -95,7 +96,8 @@ static int pvrdma_refusals_show(struct seq_file *m, void *unused)
 	for (entry = list->entries; entry < list->entries + list->count; entry++)
 		seq_printf(m, "%s %s %s\n", kinds[entry->what],
 			   entry->what == PVRDMA_REFUSED_BIND ||
-			   entry->what == PVRDMA_REFUSED_SOURCE ?
+			   entry->what == PVRDMA_REFUSED_SOURCE ||
+			   entry->what == PVRDMA_REFUSED_MOVE ?
 			   pvrdma_gid_format(buf, &entry->gid) : "-", entry->cause);
 	spin_unlock(&list->lock);
 	return 0;

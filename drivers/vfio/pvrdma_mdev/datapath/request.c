@@ -4,11 +4,23 @@
  */
 #include "datapath/private.h"
 
+/* Tells whether a request has had host SGEs that name guest memory to write to. */
+static bool pvrdma_req_writes(const struct pvrdma_req *req)
+{
+	u8 opcode = req->work.opcode;
+
+	return req->wq->type->on_device && req->wq->pd->hpd &&
+	       (opcode == PVRDMA_WORK_RECV || opcode == IB_WR_RDMA_READ ||
+		opcode == IB_WR_ATOMIC_CMP_AND_SWP || opcode == IB_WR_ATOMIC_FETCH_AND_ADD);
+}
+
 /* Drops a request's references to memory, to an address handle and to an MR. */
 void pvrdma_req_release(struct pvrdma_req *req)
 {
 	struct pvrdma_work *work = &req->work;
 
+	if (pvrdma_mem_is_logged(&req->wq->dp->mem) && pvrdma_req_writes(req))
+		pvrdma_work_mark_dirty(req->wq->pd->hpd, work);
 	if (work->page_refs | req->region_refs | req->missing_refs)
 		pvrdma_sges_unmap(req);
 	if (req->payload)
@@ -21,6 +33,17 @@ void pvrdma_req_release(struct pvrdma_req *req)
 	}
 	if (req->mr)
 		pvrdma_key_op_end(req, req->done && !work->status);
+}
+
+/* Releases a request that its backend has forgotten. */
+void pvrdma_req_abandon(struct pvrdma_req *req)
+{
+	if (req->posted) {
+		pvrdma_inc(&req->wq->dp->obs, no_cqe);
+		pvrdma_dec(&req->wq->dp->obs, missing_cqe);
+	}
+	req->work.on_host = false;
+	pvrdma_req_release(req);
 }
 
 /*
@@ -53,14 +76,9 @@ void pvrdma_wq_retire_all(struct pvrdma_wq *wq)
 	list_splice_tail_init(&wq->restored, &wq->active);
 	wq->parked = NULL;
 	list_for_each_entry_safe(req, next, &wq->active, link) {
-		if (req->posted) {
-			pvrdma_inc(&wq->dp->obs, no_cqe);
-			pvrdma_dec(&wq->dp->obs, missing_cqe);
-		}
 		if (!req->done)
 			req->work.status = PVRDMA_WC_WR_FLUSH_ERR;
-		req->work.on_host = false;
-		pvrdma_req_release(req);
+		pvrdma_req_abandon(req);
 		pvrdma_req_retire(req);
 		cond_resched();
 	}

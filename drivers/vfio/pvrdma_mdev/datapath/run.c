@@ -115,7 +115,8 @@ static bool pvrdma_wq_unpark(struct pvrdma_pass *pass, struct pvrdma_wq *wq,
 	enum pvrdma_verdict verdict = PVRDMA_POST;
 	struct pvrdma_req *req = wq->parked;
 
-	if (err == -EINPROGRESS)
+	/* A QP on its way to the shelf must start no more deferred work, and post nothing. */
+	if (err == -EINPROGRESS || (wq->holds && wq->qp && wq->qp->hold == PVRDMA_HOLD_QUIET))
 		return false;
 	if (pvrdma_wq_flushes(wq))
 		verdict = pvrdma_fail(req, PVRDMA_WC_WR_FLUSH_ERR);
@@ -198,6 +199,8 @@ void pvrdma_wq_run(struct pvrdma_pass *pass, struct pvrdma_wq *wq)
 
 	/* Completions in this run may have scheduled the queue again. */
 	list_del_init(&wq->pending);
+	if (is_send && wq->wait == PVRDMA_WAIT_PEER)
+		pvrdma_inlines_capture(wq);
 	if (!goes_on)
 		list_add_tail(&wq->pending, &lane->waiting);
 	else if (wq->nr_free || !list_empty(&wq->restored) || wq->state == PVRDMA_WQ_CORRUPT ||

@@ -15,12 +15,13 @@
 
 static bool pvrdma_qp_is_drained(struct pvrdma_qp *qp)
 {
-	struct pvrdma_wq *rq = &qp->rq;
+	struct pvrdma_req *req;
 
-	/* A parked receive never reached the host device. */
-	return qp->hq->ops->is_drained(qp->hq, qp->failed_at) &&
-	       (qp->srq || list_empty(&rq->active) ||
-		(rq->parked && list_is_singular(&rq->active)));
+	if (!qp->srq)
+		list_for_each_entry_reverse(req, &qp->rq.active, link)
+			if (req->work.on_host)
+				return false;
+	return qp->hq->ops->is_drained(qp->hq, qp->failed_at);
 }
 
 /* Reaps a failed QP until it is empty. Returns false if requests are left at the timeout. */
@@ -55,12 +56,20 @@ static void pvrdma_hq_detach(struct pvrdma_lane *lane, struct pvrdma_hq **slot)
 	pvrdma_lane_lock(lane);
 }
 
-/* Waits for a queue's deferred work. The queue is flushing or stopped, so it starts no more. */
+/* Waits for a queue's deferred work. The queue starts no more: it flushes, is held or stopped. */
 static void pvrdma_wq_await_work(struct pvrdma_wq *wq)
 {
 	/* Pairs with the release in pvrdma_wq_register_work(). */
 	if (smp_load_acquire(&wq->parked_err) == -EINPROGRESS)
 		pvrdma_deferred_flush(&wq->dp->host);
+}
+
+/* Brings a host QP from ERR to RESET. Returns whether it is there, and uses no buffer any more. */
+bool pvrdma_qp_halt(struct pvrdma_qp *qp)
+{
+	pvrdma_wq_await_work(&qp->sq);
+	pvrdma_wq_await_work(&qp->rq);
+	return (!qp->hq->drains || pvrdma_qp_drain(qp)) && !qp->hq->ops->halt(qp->hq);
 }
 
 /**
@@ -88,11 +97,7 @@ void pvrdma_qp_stop(struct pvrdma_qp *qp)
 	if (clean)
 		return;
 
-	pvrdma_wq_await_work(&qp->sq);
-	pvrdma_wq_await_work(&qp->rq);
-	clean = !qp->hq->drains || pvrdma_qp_drain(qp);
-	clean = clean && !qp->hq->ops->halt(qp->hq);
-
+	clean = pvrdma_qp_halt(qp);
 	pvrdma_lane_lock(lane);
 	pvrdma_qp_reap(qp);
 	if (!clean) {
@@ -132,9 +137,12 @@ void pvrdma_qp_reset(struct pvrdma_qp *qp)
 	WRITE_ONCE(qp->hq->events, 0);
 	qp->phase = PVRDMA_QP_NORMAL;
 	qp->raised = 0;
-	qp->rnr_retry = 0;
 	qp->has_path = false;
-	qp->dest_qpn = 0;
+	qp->psn_offset = 0;
+	qp->untried = 0;
+	qp->messages_sent = 0;
+	qp->messages_received = 0;
+	memset(&qp->attrs, 0, sizeof(qp->attrs));
 	memset(&qp->dest, 0, sizeof(qp->dest));
 	pvrdma_lane_unlock(lane);
 }

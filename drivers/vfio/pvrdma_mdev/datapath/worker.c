@@ -211,6 +211,10 @@ static void pvrdma_lanes_signal(struct pvrdma_host *host, enum pvrdma_host_event
 	struct pvrdma_datapath *dp = container_of(host, struct pvrdma_datapath, host);
 	u32 i;
 
+	if (event == PVRDMA_HOST_LETTER) {
+		pvrdma_pairings_call(dp);
+		return;
+	}
 	/* With both pending, the guest is told "down, then up". */
 	if (event == PVRDMA_HOST_PORT_DOWN)
 		clear_bit(PVRDMA_HOST_PORT_UP, &dp->lanes[0].flags);
@@ -244,6 +248,7 @@ void pvrdma_datapath_init(struct pvrdma_datapath *dp)
 	spin_lock_init(&dp->events.lock);
 	INIT_LIST_HEAD(&dp->events.pending);
 	spin_lock_init(&dp->refusals.lock);
+	spin_lock_init(&dp->stranger_lock);
 	dp->traffic_class = PVRDMA_GUESTS_CHOICE;
 	dp->service_level = PVRDMA_GUESTS_CHOICE;
 	dp->mem.obs = &dp->obs;

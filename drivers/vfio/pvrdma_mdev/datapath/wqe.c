@@ -18,7 +18,13 @@ static enum pvrdma_verdict pvrdma_datagram_dest(struct pvrdma_req *req, const st
 		return pvrdma_reject(req, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
 	if (pvrdma_dest_init(dp, dest, av->gid_index, av->dgid, av->sl_tclass_flowlabel >> 20, 0))
 		return pvrdma_fail(req, PVRDMA_WC_LOC_QP_OP_ERR);
-	return PVRDMA_POST;
+	return pvrdma_source_await(req);
+}
+
+/* QPs 0 and 1 take management traffic, and the last number is multicast. */
+static bool pvrdma_qpn_is_unicast(u32 qpn)
+{
+	return qpn > 1 && qpn < PVRDMA_QPN_MASK;
 }
 
 static enum pvrdma_verdict pvrdma_ud_build(struct pvrdma_req *req,
@@ -29,16 +35,18 @@ static enum pvrdma_verdict pvrdma_ud_build(struct pvrdma_req *req,
 	struct pvrdma_ah *ah;
 	enum pvrdma_verdict verdict;
 
-	/* QPs 0 and 1 take management traffic, and the last number is multicast. */
 	work->ud.qpn = wqe->wr.ud.remote_qpn;
-	if (work->ud.qpn <= 1 || work->ud.qpn >= PVRDMA_QPN_MASK)
+	if (!pvrdma_qpn_is_unicast(work->ud.qpn))
 		return pvrdma_reject(req, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
 	work->ud.qkey = wqe->wr.ud.remote_qkey;
 	if (work->ud.qkey & PVRDMA_QKEY_FROM_QP)
 		work->ud.qkey = req->qp->qkey;
-	verdict = pvrdma_datagram_dest(req, &wqe->wr.ud.av);
+	verdict = pvrdma_datagram_dest(req, &wqe->wr.ud.av) ?: pvrdma_datagram_translate(req);
 	if (verdict)
 		return verdict;
+	/* The aliases are another host's word. */
+	if (!pvrdma_qpn_is_unicast(work->ud.qpn))
+		return pvrdma_reject(req, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
 	work->ud.dest.flow_label = wqe->wr.ud.av.sl_tclass_flowlabel & IB_GRH_FLOWLABEL_MASK;
 
 	ah = pvrdma_ah_get(&dp->host, req->wq->pd->hpd->pd, &work->ud.dest);
@@ -65,13 +73,19 @@ static enum pvrdma_verdict pvrdma_rc_build(struct pvrdma_pass *pass, struct pvrd
 	struct pvrdma_datapath *dp = req->wq->dp;
 	struct pvrdma_work *work = &req->work;
 	struct pvrdma_qp *qp = req->qp;
+	const struct pvrdma_aliases *aliases = NULL;
 
+	if (unlikely(qp->peer)) {
+		aliases = qp->peer->aliases;
+		/* A drain must learn of each send's end, even if a later send is blocked. */
+		work->send_flags |= IB_SEND_SIGNALED;
+	}
 	switch (req->opcode) {
 	case PVRDMA_WR_RDMA_WRITE:
 	case PVRDMA_WR_RDMA_WRITE_WITH_IMM:
 	case PVRDMA_WR_RDMA_READ:
 		work->rdma.addr = wqe->wr.rdma.remote_addr;
-		work->rdma.rkey = wqe->wr.rdma.rkey;
+		work->rdma.rkey = pvrdma_alias_key(aliases, PVRDMA_TO_NUMBER, wqe->wr.rdma.rkey);
 		break;
 	case PVRDMA_WR_ATOMIC_CMP_AND_SWP:
 	case PVRDMA_WR_ATOMIC_FETCH_AND_ADD:
@@ -80,15 +94,15 @@ static enum pvrdma_verdict pvrdma_rc_build(struct pvrdma_pass *pass, struct pvrd
 		if (work->length != sizeof(u64))
 			return pvrdma_reject(req, bad_sge, PVRDMA_WC_LOC_LEN_ERR);
 		work->rdma.addr = wqe->wr.atomic.remote_addr;
-		work->rdma.rkey = wqe->wr.atomic.rkey;
+		work->rdma.rkey = pvrdma_alias_key(aliases, PVRDMA_TO_NUMBER, wqe->wr.atomic.rkey);
 		work->rdma.compare_add = wqe->wr.atomic.compare_add;
 		work->rdma.swap = req->opcode == PVRDMA_WR_ATOMIC_CMP_AND_SWP ?
 				  wqe->wr.atomic.swap : 0;
 		break;
 	case PVRDMA_WR_SEND_WITH_INV:
-		work->imm = wqe->ex.invalidate_rkey;
+		work->imm = pvrdma_alias_key(aliases, PVRDMA_TO_NUMBER, wqe->ex.invalidate_rkey);
 		if (qp->peer_is_local &&
-		    !pvrdma_port_may_invalidate(dp->host.port, qp->dest_qpn, qp->peer_is_guest,
+		    !pvrdma_port_may_invalidate(dp->host.port, qp->dest_number, qp->peer_is_guest,
 						work->imm))
 			return pvrdma_reject(req, bad_key, PVRDMA_WC_REM_ACCESS_ERR);
 		break;
@@ -132,11 +146,12 @@ static enum pvrdma_verdict pvrdma_send_start(struct pvrdma_req *req,
 		return pvrdma_reject(req, bad_value, PVRDMA_WC_LOC_QP_OP_ERR);
 	req->opcode = op->guest;
 	req->wc_opcode = op->completion;
+	req->is_message = op->flags & PVRDMA_OPCODE_MESSAGE;
 	req->work.opcode = op->host;
 	req->work.send_flags = pvrdma_send_flags(req, op, wqe->send_flags);
 	if (op->host == IB_WR_SEND_WITH_IMM || op->host == IB_WR_RDMA_WRITE_WITH_IMM)
 		req->work.imm = (__force u32)wqe->ex.imm_data;
-	return op->flags & PVRDMA_OPCODE_MESSAGE ? pvrdma_poll_admit_message(req->wq) : PVRDMA_POST;
+	return req->is_message ? pvrdma_poll_admit_message(req->wq) : PVRDMA_POST;
 }
 
 /* Checks what the sends of RC and UD QPs have in common, and translates their data. */
@@ -151,7 +166,9 @@ static enum pvrdma_verdict pvrdma_send_build(struct pvrdma_pass *pass, struct pv
 		return verdict;
 	if (limited && pvrdma_bandwidth_admit(req->wq))
 		return PVRDMA_WAIT;
-	if (pvrdma_send_is_inline(req->qp, &wqe->send))
+	if (pvrdma_send_is_inline(req->qp, &wqe->send) ||
+	    (unlikely(!list_empty(&req->wq->inlines)) && !(op->flags & PVRDMA_OPCODE_WRITES) &&
+	     pvrdma_inline_next(req->wq)))
 		verdict = pvrdma_inline_map(pass, req, wqe);
 	else
 		verdict = pvrdma_sges_map(pass, req, wqe, op->flags & PVRDMA_OPCODE_WRITES,

@@ -13,6 +13,7 @@
 
 #include "observe/observe.h"
 
+struct pvrdma_log;
 struct vfio_device;
 
 /* A released set of more pages than this is unpinned later, in steps of this many pages. */
@@ -58,6 +59,9 @@ struct pvrdma_mem {
 	u64 leaving_first, leaving_last;
 	unsigned long leaving_time;
 	unsigned int leaving_repeats;
+
+	spinlock_t log_lock;		/* guards @log and its bits */
+	struct pvrdma_log *log;		/* NULL unless the VMM has asked for a log */
 };
 
 /**
@@ -111,6 +115,18 @@ int pvrdma_mem_pin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **p
 void pvrdma_mem_unpin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page **pages);
 bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last);
 
+/* dirty.c */
+int pvrdma_dirty_start(struct pvrdma_mem *mem, struct rb_root_cached *ranges, u32 count);
+void pvrdma_dirty_stop(struct pvrdma_mem *mem);
+void pvrdma_dirty_mark(struct pvrdma_mem *mem, u64 iova, u64 npages);
+void pvrdma_dirty_mark_pins(const struct pvrdma_pins *pins, u32 first, u32 end);
+u64 pvrdma_dirty_take(struct pvrdma_mem *mem, u64 *iova, u64 last);
+
+static inline bool pvrdma_mem_is_logged(const struct pvrdma_mem *mem)
+{
+	return unlikely(READ_ONCE(mem->log));
+}
+
 /* read.c */
 struct dentry *pvrdma_mem_faults_create(void);
 int pvrdma_mem_read(void *to, const void *from, size_t length);
@@ -123,6 +139,8 @@ struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova, u32
 struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins);
 u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end);
 void pvrdma_pins_release(struct pvrdma_pins *pins);
+bool pvrdma_hint_pin(struct pvrdma_mem *mem, const struct pvrdma_page_list *list, u32 npages);
+void pvrdma_hints_drop(struct pvrdma_mem *mem);
 ktime_t pvrdma_pins_expire(struct pvrdma_mem *mem);
 void pvrdma_pins_reap(struct pvrdma_mem *mem);
 bool pvrdma_pins_within(struct pvrdma_mem *mem, u64 first, u64 last);

@@ -43,6 +43,7 @@ void pvrdma_mem_open(struct pvrdma_mem *mem)
 		mmgrab(mem->mm);
 	}
 	spin_lock_init(&mem->lock);
+	spin_lock_init(&mem->log_lock);
 	mutex_init(&mem->reap_lock);
 	INIT_LIST_HEAD(&mem->sets);
 	INIT_LIST_HEAD(&mem->released);
@@ -290,6 +291,7 @@ void pvrdma_mem_unpin(struct pvrdma_mem *mem, u64 iova, u32 npages, struct page 
 
 	for (i = 0; pages && READ_ONCE(mem->abandoned) && i < npages; i++)
 		get_page(pages[i]);
+	pvrdma_dirty_mark(mem, iova, npages);
 	vfio_unpin_pages(mem->vdev, iova, npages);
 	pvrdma_sub(mem->obs, pinned_pages, npages);
 }

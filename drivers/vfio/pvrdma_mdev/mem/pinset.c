@@ -363,11 +363,63 @@ void pvrdma_pins_release(struct pvrdma_pins *pins)
 		return;
 	if (pins->vaddr)
 		vunmap(pins->vaddr);
+	pvrdma_dirty_mark_pins(pins, 0, pins->npages);
 
 	spin_lock(&pins->mem->lock);
 	list_del(&pins->link);
 	spin_unlock(&pins->mem->lock);
 	pvrdma_pins_drop(pins, pins->npages);
+}
+
+/**
+ * pvrdma_hint_pin() - pin pages that a load will probably ask for
+ * @mem: the guest's memory
+ * @list: the pages, unchecked
+ * @npages: their number, unchecked
+ *
+ * The set is kept as a released one, so it gives way to a limit or an unmap notice. Adoption
+ * searches from the list's end, where it thus finds the hints in the order of their arrival.
+ *
+ * Context: may sleep for seconds.
+ * Return: false if the pages were not pinned.
+ */
+bool pvrdma_hint_pin(struct pvrdma_mem *mem, const struct pvrdma_page_list *list, u32 npages)
+{
+	struct pvrdma_pins *pins;
+
+	/* The load reserves a set's pages once more before it adopts them. */
+	if (npages <= PVRDMA_FEW_PAGES || npages > PVRDMA_PDIR_MAX_PAGES ||
+	    pvrdma_mem_is_tight(mem, 2 * npages, PVRDMA_PIN_USER))
+		return false;
+	pins = pvrdma_pins_from_list(mem, list, npages, PVRDMA_OBJECT_MR);
+	if (IS_ERR(pins))
+		return false;
+	pins->due = KTIME_MAX - 1;
+	mutex_lock(&mem->reap_lock);
+	spin_lock(&mem->lock);
+	list_move(&pins->link, &mem->released);
+	spin_unlock(&mem->lock);
+	mutex_unlock(&mem->reap_lock);
+	return true;
+}
+
+/**
+ * pvrdma_hints_drop() - have the hints that a load has not adopted unpinned soon
+ * @mem: the guest's memory
+ *
+ * Context: may sleep.
+ */
+void pvrdma_hints_drop(struct pvrdma_mem *mem)
+{
+	struct pvrdma_pins *pins;
+
+	mutex_lock(&mem->reap_lock);
+	spin_lock(&mem->lock);
+	list_for_each_entry(pins, &mem->released, link)
+		pins->due = 0;
+	spin_unlock(&mem->lock);
+	mutex_unlock(&mem->reap_lock);
+	mem->wake(mem);
 }
 
 /**

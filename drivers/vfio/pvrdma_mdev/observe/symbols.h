@@ -137,6 +137,16 @@ enum {
 	PVRDMA_MIG_STOP_COPY,
 	PVRDMA_MIG_RESUMING,
 	PVRDMA_MIG_RUNNING_P2P,
+	PVRDMA_MIG_PRE_COPY,
+	PVRDMA_MIG_PRE_COPY_P2P,
+};
+
+/* How far a QP has come on its way through a move; datapath/shelve.c has the diagram. */
+enum pvrdma_hold {
+	PVRDMA_HOLD_NONE,
+	PVRDMA_HOLD_FROZEN,
+	PVRDMA_HOLD_QUIET,
+	PVRDMA_HOLD_SHELVED,
 };
 
 /* The trace fields that identify a request from its post to its completion. */

@@ -105,13 +105,16 @@ static int pvrdma_mdev_probe(struct mdev_device *mdev)
 	INIT_DELAYED_WORK(&pci->announcement, pvrdma_mdev_uevent);
 	pci->announced = jiffies - HZ;
 	/*
-	 * Migration is an mdev type of its own, because QEMU stops a migratable device at every
-	 * pause of its VM, and a stop ends all connections. The device needs no dirty tracking:
-	 * it writes only pinned pages, which the VFIO container reports as dirty.
+	 * Migration is an mdev type of its own, because such a guest's addresses are on the host
+	 * only while it runs there. Without a dirty log of the device's own, the type1 container
+	 * reports every pinned page as dirty.
 	 */
 	if (mdev->type == &parent->migratable) {
 		pci->vdev.mig_ops = &pvrdma_migration_ops;
 		pci->vdev.migration_flags = VFIO_MIGRATION_STOP_COPY | VFIO_MIGRATION_P2P;
+		/* A dirty log is reported through the bitmaps that this option provides. */
+		if (IS_ENABLED(CONFIG_IOMMUFD_DRIVER))
+			pci->vdev.log_ops = &pvrdma_log_ops;
 		pci->dev.announce = pvrdma_mdev_announce;
 	}
 
@@ -158,8 +161,7 @@ static unsigned int pvrdma_mdev_available(struct mdev_type *type)
 static ssize_t pvrdma_mdev_describe(struct mdev_type *type, char *buf)
 {
 	return sysfs_emit(buf, "PVRDMA device, version %d, RoCE v2%s\n", PVRDMA_VERSION,
-			  type == &to_pvrdma_parent(type)->migratable ?
-			  "; migrates, and a pause of the VM ends its connections" : "");
+			  type == &to_pvrdma_parent(type)->migratable ? "; migrates" : "");
 }
 
 struct mdev_driver pvrdma_mdev_driver = {

@@ -3,21 +3,28 @@
  * VFIO's migration states. VFIO breaks each request down into the single steps that this file
  * implements.
  *
- * The device never writes to another device's BAR, so the P2P state needs no work. There is no
- * pre-copy, because the device's state is small and it is guest memory that takes time to copy.
+ * The device never writes to another device's BAR, so the P2P states need no work. Pre-copy is
+ * offered only with the setting pin_early, and sends nothing but hints.
+ *
+ * QEMU asks for STOP at every pause of its VM, but the device need leave guest memory alone only
+ * if that memory is being copied. QEMU asks for the size of the state before it copies the first
+ * page, and again before it decides to stop the VM. It never does so for a mere pause. That query
+ * is the warning. A stop is hard if there has been a warning, and otherwise soft until one comes.
  *
  * A save is correct only if the VMM's image of guest memory has everything that the device
  * wrote. Two of QEMU's sequences break that rule, and the module refuses the save in both:
  *
  * - iommufd reports no dirty pages for an mdev, so the device must not run while memory is being
- *   copied. QEMU asks for the size of the state before it copies the first page, so the module
- *   takes that query as the start of the copy.
+ *   copied, unless it keeps a dirty log of its own.
  * - After a failed save, QEMU asks for RUNNING even if the VM stays paused. A second attempt
  *   then stops the device only after the memory has been sent. The module recognizes this case
  *   by the jump straight to RUNNING: when a VM really starts or stops, QEMU asks for RUNNING_P2P
  *   or STOP in a separate request. A write to a BAR also shows that the VM runs.
  */
 #include "vfio/vfio.h"
+
+/* A warning that lapses too early costs an attempt to save, but no data. */
+#define PVRDMA_WARNING_LIFETIME	(30 * HZ)
 
 static_assert((int)PVRDMA_MIG_RUNNING_P2P == VFIO_DEVICE_STATE_RUNNING_P2P, "states");
 
@@ -30,34 +37,82 @@ static int pvrdma_migration_end_file(struct pvrdma_migration *migration, bool ju
 	return file ? pvrdma_stream_end(file, judge) : 0;
 }
 
-static int pvrdma_migration_step(struct pvrdma_pci *pci, enum vfio_device_mig_state to)
+static bool pvrdma_state_precopies(u32 state)
+{
+	return state == PVRDMA_MIG_PRE_COPY || state == PVRDMA_MIG_PRE_COPY_P2P;
+}
+
+static bool pvrdma_state_runs(u32 state)
+{
+	return state == VFIO_DEVICE_STATE_RUNNING || state == VFIO_DEVICE_STATE_RUNNING_P2P ||
+	       pvrdma_state_precopies(state);
+}
+
+static void pvrdma_migration_stop(struct pvrdma_pci *pci, enum vfio_device_mig_state goal)
+{
+	struct pvrdma_migration *migration = &pci->migration;
+	bool hard = goal == VFIO_DEVICE_STATE_STOP_COPY || READ_ONCE(migration->pauses_hard) ||
+		    (migration->warned &&
+		     time_before(jiffies, migration->warned + PVRDMA_WARNING_LIFETIME));
+
+	/* A load is about to destroy every connection. */
+	if (goal != VFIO_DEVICE_STATE_RESUMING)
+		pvrdma_dev_pause(&pci->dev, hard ? PVRDMA_PAUSE_HARD : PVRDMA_PAUSE_SOFT);
+}
+
+static void pvrdma_migration_run(struct pvrdma_pci *pci)
+{
+	pvrdma_config_follow(pci);
+	pvrdma_regs_show(pci);
+	pvrdma_dev_resume(&pci->dev);
+	/*
+	 * The VMM moves memory slots while the device is stopped, so a loss of the registers'
+	 * tracking was ignored until now.
+	 */
+	if (pvrdma_regs_are_lost(pci))
+		pvrdma_dev_lose_registers(&pci->dev);
+}
+
+static int pvrdma_migration_open(struct pvrdma_migration *migration, struct file *file)
+{
+	if (!IS_ERR(file))
+		migration->file = file;
+	return PTR_ERR_OR_ZERO(file);
+}
+
+/* Takes one step to @to, on the way to @goal. */
+static int pvrdma_migration_step(struct pvrdma_pci *pci, enum vfio_device_mig_state to,
+				 enum vfio_device_mig_state goal)
 {
 	struct pvrdma_migration *migration = &pci->migration;
 	enum vfio_device_mig_state from = migration->state;
-	struct file *file;
 
-	if (from == VFIO_DEVICE_STATE_STOP_COPY || from == VFIO_DEVICE_STATE_RESUMING)
+	if (from == VFIO_DEVICE_STATE_STOP_COPY || from == VFIO_DEVICE_STATE_RESUMING) {
+		migration->warned = 0;
 		return pvrdma_migration_end_file(migration, true);
-	if (to == VFIO_DEVICE_STATE_STOP_COPY || to == VFIO_DEVICE_STATE_RESUMING) {
-		file = to == VFIO_DEVICE_STATE_STOP_COPY ? pvrdma_stream_save(pci) :
-							   pvrdma_stream_load(pci);
-		if (IS_ERR(file))
-			return PTR_ERR(file);
-		migration->file = file;
-	} else if (to == VFIO_DEVICE_STATE_STOP) {
-		pvrdma_dev_pause(&pci->dev);
-	} else if (from == VFIO_DEVICE_STATE_STOP) {
-		pvrdma_config_follow(pci);
-		pvrdma_regs_show(pci);
-		pvrdma_dev_resume(&pci->dev);
-		/*
-		 * The VMM moves memory slots while the device is stopped, so a loss of the
-		 * registers' tracking was ignored until now.
-		 */
-		if (pvrdma_regs_are_lost(pci))
-			pvrdma_dev_lose_registers(&pci->dev);
 	}
-	return 0;
+	if (to == VFIO_DEVICE_STATE_RESUMING) {
+		int err = pvrdma_migration_open(migration, pvrdma_stream_load(pci));
+
+		/* The device stays in STOP, for which it has not been paused. */
+		if (err)
+			pvrdma_dev_pause(&pci->dev, PVRDMA_PAUSE_HARD);
+		return err;
+	}
+	if (to == VFIO_DEVICE_STATE_STOP_COPY && !pvrdma_state_precopies(from))
+		return pvrdma_migration_open(migration, pvrdma_stream_save(pci, false));
+	if (!pvrdma_state_runs(to)) {
+		pvrdma_migration_stop(pci, goal);
+		return to == VFIO_DEVICE_STATE_STOP ? 0 : pvrdma_stream_add_state(migration->file);
+	}
+
+	if (READ_ONCE(pci->dev.pause))
+		pvrdma_migration_run(pci);
+	if (!pvrdma_state_precopies(to))
+		return pvrdma_migration_end_file(migration, false);
+	if (migration->file)
+		return 0;
+	return pvrdma_migration_open(migration, pvrdma_stream_save(pci, true));
 }
 
 static void pvrdma_migration_enter(struct pvrdma_pci *pci, enum vfio_device_mig_state to, int err)
@@ -67,11 +122,6 @@ static void pvrdma_migration_enter(struct pvrdma_pci *pci, enum vfio_device_mig_
 	pvrdma_inc(obs, mig_states);
 	trace_pvrdma_mig_state(obs->id, pci->migration.state, to, err);
 	WRITE_ONCE(pci->migration.state, to);
-}
-
-static bool pvrdma_state_runs(enum vfio_device_mig_state state)
-{
-	return state == VFIO_DEVICE_STATE_RUNNING || state == VFIO_DEVICE_STATE_RUNNING_P2P;
 }
 
 /*
@@ -94,10 +144,16 @@ static int pvrdma_migration_judge(struct pvrdma_pci *pci, enum vfio_device_mig_s
 	if (goal != VFIO_DEVICE_STATE_STOP_COPY)
 		return 0;
 
-	if (copying == PVRDMA_COPYING_LIVE && pvrdma_vfio_uses_iommufd(&pci->vdev))
+	if (READ_ONCE(pci->dev.pause) == PVRDMA_PAUSE_SOFT) {
+		pvrdma_dev_pause(&pci->dev, PVRDMA_PAUSE_HARD);
+		return pvrdma_dev_save_refuse(&pci->dev, "unwarned",
+					      "the VMM may have copied memory while peers could still write to it; try again, or set pause to hard");
+	}
+	if (copying == PVRDMA_COPYING_LIVE && pvrdma_vfio_uses_iommufd(&pci->vdev) &&
+	    !pvrdma_mem_is_logged(&pci->dev.dp.mem))
 		return pvrdma_dev_save_refuse(&pci->dev, "iommufd",
 					      "iommufd does not report the pages that the device wrote while memory was copied; use VFIO's default container, or pause the VM before it migrates");
-	if (unwatched)
+	if (unwatched && !READ_ONCE(migration->pauses_hard))
 		return pvrdma_dev_save_refuse(&pci->dev, "repeated",
 					      "the device has run since a failed save of the paused VM; let the VM continue before the next attempt");
 	return 0;
@@ -113,6 +169,7 @@ static struct file *pvrdma_migration_set(struct vfio_device *vdev, enum vfio_dev
 	struct pvrdma_migration *migration = &pci->migration;
 	enum vfio_device_mig_state next;
 	struct file *file = NULL;
+	bool had_file;
 	int err = 0;
 
 	mutex_lock(&migration->lock);
@@ -125,10 +182,13 @@ static struct file *pvrdma_migration_set(struct vfio_device *vdev, enum vfio_dev
 		err = vfio_mig_get_next_state(vdev, migration->state, goal, &next);
 		if (err)
 			break;
-		err = pvrdma_migration_step(pci, next);
+		had_file = migration->file;
+		err = pvrdma_migration_step(pci, next, goal);
 		if (!err || migration->state == VFIO_DEVICE_STATE_RESUMING)
 			pvrdma_migration_enter(pci, err ? VFIO_DEVICE_STATE_ERROR : next, err);
-		file = migration->file;
+		/* The file of pre-copy goes on into STOP_COPY, and is returned only once. */
+		if (!had_file || !migration->file)
+			file = migration->file;
 	}
 	if (!err && file)
 		get_file(file);
@@ -152,6 +212,9 @@ static int __maybe_unused pvrdma_migration_size(struct vfio_device *vdev, unsign
 		migration->copying = PVRDMA_COPYING_LIVE;
 	else if (migration->state == VFIO_DEVICE_STATE_STOP && !migration->copying)
 		migration->copying = PVRDMA_COPYING_STOPPED;
+	migration->warned = jiffies ?: 1;
+	if (migration->state == VFIO_DEVICE_STATE_STOP)
+		pvrdma_dev_pause(&pci->dev, PVRDMA_PAUSE_HARD);
 	mutex_unlock(&migration->lock);
 	*size = pvrdma_dev_saved_size(&pci->dev);
 	return 0;
@@ -171,10 +234,12 @@ static void pvrdma_migration_abandon(struct pvrdma_pci *pci, bool reset)
 	 * A reset keeps @copying. A guest can reboot during a migration, and the VMM's image of
 	 * memory may still lack what the device wrote before the reboot.
 	 */
-	if (reset)
+	if (reset) {
 		pvrdma_dev_reset(&pci->dev);
-	else
+	} else {
 		pci->migration.copying = PVRDMA_COPYING_NONE;
+		pci->migration.warned = 0;
+	}
 	WRITE_ONCE(pci->migration.unwatched, false);
 	if (pci->migration.state != VFIO_DEVICE_STATE_RUNNING)
 		pvrdma_migration_enter(pci, VFIO_DEVICE_STATE_RUNNING, 0);

@@ -19,6 +19,8 @@ struct pvrdma_stream {
 	/* The length of the whole state, or of the header until the header has arrived. */
 	size_t length;
 	size_t done;
+	/* A reader has got only hints so far, or a writer has sent its hints. */
+	bool hinted;
 	int err;
 };
 
@@ -33,8 +35,31 @@ static ssize_t pvrdma_stream_read(struct file *file, char __user *buf, size_t co
 	ret = stream->pci ? simple_read_from_buffer(buf, count, &done, stream->data,
 						    stream->length) : -ENODEV;
 	stream->done = done;
+	/* VFIO reserves the end of the file for the end of the state. */
+	if (!ret && count && stream->hinted)
+		ret = -ENOMSG;
 	mutex_unlock(&stream->lock);
 	return ret;
+}
+
+static long pvrdma_stream_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
+{
+	struct pvrdma_stream *stream = file->private_data;
+	struct vfio_precopy_info info;
+	int err = 0;
+
+	if (cmd != VFIO_MIG_GET_PRECOPY_INFO)
+		return -ENOTTY;
+	if (copy_from_user(&info, (void __user *)arg, sizeof(info)))
+		return -EFAULT;
+	mutex_lock(&stream->lock);
+	if (!stream->pci)
+		err = -ENODEV;
+	else if (info.argsz < sizeof(info) || !stream->hinted || (file->f_mode & FMODE_WRITE))
+		err = -EINVAL;
+	info = (struct vfio_precopy_info){ info.argsz, 0, stream->length - stream->done };
+	mutex_unlock(&stream->lock);
+	return err ?: copy_to_user((void __user *)arg, &info, sizeof(info)) ? -EFAULT : 0;
 }
 
 static int pvrdma_stream_refuse(struct pvrdma_stream *stream, const char *cause,
@@ -62,19 +87,32 @@ static int pvrdma_stream_grow(struct pvrdma_stream *stream)
 	return 0;
 }
 
-/* Checks the header once it has arrived, or loads the state once all of it has arrived. */
+/* Checks a header once it has arrived, or loads the hints or the state that it describes. */
 static int pvrdma_stream_act(struct pvrdma_stream *stream)
 {
+	const struct pvrdma_saved_header *header = (void *)stream->data;
 	struct pvrdma_pci *pci = stream->pci;
 	u8 config[PVRDMA_CONFIG_SIZE];
 	s64 length;
 	int err;
 
-	if (stream->length == sizeof(struct pvrdma_saved_header)) {
-		length = pvrdma_dev_load_length(&pci->dev, (void *)stream->data);
+	if (stream->length == sizeof(*header)) {
+		length = pvrdma_dev_load_length(&pci->dev, header);
 		if (length < 0)
 			return length;
 		stream->length = length;
+		if (stream->done < stream->length)
+			return 0;
+	}
+	if (header->magic == PVRDMA_HINTS_MAGIC) {
+		if (stream->hinted)
+			return pvrdma_stream_refuse(stream, "malformed", "it has hints twice",
+						    -EINVAL);
+		pvrdma_dev_load_hints(&pci->dev, header);
+		stream->hinted = true;
+		stream->length = sizeof(*header);
+		stream->done = 0;
+		stream->room = 0;
 		return 0;
 	}
 	err = pvrdma_dev_load(&pci->dev, stream->data, config);
@@ -130,6 +168,8 @@ static const struct file_operations pvrdma_stream_fops = {
 	.owner		= THIS_MODULE,
 	.read		= pvrdma_stream_read,
 	.write		= pvrdma_stream_write,
+	.unlocked_ioctl	= pvrdma_stream_ioctl,
+	.compat_ioctl	= compat_ptr_ioctl,
 	.release	= pvrdma_stream_release,
 };
 
@@ -175,24 +215,60 @@ int pvrdma_stream_end(struct file *file, bool judge)
 	return err;
 }
 
-struct file *pvrdma_stream_save(struct pvrdma_pci *pci)
+static void *pvrdma_stream_state(struct pvrdma_pci *pci, size_t *length)
+{
+	u8 config[PVRDMA_CONFIG_SIZE];
+
+	pvrdma_config_read(pci, 0, config, sizeof(config));
+	return pvrdma_dev_save(&pci->dev, config, length);
+}
+
+/* Opens a file with the state, or with @hints a file to which the state is added later. */
+struct file *pvrdma_stream_save(struct pvrdma_pci *pci, bool hints)
 {
 	struct file *file = pvrdma_stream_open(pci, O_RDONLY);
 	struct pvrdma_stream *stream;
-	u8 config[PVRDMA_CONFIG_SIZE];
 	void *data;
 
 	if (IS_ERR(file))
 		return file;
 	stream = file->private_data;
-	pvrdma_config_read(pci, 0, config, sizeof(config));
-	data = pvrdma_dev_save(&pci->dev, config, &stream->length);
+	stream->hinted = hints;
+	data = hints ? pvrdma_dev_save_hints(&pci->dev, &stream->length) :
+		       pvrdma_stream_state(pci, &stream->length);
 	if (IS_ERR(data)) {
 		fput(file);
 		return data;
 	}
 	stream->data = data;
 	return file;
+}
+
+/* Appends the state to a file of hints, some of which the VMM may not have read yet. */
+int pvrdma_stream_add_state(struct file *file)
+{
+	struct pvrdma_stream *stream = file->private_data;
+	size_t length, left;
+	u8 *state, *data;
+
+	state = pvrdma_stream_state(stream->pci, &length);
+	if (IS_ERR(state))
+		return PTR_ERR(state);
+	mutex_lock(&stream->lock);
+	left = stream->length - stream->done;
+	data = left + length <= INT_MAX ? kvmalloc(left + length, GFP_KERNEL_ACCOUNT) : NULL;
+	if (data) {
+		memcpy(data, stream->data + stream->done, left);
+		memcpy(data + left, state, length);
+		kvfree(stream->data);
+		stream->data = data;
+		stream->done = 0;
+		stream->length = left + length;
+		stream->hinted = false;
+	}
+	mutex_unlock(&stream->lock);
+	kvfree(state);
+	return data ? 0 : -ENOMEM;
 }
 
 struct file *pvrdma_stream_load(struct pvrdma_pci *pci)

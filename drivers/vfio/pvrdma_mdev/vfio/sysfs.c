@@ -5,27 +5,8 @@
  */
 #include <linux/ctype.h>
 #include <linux/etherdevice.h>
-#include <linux/inet.h>
-#include <net/ipv6.h>
 
 #include "vfio/vfio.h"
-
-#define PVRDMA_SEPARATORS	" ,\t\r\n"
-/* How much of a bad value the log repeats. */
-#define PVRDMA_QUOTE_LEN	64
-
-static struct pvrdma_dev *pvrdma_dev_of(struct device *device)
-{
-	return &((struct pvrdma_pci *)dev_get_drvdata(device))->dev;
-}
-
-static int pvrdma_bad_value(struct device *device, struct device_attribute *attr,
-			    const char *text, size_t len, const char *why)
-{
-	dev_warn(device, "%s: \"%*pE\" %s\n", attr->attr.name,
-		 (int)min_t(size_t, len, PVRDMA_QUOTE_LEN), text, why);
-	return -EINVAL;
-}
 
 static ssize_t pvrdma_stored(struct device *device, struct device_attribute *attr,
 			     int err, size_t count)
@@ -34,21 +15,6 @@ static ssize_t pvrdma_stored(struct device *device, struct device_attribute *att
 		dev_warn(device, "%s: cannot change while a VM has the device open; see next/%s\n",
 			 attr->attr.name, attr->attr.name);
 	return err ?: count;
-}
-
-/* Parses an address into @gid. Returns NULL, or the reason why no guest can have the address. */
-static const char *pvrdma_address_parse(const char *text, size_t len, union ib_gid *gid)
-{
-	struct in6_addr addr;
-	const char *end;
-	__be32 ipv4;
-
-	if (in4_pton(text, len, (u8 *)&ipv4, -1, &end) && end == text + len)
-		ipv6_addr_set_v4mapped(ipv4, &addr);
-	else if (!in6_pton(text, len, addr.s6_addr, -1, &end) || end != text + len)
-		return "is not an IPv4 or IPv6 address";
-	memcpy(gid, &addr, sizeof(*gid));
-	return pvrdma_gid_is_unicast(gid) ? NULL : "is not a unicast address";
 }
 
 static ssize_t addresses_store(struct device *device, struct device_attribute *attr,
@@ -67,7 +33,10 @@ static ssize_t addresses_store(struct device *device, struct device_attribute *a
 		len = strcspn(buf, PVRDMA_SEPARATORS);
 		if (!len)
 			break;
-		why = pvrdma_address_parse(buf, len, &gid);
+		if (!pvrdma_address_parse(buf, len, &gid))
+			why = "is not an IPv4 or IPv6 address";
+		else if (!pvrdma_gid_is_unicast(&gid))
+			why = "is not a unicast address";
 		for (i = 0; !why && i < nr && memcmp(&gids[i], &gid, sizeof(gid)); i++)
 			;
 		if (!why && i == PVRDMA_MAX_GRANTS)
@@ -140,18 +109,6 @@ static ssize_t mac_show(struct device *device, struct device_attribute *attr, ch
 	return is_zero_ether_addr(mac) ? 0 : sysfs_emit(buf, "%pM\n", mac);
 }
 static DEVICE_ATTR_RW(mac);
-
-/* Returns the index of a word among @names, or -1. Case and surrounding space are ignored. */
-static int pvrdma_word_parse(const char *buf, const char * const *names, int count)
-{
-	const char *word = skip_spaces(buf);
-	size_t len = strcspn(word, " \t\r\n");
-
-	while (count-- && !*skip_spaces(word + len))
-		if (len == strlen(names[count]) && !strncasecmp(word, names[count], len))
-			return count;
-	return -1;
-}
 
 static const char * const pvrdma_direct_names[] = {
 	[PVRDMA_DIRECT_OFF] = "off", [PVRDMA_DIRECT_SELF] = "self", [PVRDMA_DIRECT_ALL] = "all",
@@ -231,30 +188,6 @@ static ssize_t doorbell_active_show(struct device *device, struct device_attribu
 			  pvrdma_mode_names[READ_ONCE(dev->dp.mode)] : "none");
 }
 static DEVICE_ATTR_RO(doorbell_active);
-
-/*
- * Parses a decimal number, or a hexadecimal number after 0x. With @bytes, the number may end in
- * K, M, G or T.
- */
-static int pvrdma_number_parse(const char *buf, bool bytes, u64 *value)
-{
-	static const char units[] = "KMGT";
-	char text[32], *number;
-	const char *unit;
-	size_t len;
-
-	if (strscpy(text, buf, sizeof(text)) < 0)
-		return -EINVAL;
-	number = strim(text);
-	len = strlen(number);
-	unit = bytes && len ? strchr(units, toupper(number[len - 1])) : NULL;
-	if (unit)
-		number[len - 1] = '\0';
-	if (kstrtou64(number, strncasecmp(number, "0x", 2) ? 10 : 16, value) ||
-	    (unit && check_shl_overflow(*value, 10 * (unit - units + 1), value)))
-		return -EINVAL;
-	return 0;
-}
 
 static ssize_t pvrdma_limit_store(struct device *device, struct device_attribute *attr,
 				  const char *buf, size_t count)
@@ -353,36 +286,6 @@ static ssize_t bandwidth_show(struct device *device, struct device_attribute *at
 }
 static DEVICE_ATTR_RW(bandwidth);
 
-static ssize_t running_show(struct device *device, struct device_attribute *attr, char *buf)
-{
-	return sysfs_emit(buf, "%d\n", READ_ONCE(pvrdma_dev_of(device)->running));
-}
-static DEVICE_ATTR_RO(running);
-
-static ssize_t migration_state_show(struct device *device, struct device_attribute *attr, char *buf)
-{
-	static const char * const names[] = {
-		[PVRDMA_MIG_ERROR] = "error", [PVRDMA_MIG_STOP] = "stop",
-		[PVRDMA_MIG_RUNNING] = "running", [PVRDMA_MIG_STOP_COPY] = "stop_copy",
-		[PVRDMA_MIG_RESUMING] = "resuming", [PVRDMA_MIG_RUNNING_P2P] = "running_p2p",
-	};
-	struct pvrdma_pci *pci = dev_get_drvdata(device);
-
-	return sysfs_emit(buf, "%s\n", names[READ_ONCE(pci->migration.state)]);
-}
-static DEVICE_ATTR_RO(migration_state);
-
-static struct attribute *pvrdma_migration_attrs[] = {
-	&dev_attr_running.attr,
-	&dev_attr_migration_state.attr,
-	NULL,
-};
-
-static umode_t pvrdma_migration_visible(struct kobject *kobj, struct attribute *attr, int index)
-{
-	return pvrdma_dev_of(kobj_to_dev(kobj))->announce ? attr->mode : 0;
-}
-
 #define PVRDMA_SETTING_ATTR(name, kind, ...)						\
 	(&(&(struct pvrdma_setting_attr){						\
 		__ATTR(name, 0644, pvrdma_##kind##_show, pvrdma_##kind##_store), __VA_ARGS__	\
@@ -422,8 +325,8 @@ const struct attribute_group *pvrdma_mdev_groups[] = {
 	&(const struct attribute_group){ .attrs = pvrdma_mdev_attrs },
 	&(const struct attribute_group){ .attrs = pvrdma_present_attrs },
 	&(const struct attribute_group){ .attrs = pvrdma_next_attrs, .name = "next" },
-	&(const struct attribute_group){ .attrs = pvrdma_migration_attrs,
-					 .is_visible = pvrdma_migration_visible },
+	&pvrdma_migration_group,
+	&pvrdma_membership_group,
 	NULL,
 };
 

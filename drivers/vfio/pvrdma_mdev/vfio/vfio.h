@@ -13,6 +13,9 @@
 #include "compat/vfio.h"
 #include "control/control.h"
 
+/* What may stand between the items of a list in sysfs. */
+#define PVRDMA_SEPARATORS	" ,\t\r\n"
+#define PVRDMA_GROUP_NAME_SIZE	64
 #define PVRDMA_UAR_SIZE		(PVRDMA_MAX_UAR * PAGE_SIZE)
 
 /* The mdev parent of one host device. It is freed with @device. */
@@ -68,6 +71,8 @@ struct pvrdma_migration {
 	enum vfio_device_mig_state state;
 	enum pvrdma_copying copying;
 	bool unwatched;			/* the device runs, though its VM may be paused */
+	bool pauses_hard;		/* the setting pause */
+	unsigned long warned;		/* jiffies at the VMM's last warning, or 0 */
 	struct file *file;		/* the file of the state that is being read or written */
 };
 
@@ -93,12 +98,18 @@ struct pvrdma_pci {
 	 */
 	struct eventfd_ctx *responded;
 
+	char group[PVRDMA_GROUP_NAME_SIZE];	/* for pvrdmactl; under @config_lock */
 	struct pvrdma_dev dev;
 };
 
 static inline struct pvrdma_pci *to_pvrdma_pci(struct vfio_device *vdev)
 {
 	return container_of(vdev, struct pvrdma_pci, vdev);
+}
+
+static inline struct pvrdma_dev *pvrdma_dev_of(struct device *device)
+{
+	return &((struct pvrdma_pci *)dev_get_drvdata(device))->dev;
 }
 
 /* The guest has written to a BAR, so its VM is not paused; see migration.c. */
@@ -112,18 +123,28 @@ static inline void pvrdma_guest_is_heard(struct pvrdma_pci *pci)
 extern struct mdev_driver pvrdma_mdev_driver;
 bool pvrdma_parent_close(struct pvrdma_parent *parent, bool even_in_use);
 
-/* migration.c, stream.c */
+/* log.c, migration.c, stream.c */
+extern const struct vfio_log_ops pvrdma_log_ops;
 extern const struct vfio_migration_ops pvrdma_migration_ops;
 void pvrdma_migration_reset(struct pvrdma_pci *pci);
 void pvrdma_migration_close(struct pvrdma_pci *pci);
-struct file *pvrdma_stream_save(struct pvrdma_pci *pci);
+struct file *pvrdma_stream_save(struct pvrdma_pci *pci, bool hints);
+int pvrdma_stream_add_state(struct file *file);
 struct file *pvrdma_stream_load(struct pvrdma_pci *pci);
 int pvrdma_stream_end(struct file *file, bool judge);
 
-/* ops.c, sysfs.c */
+/* ops.c, sysfs.c, sysfs_group.c, sysfs_migration.c */
 extern const struct vfio_device_ops pvrdma_vfio_ops;
 extern const struct attribute_group *pvrdma_mdev_groups[];
 extern const struct attribute_group *pvrdma_parent_groups[];
+extern const struct attribute_group pvrdma_membership_group, pvrdma_migration_group;
+
+/* parse.c */
+int pvrdma_bad_value(struct device *device, struct device_attribute *attr, const char *text,
+		     size_t len, const char *why);
+bool pvrdma_address_parse(const char *text, size_t len, union ib_gid *gid);
+int pvrdma_word_parse(const char *buf, const char * const *names, int count);
+int pvrdma_number_parse(const char *buf, bool bytes, u64 *value);
 
 /* config.c */
 u64 pvrdma_region_size(u32 index);

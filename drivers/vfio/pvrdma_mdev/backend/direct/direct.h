@@ -44,9 +44,9 @@ struct pvrdma_endpoint {
 	u32 early;			/* the number of messages sent before there was a peer */
 	bool early_keys;		/* a request of that time needs the peer's PD published */
 	enum {
-		PVRDMA_PEER_REMOTE,	/* the peer is not a guest's QP on this port */
-		PVRDMA_PEER_LOCAL,
-		PVRDMA_PEER_DENIED,	/* it is local, but a setting forbids the link */
+		PVRDMA_PLACE_REMOTE,	/* the peer is not a guest's QP on this port */
+		PVRDMA_PLACE_LOCAL,
+		PVRDMA_PLACE_DENIED,	/* it is local, but a setting forbids the link */
 	} place;
 
 	/*

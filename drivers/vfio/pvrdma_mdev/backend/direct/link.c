@@ -28,7 +28,7 @@ static void pvrdma_ep_set_peer(struct pvrdma_endpoint *ep, struct pvrdma_endpoin
 	if (peer && peer->early_keys)
 		pvrdma_hpd_publish(pvrdma_ep_hpd(ep));
 	if (reason == PVRDMA_REASON_SETTING)
-		WRITE_ONCE(ep->place, PVRDMA_PEER_DENIED);
+		WRITE_ONCE(ep->place, PVRDMA_PLACE_DENIED);
 
 	spin_lock(&ep->rq->lock);
 	rcu_assign_pointer(ep->peer, peer);
@@ -174,11 +174,11 @@ static void pvrdma_ep_pair(struct pvrdma_endpoint *ep)
 	bool hopeful;
 
 	if (peer && pvrdma_claim_owner(port, &ep->dest.dgid) == peer->hq->host)
-		ep->place = pvrdma_hosts_consent(ep->hq->host, peer->hq->host) ? PVRDMA_PEER_LOCAL :
-										 PVRDMA_PEER_DENIED;
+		ep->place = pvrdma_hosts_consent(ep->hq->host, peer->hq->host) ?
+			    PVRDMA_PLACE_LOCAL : PVRDMA_PLACE_DENIED;
 	else
-		ep->place = PVRDMA_PEER_REMOTE;
-	hopeful = ep->place == PVRDMA_PEER_LOCAL && !ep->unlinkable && !peer->unlinkable &&
+		ep->place = PVRDMA_PLACE_REMOTE;
+	hopeful = ep->place == PVRDMA_PLACE_LOCAL && !ep->unlinkable && !peer->unlinkable &&
 		  pvrdma_dest_has_wire(port, &ep->dest);
 	if (hopeful && !peer->has_path)
 		return;

@@ -311,9 +311,9 @@ static bool pvrdma_work_may_land_late(const struct pvrdma_hq *hq, const struct p
 /* Counts a request that goes to the host device because its QP has no link. */
 static void pvrdma_direct_count_unlinked(struct pvrdma_endpoint *ep)
 {
-	if (READ_ONCE(ep->place) == PVRDMA_PEER_DENIED)
+	if (READ_ONCE(ep->place) == PVRDMA_PLACE_DENIED)
 		pvrdma_inc(ep->hq->host->obs, direct_denied);
-	else if (READ_ONCE(ep->place) == PVRDMA_PEER_LOCAL)
+	else if (READ_ONCE(ep->place) == PVRDMA_PLACE_LOCAL)
 		pvrdma_inc(ep->hq->host->obs, direct_unlinked);
 }
 
@@ -408,7 +408,7 @@ void pvrdma_direct_post_send(struct pvrdma_hq *hq, struct list_head *works,
 
 	if (READ_ONCE(ep->unlinkable) && !rcu_access_pointer(ep->peer) && list_empty(&ep->queue) &&
 	    pvrdma_hpd_is_published(pvrdma_ep_hpd(ep))) {
-		if (READ_ONCE(ep->place) != PVRDMA_PEER_REMOTE)
+		if (READ_ONCE(ep->place) != PVRDMA_PLACE_REMOTE)
 			list_for_each_entry(work, works, link)
 				pvrdma_direct_count_unlinked(ep);
 		pvrdma_verbs_post_send(hq, works, batch);

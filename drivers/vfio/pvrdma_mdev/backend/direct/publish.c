@@ -112,6 +112,29 @@ bool pvrdma_direct_key_op(const struct pvrdma_work *work)
 	return done;
 }
 
+/**
+ * pvrdma_hmr_validate() - make a loaded fast-registration MR valid, with no request
+ * @hmr: an MR that pvrdma_hmr_remap() has prepared
+ *
+ * Context: may wait for the host device.
+ * Return: 0 or a negative errno.
+ */
+int pvrdma_hmr_validate(struct pvrdma_hmr *hmr)
+{
+	struct pvrdma_work work = { .opcode = IB_WR_REG_MR, .hmr = hmr };
+	int err;
+
+	if (pvrdma_direct_key_op(&work))
+		return 0;
+	pvrdma_hpd_publish(hmr->hpd);
+	err = pvrdma_reg_qp_register(hmr->hpd, hmr->mr, hmr->access);
+	if (!err) {
+		hmr->host_key = hmr->key;
+		pvrdma_hmr_set_open(hmr, true);
+	}
+	return err;
+}
+
 /*
  * Invalidates @key for a peer. Returns false unless it is the key of a fast-registration MR in an
  * unpublished PD. The caller is in an RCU read-side section.

@@ -86,10 +86,12 @@ static int pvrdma_qp1_relay(struct pvrdma_hq *hq, const struct pvrdma_dest *dest
 	int err = pvrdma_outbox_has(to_qp1(hq), dest, msg) ? -EAGAIN :
 		  pvrdma_relay_send(hq->host, dest, mad);
 
-	if (!err)
+	if (!err) {
+		pvrdma_cm_trace(hq->host, PVRDMA_DIRECTION_TX, mad, &dest->dgid);
 		pvrdma_inc(hq->host->obs, mad_tx);
-	else if (err != -EAGAIN && err != -EBUSY)
+	} else if (err != -EAGAIN && err != -EBUSY) {
 		pvrdma_inc(hq->host->obs, mad_tx_err);
+	}
 	if (err == -EHOSTUNREACH)
 		pvrdma_inc(hq->host->obs, unresolved);
 	return err;

@@ -60,6 +60,8 @@ static void pvrdma_relay_enqueue(struct pvrdma_host *host, const struct pvrdma_c
 	if (length != sizeof(msg->wire) ||
 	    !pvrdma_cm_is_valid(&msg->wire.mad, &msg->sgid, &msg->dgid))
 		pvrdma_inc(host->obs, bad_mad);
+	else if (pvrdma_letter_deliver(host, msg))
+		return;
 	else if (relay->qp1 && relay->inbox_len < PVRDMA_CM_MAX_INBOX)
 		copy = kmemdup(msg, sizeof(*msg), GFP_NOWAIT | __GFP_NOWARN);
 	if (!copy) {

@@ -135,7 +135,6 @@ int pvrdma_relay_send(struct pvrdma_host *host, const struct pvrdma_dest *dest,
 		return -EHOSTUNREACH;
 	}
 	atomic_inc(&relay->sending);
-	pvrdma_cm_trace(host, PVRDMA_DIRECTION_TX, mad, &dest->dgid);
 	err = host->port->quirks.fails_on_drop ? pvrdma_outgoing_add(relay, ah, mad) :
 						 pvrdma_cm_post(relay->agent, ah->ah, mad, ah);
 	if (err) {

@@ -130,6 +130,8 @@ static bool pvrdma_datagram_is_ours(struct pvrdma_host *host, struct pvrdma_data
 		return false;
 	datagram->data.header = packet.header;
 	work->recv.network = packet.network;
+	work->recv.sgid = packet.sgid;
+	work->recv.dgid = packet.dgid;
 	return pvrdma_claim_owner(host->port, &packet.dgid) == host;
 }
 

@@ -67,6 +67,8 @@ static int pvrdma_datagram_fill(struct pvrdma_datagram *datagram, struct pvrdma_
 	work->wc_flags = IB_WC_GRH | (send->opcode == IB_WR_SEND_WITH_IMM ? IB_WC_WITH_IMM : 0);
 	work->recv.written = false;
 	work->recv.src_qp = hq->qpn;
+	work->recv.sgid = send->ud.dest.sgid;
+	work->recv.dgid = send->ud.dest.dgid;
 	work->recv.network = pvrdma_packet_build(&datagram->data.header, send);
 	return pvrdma_direct_gather(to_verbs(hq)->hpd, send, datagram->data.payload);
 }

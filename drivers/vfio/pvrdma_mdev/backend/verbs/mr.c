@@ -42,59 +42,82 @@ static bool pvrdma_hmr_fits(struct pvrdma_port *port, u32 entries)
 	return true;
 }
 
-static bool pvrdma_key_is_taken(struct xarray *taken, struct ib_mr *mr)
+static bool pvrdma_key_is_taken(struct pvrdma_host *host, struct ib_mr *mr)
 {
-	return taken && !IS_ERR(mr) && xa_load(taken, mr->rkey >> 8);
+	return pvrdma_alias_is_taken(host->aliases, mr->rkey >> 8);
 }
 
 /*
- * Allocates an MR whose key index is not in @taken. After a migration the guest still knows its
- * MRs by the keys of another host, and a new MR must not get the index of such a key. So each
- * taken index that the driver offers is occupied with a small MR until the driver offers a free
- * index. There are no more taken indexes than MRs. Saved keys could be placed so that the
- * search never ends, so the number of tries is limited.
+ * Allocates small MRs until the driver offers a key index that is in no alias. An index that is
+ * offered twice keeps its MR as a placeholder, for the reason given in control/number.c.
  */
-static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries, struct xarray *taken)
+static int pvrdma_keys_skip(struct pvrdma_host *host, u64 *tries)
 {
-	u64 tries = 2ULL * hpd->host->port->attrs.max_mr;
-	struct ib_mr *mr, *reject;
-	struct xarray rejects;
+	bool taken, keeps;
+	struct ib_mr *mr;
+	int err = 0;
+
+	do {
+		if (!--*tries || fatal_signal_pending(current) || pvrdma_host_has_leaked(host))
+			return -ENOSPC;
+		mr = pvrdma_pool_create(host, PVRDMA_RES_MR,
+					ib_alloc_mr(host->relay.sender.pd, IB_MR_TYPE_MEM_REG, 1));
+		if (IS_ERR(mr))
+			return PTR_ERR(mr);
+		taken = pvrdma_key_is_taken(host, mr);
+		keeps = xa_load(&host->placeholders, mr->rkey >> 8);
+		if (taken)
+			err = xa_err(xa_store(&host->placeholders, mr->rkey >> 8,
+					      keeps ? mr : xa_mk_value(0), GFP_KERNEL_ACCOUNT));
+		if (err || !keeps)
+			pvrdma_res_destroy(host, PVRDMA_RES_MR, mr);
+		cond_resched();
+	} while (taken && !err);
+	return err;
+}
+
+/**
+ * pvrdma_key_placeholders_destroy() - free the MRs that occupy the key indexes of aliases
+ * @host: a host that is creating no MR
+ *
+ * Context: may sleep.
+ */
+void pvrdma_key_placeholders_destroy(struct pvrdma_host *host)
+{
 	unsigned long index;
-	u32 size = entries, id;
+	struct ib_mr *mr;
+
+	xa_for_each(&host->placeholders, index, mr) {
+		if (!xa_is_value(mr))
+			pvrdma_res_destroy(host, PVRDMA_RES_MR, mr);
+		cond_resched();
+	}
+	xa_destroy(&host->placeholders);
+}
+
+/*
+ * Allocates an MR whose key index is in no alias. Saved keys could be placed so that the search
+ * never ends, so the number of tries is limited.
+ */
+static struct ib_mr *pvrdma_mr_alloc(struct pvrdma_hpd *hpd, u32 entries)
+{
+	u64 tries = 4ULL * hpd->host->port->attrs.max_mr;
+	struct ib_mr *mr;
 	int err;
 
-	xa_init_flags(&rejects, XA_FLAGS_ALLOC);
-	for (;;) {
+	do {
 		mr = pvrdma_pool_create(hpd->host, PVRDMA_RES_MR,
-					ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, size));
-		if (IS_ERR(mr) || (size == entries && !pvrdma_key_is_taken(taken, mr)))
-			break;
-		if (size != 1 || !pvrdma_key_is_taken(taken, mr)) {
-			size = size == 1 ? entries : 1;
-			pvrdma_res_destroy(hpd->host, PVRDMA_RES_MR, mr);
-			err = pvrdma_host_has_leaked(hpd->host) ? -EIO : 0;
-		} else {
-			err = xa_alloc(&rejects, &id, mr, xa_limit_31b, GFP_KERNEL_ACCOUNT);
-			if (err)
-				pvrdma_res_destroy(hpd->host, PVRDMA_RES_MR, mr);
-		}
-		if (err || !--tries || fatal_signal_pending(current)) {
-			mr = ERR_PTR(err ?: -ENOSPC);
-			break;
-		}
-		cond_resched();
-	}
-	xa_for_each(&rejects, index, reject) {
-		pvrdma_res_destroy(hpd->host, PVRDMA_RES_MR, reject);
-		cond_resched();
-	}
-	xa_destroy(&rejects);
-	return mr;
+					ib_alloc_mr(hpd->pd, IB_MR_TYPE_MEM_REG, entries));
+		if (IS_ERR(mr) || !pvrdma_key_is_taken(hpd->host, mr))
+			return mr;
+		pvrdma_res_destroy(hpd->host, PVRDMA_RES_MR, mr);
+		err = pvrdma_keys_skip(hpd->host, &tries);
+	} while (!err);
+	return ERR_PTR(err);
 }
 
 /* Allocates an MR whose key gives access to nothing yet, with room for @pages cached pages. */
-struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pages,
-				    struct xarray *taken)
+struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pages)
 {
 	struct pvrdma_host *host = hpd->host;
 	struct pvrdma_hmr *hmr;
@@ -113,7 +136,7 @@ struct pvrdma_hmr *pvrdma_hmr_alloc(struct pvrdma_hpd *hpd, u32 entries, u32 pag
 	hmr->fast_reg = pages;
 	INIT_LIST_HEAD(&hmr->unpublished);
 	rwlock_init(&hmr->access_lock);
-	hmr->mr = pvrdma_mr_alloc(hpd, entries, taken);
+	hmr->mr = pvrdma_mr_alloc(hpd, entries);
 	err = PTR_ERR_OR_ZERO(hmr->mr);
 	if (err)
 		goto free;
@@ -136,14 +159,13 @@ free:
  * pvrdma_hmr_create() - make an MR whose key gives access to nothing yet
  * @hpd: its PD
  * @npages: how many pages it can hold; with 0 the MR is never valid, and only provides a key
- * @taken: the key indexes that the MR must not have
  *
  * Context: may sleep.
  * Return: the MR, or an error pointer.
  */
-struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages, struct xarray *taken)
+struct pvrdma_hmr *pvrdma_hmr_create(struct pvrdma_hpd *hpd, u32 npages)
 {
-	return pvrdma_hmr_alloc(hpd, npages ?: 1, npages, taken);
+	return pvrdma_hmr_alloc(hpd, npages ?: 1, npages);
 }
 
 /* Gives the driver the page list for @hmr->start and @hmr->length. */

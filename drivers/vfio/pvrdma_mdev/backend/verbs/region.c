@@ -122,13 +122,13 @@ static void pvrdma_region_trace(const struct pvrdma_pins *pins)
  * @start: the address that requests will use
  * @length: the range's length in bytes; not 0, and the range must not wrap
  * @access: IB_ACCESS_* flags
- * @taken: the key indexes that the MR must not have, or NULL
+ * @name: for a loaded MR, the key whose low byte it keeps; otherwise NULL
  *
  * Context: waits for the host device, for up to four seconds.
  * Return: a valid MR, or an error pointer.
  */
 struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pins *pins,
-					u64 start, u64 length, int access, struct xarray *taken)
+					u64 start, u64 length, int access, const u32 *name)
 {
 	struct pvrdma_port *port = hpd->host->port;
 	u64 size = pvrdma_layout_least(start, length, port->page_sizes, port->max_entries);
@@ -136,10 +136,15 @@ struct pvrdma_hmr *pvrdma_region_create(struct pvrdma_hpd *hpd, struct pvrdma_pi
 	int err;
 
 	if (size)
-		hmr = pvrdma_hmr_alloc(hpd, pvrdma_layout_entries(start, length, size), 0, taken);
+		hmr = pvrdma_hmr_alloc(hpd, pvrdma_layout_entries(start, length, size), 0);
 	err = PTR_ERR_OR_ZERO(hmr);
 	if (err)
 		goto release;
+	if (name) {
+		ib_update_fast_reg_key(hmr->mr, *name);
+		WRITE_ONCE(hmr->key, hmr->mr->rkey);
+		hmr->host_key = hmr->key;
+	}
 	hmr->start = start;
 	hmr->length = length;
 	hmr->access = access;
