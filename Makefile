@@ -87,6 +87,9 @@ clean:
 demo:
 	@$(LAB) -t 1200 ./demo.py </dev/null
 
+demo-move:
+	@HOST_SUITE=trixie $(LAB) -t 1200 ./demo_move.py </dev/null
+
 shell:
 	@LAB_SIGNALS=off $(LAB) -t 28800 ./shell.py
 
@@ -107,7 +110,7 @@ test-crowd:
 
 test-migration:
 	@HOST_SUITE=trixie LAB_TIME_LIMIT=7200 LAB_BEFORE=TEST_TIMEOUT=7200 \
-		selftests/lab/test $(or $(T),moves)
+		selftests/lab/test $(or $(T),moves group_moves)
 
 test-nics:
 	@selftests/lab/test routed_guests nested nic_storage
@@ -136,12 +139,12 @@ coverage:
 	@selftests/lab/coverage results/gcov
 
 bench:
-	@$(LAB) $(if $(DEVICE),-l) -t 14400 PVRDMA_DEVICE=$(DEVICE) BENCH_ROUNDS=$(ROUNDS) \
-		"BENCH_PAIRS='$(PAIRS)'" python3 -m bench $(B) </dev/null
+	@$(LAB) $(if $(DEVICE),-l) $(if $(filter resume,$(B)),-p) -t 14400 PVRDMA_DEVICE=$(DEVICE) \
+		BENCH_ROUNDS=$(ROUNDS) "BENCH_PAIRS='$(PAIRS)'" python3 -m bench $(B) </dev/null
 
 bench-cpu:
 	@HOST_KERNEL=uml-bench $(LAB) -t 1800 BENCH_ROUNDS=$(ROUNDS) python3 -m bench.cpu $(B) </dev/null
 
 .PHONY: modules install install-tool install-source install-guest uninstall generate deb rpm clean
 .PHONY: demo shell test test-fast test-debug test-install test-matrix lint fuzz soak coverage
-.PHONY: test-crowd test-migration test-nics test-rules bench bench-cpu
+.PHONY: demo-move test-crowd test-migration test-nics test-rules bench bench-cpu

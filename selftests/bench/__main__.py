@@ -18,7 +18,7 @@ ALL = (sections.verbs, sections.sweep, local.local, programs.ucx,
        programs.mpi, programs.local_nvme, programs.nfs, sections.costs,
        sections.registration, sections.nvme, sections.tracing, sections.storm,
        sections.scale, sections.footprint, stalls.stalls, stalls.pinning,
-       shares.shares, moves.states, moves.migration)
+       shares.shares, moves.states, moves.migration, moves.resume)
 
 
 def shown(samples: sections.Rows) -> sections.Rows:

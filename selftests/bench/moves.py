@@ -2,8 +2,9 @@
 """What a migration costs. The guests need QEMU 8.2: HOST_SUITE=trixie."""
 
 import contextlib
+import re
 import time
-from typing import Iterator
+from typing import Callable, Iterator
 
 from driver.abi import PAGE
 from driver.fixtures import user_pd
@@ -13,12 +14,16 @@ from harness import storage, traffic
 from harness.host import host
 from harness.ktap import Skip, wait_for
 from harness.machine import Machine
-from harness.migratable import Home, need_migration
+from harness.migratable import (NUMBER, FarHome, Home, Mover, in_a_group,
+                                need_migration)
+from harness.peer import other_host
+from harness.trace import TRACING
 
 from .contenders import Contenders
 from .sections import Rows
 
 PORT = "/sys/kernel/config/nvmet/ports/1/subsystems"
+BUSY_QPS = 100
 
 
 def move(source: Home, destination: Home) -> int:
@@ -27,25 +32,32 @@ def move(source: Home, destination: Home) -> int:
     The guest stops only once its memory has been sent and sent again, so the
     downtime is the least that it can have, whatever downtime-limit says.
     """
-    def sent() -> bool:
-        info = source.qmp("query-migrate", {})
-        return (info["status"] not in ("setup", "active")
-                or info.get("ram", {}).get("dirty-sync-count", 0) > 3)
+    for home in (source, destination):
+        home.set_return_path(destination.uri)
+        home.monitor("migrate_set_capability switchover-ack on")
+    return source.move_to(destination, 3)["downtime"]
 
-    destination.receive()
-    source.start_migration(destination.uri, downtime_limit=1)
-    wait_for(sent, "three rounds of memory", 400)
-    source.qmp("migrate-set-parameters", {"downtime-limit": 100000})
-    downtime = source.await_migration("completed")["downtime"]
-    destination.await_running()
-    return downtime
+
+def move_furnished(source: Home, destination: Home) -> int:
+    with traffic.start_own(source, host(), "verbs_bench",
+                           "furnish 64") as (caller, _):
+        caller.expect("holding")
+        return move(source, destination)
 
 
 @contextlib.contextmanager
-def homes(with_device: bool) -> Iterator[tuple[Home, Home]]:
-    with Home(with_device=with_device) as source, \
-            Home(1, True, with_device=with_device) as destination:
+def homes(**options) -> Iterator[tuple[Home, Home]]:
+    with Home(**options) as source, Home(1, True, **options) as destination:
         yield source, destination
+
+
+def can_run(section: str, need: Callable[[], object]) -> bool:
+    try:
+        need()
+    except Skip as reason:
+        print(f"skipping {section}: {reason}")
+        return False
+    return True
 
 
 def read_once(machine: Machine, disk: str) -> None:
@@ -70,16 +82,13 @@ def native_reconnect() -> float:
 
 
 def migration(contenders: Contenders) -> Rows:
-    try:
-        need_migration()
-    except Skip as reason:
-        print(f"skipping migration: {reason}")
+    if not can_run("migration", need_migration):
         return
     contenders.close()
-    with homes(False) as pair:
+    with homes(with_device=False) as pair:
         yield "downtime", "ms", "no device", move(*pair)
 
-    with homes(True) as (guest, other):
+    with homes() as (guest, other):
         with storage.nvme_target(host()):
             yield ("first NVMe-oF read after a cut", "s", "native",
                    native_reconnect())
@@ -93,10 +102,64 @@ def migration(contenders: Contenders) -> Rows:
                    time.perf_counter() - start)
             storage.nvme_disconnect(guest)
         guest.restart_incoming()
-        with traffic.start_own(other, host(), "verbs_bench",
-                               "furnish 64") as (caller, _):
-            caller.expect("holding")
-            yield "downtime", "ms", "auto", move(other, guest)
+        yield "downtime", "ms", "auto", move_furnished(other, guest)
+
+    with homes(settings="--pin-early on") as pair:
+        yield "downtime", "ms", "pin early", move_furnished(*pair)
+
+
+def time_to_resume(mover: Mover) -> float:
+    """Moves a guest, and returns the ms from its device's start until each of
+    its QPs has completed a write.
+    """
+    def resumed() -> float | None:
+        start, *completions = re.findall(
+            r" ([\d.]+): pvrdma_(?:mig_state|wc_write: .* qp=(\d+))",
+            (trace / "trace").read_text())
+        first = {qp: float(when) for when, qp in reversed(completions)}
+        if len(first) < BUSY_QPS:
+            return None
+        return 1000 * (max(first.values()) - float(start[0]))
+
+    trace = TRACING / "instances/pvrdma-resume"
+    trace.mkdir()
+    try:
+        (trace / "trace_clock").write_text("mono")
+        (trace / "options/overwrite").write_text("0")
+        for event, test in (("mig_state", f"to == {int(Mig.RUNNING)}"),
+                            ("wc_write", "status == 0")):
+            folder = trace / f"events/pvrdma_mdev/pvrdma_{event}"
+            (folder / "filter").write_text(
+                f"dev == {mover.spare.mdev.id} && {test}")
+            (folder / "enable").write_text("1")
+        mover.await_traffic()
+        mover.here.move_to(mover.spare)
+        # Reading the trace sooner would take a CPU from the guests.
+        time.sleep(3)
+        return wait_for(resumed, "a write on each QP", 60)
+    finally:
+        trace.rmdir()
+
+
+def resume(contenders: Contenders) -> Rows:
+    """The peer is on this host, and then on the second host."""
+    if not can_run("resume", lambda: (need_migration(), other_host())):
+        return
+    contenders.close()
+    row = f"{BUSY_QPS} QPs resume"
+    with in_a_group(other_host()), Home(settings="--direct all") as peer, \
+            Mover(NUMBER + 1, settings="--direct all") as mover, \
+            FarHome() as far, traffic.start_perftest(
+                mover.here, peer, f"ib_write_bw -s 1024 -t 2 -q {BUSY_QPS} "
+                "--run_infinitely", 1200):
+        yield row + ", direct", "ms", "auto", time_to_resume(mover)
+        mover.swap()
+        peer.move_to(far)
+        yield row + ", two hosts", "ms", "auto", time_to_resume(mover)
+        mover.swap()
+        peer.restart_incoming()
+        peer.uri = peer.uri.replace("127.0.0.1", "10.78.0.1")
+        far.move_to(peer)
 
 
 def states(contenders: Contenders) -> Rows:

@@ -41,6 +41,8 @@ TARGETS = (
     ("a message behind ten to absent peers", None, None, 100),
     ("its reconnects", None, None, 0),
     ("downtime", "no device", None, 1.25),
+    ("100 QPs resume, direct", None, None, 1000),
+    ("100 QPs resume, two hosts", None, None, 1000),
     ("moving 1000 QPs and 16 MiB", "moving 100 QPs and 16 MiB", None, 10),
     ("moving 100 QPs and 160 MiB", "moving 100 QPs and 16 MiB", None, 10),
     ("state of 1000 QPs and 16 MiB", "state of 100 QPs and 16 MiB", None, 10),

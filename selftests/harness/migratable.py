@@ -11,20 +11,28 @@ import shlex
 import socket
 import threading
 
+from pvrdma_mdev.host import groups
 from pvrdma_mdev.host.mdev import MIGRATABLE_TYPE, Parent
 
 from . import RESULTS
 from .guest import Guest
-from .host import DEVICE, host, need_lab
+from .host import DEVICE, address, address6, host, need_lab
 from .ktap import Skip, equal, wait_for
 from .machine import Machine
 from .mdev import Mdev
 from .peer import HOST_NUMBER, keep, kept_by, other_host
 from .tool import ctl
 
-NUMBER = 14
+NUMBER, GROUP = 14, "lab"
 MONITOR_PORT, STREAM_PORT = 4445, 4444
 NETLINK_KOBJECT_UEVENT = 15
+NO_LIMIT_MS = 100000
+
+
+def need_migratable_type() -> None:
+    host()
+    if not Parent(DEVICE).type_folder(MIGRATABLE_TYPE).exists():
+        raise Skip("needs a kernel after Linux 6.1")
 
 
 def need_migration() -> None:
@@ -33,8 +41,7 @@ def need_migration() -> None:
                         host().run("qemu-system-x86_64 --version"))
     if tuple(map(int, version.groups())) < (8, 2):
         raise Skip("needs QEMU 8.2: make test-migration")
-    if not Parent(DEVICE).type_folder(MIGRATABLE_TYPE).exists():
-        raise Skip("needs a kernel after Linux 6.1")
+    need_migratable_type()
 
 
 @contextlib.contextmanager
@@ -45,7 +52,8 @@ def udev(name: str):
             with contextlib.suppress(TimeoutError):
                 event = link.recv(8192)
                 if name.encode() in event and b"\0PVRDMA_EVENT=" in event:
-                    ctl(f"network --announce {name}")
+                    host().run(f"pvrdmactl network --announce {name} || "
+                               f"[ ! -e /sys/bus/mdev/devices/{name} ]")
 
     ending = threading.Event()
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM,
@@ -64,22 +72,24 @@ def udev(name: str):
 class Home(Guest):
     """A QEMU on what pvrdmactl printed. Homes on one host differ in .place.
 
+    It joins the group of in_a_group(), if there is one on its host.
     Its shell is on TCP, since a move ends every vsock connection.
     """
 
     def __init__(self, place: int = 0, incoming: bool = False,
                  create: str = "", memory: str = "384M",
-                 with_device: bool = True,
-                 options: tuple[str, ...] = ()) -> None:
-        super().__init__(NUMBER, memory, options=options)
+                 with_device: bool = True, options: tuple[str, ...] = (),
+                 number: int = NUMBER, settings: str = "") -> None:
+        super().__init__(number, memory, options=options)
+        self.settings = settings
         self.control = self.address
         self.incoming, self.create = incoming, create
         self.with_device = with_device
         self.cid += 100 * place
         self.tap += f"-{place}"
-        self.uuid = f"0123abcd-0000-4000-8000-{place:012}"
+        self.uuid = f"0123abcd-0000-4000-8000-{number:06}{place:06}"
         self.console = RESULTS / f"{self.name}-{place}.console"
-        self.uri = f"tcp:127.0.0.1:{STREAM_PORT + 10 * place}"
+        self.uri = f"tcp:127.0.0.1:{STREAM_PORT + 10 * place + number % 2}"
 
     def shell(self, attempts: int = 5) -> socket.socket:
         """A busy guest can take longer to answer ARP than the host waits."""
@@ -100,7 +110,8 @@ class Home(Guest):
         """The slot is named, since a second device would get another."""
         self.printed = shlex.split(ctl(
             f"create --transient --migratable -p {DEVICE} -u {self.uuid} "
-            f"--mac {self.mac} --tap {self.tap} --slot 10 " +
+            f"--mac {self.mac} --tap {self.tap} --slot 10 {self.settings} " +
+            f"--group {GROUP} " * groups.path_of(GROUP).exists() +
             (self.create or f"-a {self.address},{self.address6}")))
         self.mdev = Mdev.existing(self.uuid)
 
@@ -148,7 +159,7 @@ class Home(Guest):
     def start_migration(self, uri: str, **parameters: int) -> None:
         """By default it ends after one round, however much is pinned."""
         self.qmp("migrate-set-parameters", {
-            "downtime-limit": 100000, "max-bandwidth": 1 << 40} | {
+            "downtime-limit": NO_LIMIT_MS, "max-bandwidth": 1 << 40} | {
             name.replace("_", "-"): value
             for name, value in parameters.items()})
         self.set_return_path(uri)
@@ -170,14 +181,73 @@ class Home(Guest):
     def await_running(self) -> None:
         wait_for(lambda: self.status() == "running", "the guest to run", 300)
 
-    def move_to(self, other: "Home", **parameters: int) -> dict:
-        """Returns QEMU's account of it."""
+    def move_to(self, other: "Home", rounds: int = 0) -> dict:
+        """Returns QEMU's account of it.
+
+        The guest stops after that many rounds of memory. With none, the move
+        is soonest over, but the guest is stopped for nearly all of it.
+        """
+        def sent() -> bool:
+            info = self.qmp("query-migrate", {})
+            return (info["status"] not in ("setup", "active") or
+                    info.get("ram", {}).get("dirty-sync-count", 0) > rounds)
+
         other.receive()
-        self.start_migration(other.uri, **parameters)
+        self.start_migration(other.uri,
+                             downtime_limit=1 if rounds else NO_LIMIT_MS)
+        if rounds:
+            wait_for(sent, f"{rounds} rounds of memory", 400)
+            self.qmp("migrate-set-parameters", {"downtime-limit": NO_LIMIT_MS})
         info = self.await_migration("completed")
         other.await_running()
         equal(self.status(), "postmigrate")
         return info
+
+
+class Mover(contextlib.ExitStack):
+    """A guest that is .here, with a .spare home on the same host."""
+
+    def __init__(self, number: int = NUMBER, **options) -> None:
+        super().__init__()
+        self.homes = [Home(place, bool(place), number=number, **options)
+                      for place in range(2)]
+
+    def __enter__(self) -> "Mover":
+        with contextlib.ExitStack() as stack:
+            self.here, self.spare = map(stack.enter_context, self.homes)
+            self.push(stack.pop_all())
+        return self
+
+    def swap(self) -> None:
+        """After a move, makes the old home ready for the next."""
+        self.here, self.spare = self.spare, self.here
+        self.spare.restart_incoming()
+
+    def move(self, rounds: int = 0) -> None:
+        self.here.move_to(self.spare, rounds)
+        self.swap()
+
+    def count(self, counter: str) -> int:
+        return sum(home.mdev.stats()[counter] for home in self.homes)
+
+    def await_traffic(self) -> None:
+        before = self.here.mdev.stats()["tx"]
+        wait_for(lambda: self.here.mdev.stats()["tx"] > before + 100,
+                 f"the traffic of {self.here.name}", 90)
+
+
+@contextlib.contextmanager
+def in_a_group(*others: Machine):
+    """Makes the group here, and takes it to those hosts."""
+    ctl(f"group create {GROUP} --peers {address(0)}/24,{address6(0)}/64")
+    with contextlib.ExitStack() as stack:
+        stack.callback(ctl, f"group remove {GROUP}")
+        for other in others:
+            wait_for(other.answers, other.name, 120)
+            other.run("pvrdmactl group import <<'END'\n" +
+                      ctl(f"group export {GROUP}") + "END")
+            stack.callback(other.run, f"pvrdmactl group remove {GROUP}")
+        yield
 
 
 class FarHome(Home):

@@ -85,21 +85,38 @@ def ends_with_an_error(job):
     assert "Completion with error" in job.wait(check=False), job.output
 
 
+def goes_on(guest, job, mdev, counter="tx"):
+    await_progress(lambda: mdev.stats()[counter], "the program's writes")
+    assert guest.succeeds(f"kill -0 {job.pid}"), job.wait(check=False)
+
+
+def nothing_ends(guest, pause, resume):
+    with verified_storage(guest), connection(guest, host()) as caller:
+        pause()
+        equal(json.loads(ctl(f"show --json {guest.uuid}"))[
+            "migration_state"], "stop")
+        time.sleep(1)
+        resume()
+        goes_on(guest, caller, guest.mdev)
+        equal(guest.mdev.stats()["wc_err"], 0)
+
+
 def stop_and_cont():
-    with Home() as guest, verified_storage(guest):
-        with connection(guest, host()) as caller:
-            guest.monitor("stop")
-            equal(json.loads(ctl(f"show --json {guest.uuid}"))[
-                "migration_state"], "stop")
-            time.sleep(1)
-            guest.monitor("cont")
-            ends_with_an_error(caller)
-        pings_both_ways(guest, host())
+    with Home() as guest:
+        nothing_ends(guest, lambda: guest.monitor("stop"),
+                     lambda: guest.monitor("cont"))
+
+
+def virsh_suspend_and_resume():
+    with Managed() as guest:
+        nothing_ends(guest, lambda: virsh(f"suspend {guest.name}"),
+                     lambda: virsh(f"resume {guest.name}"))
 
 
 def file_across_a_module_reload():
     path = "/dev/shm/saved"
     with Home() as guest, verified_storage(guest):
+        guest.monitor("stop")
         guest.start_migration(f"file:{path}")
         guest.await_migration("completed")
         guest.kill()
@@ -108,6 +125,8 @@ def file_across_a_module_reload():
         guest.make_device()
         guest.restart_incoming()
         guest.receive(f"file:{path}")
+        guest.await_migration("completed")
+        guest.monitor("cont")
         guest.await_running()
         os.unlink(path)
         assert guest.mdev.stats()["mig_loaded"] > 100
@@ -137,9 +156,8 @@ def cancelled_before_and_after_the_stop():
             guest.await_migration("active")
             guest.monitor("migrate_cancel")
             guest.await_migration("cancelled")
-            await_progress(lambda: guest.mdev.stats()["tx"], "its writes")
+            goes_on(guest, caller, guest.mdev)
             equal(guest.mdev.stats()["wc_err"], 0)
-            assert guest.succeeds(f"kill -0 {caller.pid}")
 
             guest.monitor("migrate_set_capability pause-before-switchover on")
             guest.start_migration("exec:cat >/dev/null")
@@ -172,18 +190,16 @@ def there_and_back(form):
             verified_storage(guest) as both_go_on:
         with connection(guest, guest, "direct_tx") as caller:
             guest.move_to(far)
-            ends_with_an_error(caller)
-        equal(guest.mdev.get("running"), "0")
-        guest.restart_incoming()
-        both_go_on()
-        pings_both_ways(guest, host(), far.host)
+            equal(guest.mdev.get("running"), "0")
+            guest.restart_incoming()
+            both_go_on()
+            pings_both_ways(guest, host(), far.host)
 
-        guest.uri = guest.uri.replace("127.0.0.1", "10.78.0.1")
-        far.move_to(guest)
+            guest.uri = guest.uri.replace("127.0.0.1", "10.78.0.1")
+            far.move_to(guest)
+            goes_on(guest, caller, guest.mdev, "direct_tx")
         both_go_on()
         pings_both_ways(guest, host(), far.host)
-        with connection(guest, guest, "direct_tx"):
-            pass
 
 
 def virsh_save_and_restore():
@@ -212,7 +228,7 @@ def where_it_can(function, *arguments):
 
 for step in (stop_and_cont, file_across_a_module_reload, savevm_and_loadvm,
              cancelled_before_and_after_the_stop, refused_with_its_cause,
-             virsh_save_and_restore, virsh_migrate):
+             virsh_suspend_and_resume, virsh_save_and_restore, virsh_migrate):
     ktap.add_case(step.__name__, where_it_can, step, seconds=900)
 for name, form in (("bridged", ""), ("routed", "soft")):
     ktap.add_case(f"there_and_back_{name}", where_it_can, there_and_back, form,

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * usage: mpirun ... mpi_check SECONDS
+ * usage: mpirun ... mpi_check SECONDS|/FILE
  *
  * Runs a ping-pong between two ranks and then an all-to-all, each for about so many seconds, and
- * prints the microseconds that one message and one exchange take. Every result is checked.
+ * prints the microseconds that one message and one exchange take. Every result is checked. With
+ * a path it runs only the all-to-all, until that file exists on the first rank's machine.
  *
  * The program loads Open MPI as it runs, so that building the tests needs no MPI installation.
  */
@@ -13,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 /* Each rank sends every rank a block of this many words. */
 #define BLOCK	8192
@@ -22,6 +24,7 @@
 static void *library, *world, *word;
 static int rank, ranks;
 static __u64 *out, *in;
+static const char *stop_file;
 
 static int (*init)(int *argc, char ***argv);
 static int (*ask)(void *comm, int *value);
@@ -98,7 +101,8 @@ static double measure(void (*run)(__u64 round), double seconds)
 			run(round);
 		while (++round % BATCH);
 		start = start ?: now();
-		goes_on = now() < start + seconds;
+		goes_on = stop_file ? round == BATCH || access(stop_file, F_OK) :
+				      now() < start + seconds;
 		mpi_bcast(&goes_on, 1, word, 0, world);
 	}
 	return (now() - start) / (round - BATCH) * 1e6;
@@ -108,8 +112,10 @@ int main(int argc, char **argv)
 {
 	double seconds = argc == 2 ? atof(argv[1]) : 0, message, exchange;
 
-	if (seconds <= 0)
-		errx(2, "usage: mpi_check SECONDS");
+	if (argc == 2 && argv[1][0] == '/')
+		stop_file = argv[1];
+	else if (seconds <= 0)
+		errx(2, "usage: mpi_check SECONDS|/FILE");
 	library = dlopen("libmpi.so.40", RTLD_NOW | RTLD_GLOBAL);
 	world = find("ompi_mpi_comm_world");
 	word = find("ompi_mpi_uint64_t");
@@ -131,7 +137,7 @@ int main(int argc, char **argv)
 	if (!out || !in)
 		err(1, "calloc");
 
-	message = measure(ping_pong, seconds) / 2;
+	message = stop_file ? 0 : measure(ping_pong, seconds) / 2;
 	exchange = measure(all_to_all, seconds);
 	if (!rank)
 		printf("ping-pong %.1f all-to-all %.1f\n", message, exchange);
