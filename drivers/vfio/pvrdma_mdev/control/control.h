@@ -159,7 +159,6 @@ void pvrdma_dev_reg_write(struct pvrdma_dev *dev, u32 offset, u32 val);
 void pvrdma_dev_pause(struct pvrdma_dev *dev, enum pvrdma_pause pause);
 void pvrdma_dev_resume(struct pvrdma_dev *dev);
 void pvrdma_dev_clear(struct pvrdma_dev *dev);
-int pvrdma_dev_save_refuse(struct pvrdma_dev *dev, const char *cause, const char *detail);
 u64 pvrdma_dev_saved_size(struct pvrdma_dev *dev);
 void *pvrdma_dev_save(struct pvrdma_dev *dev, const u8 *config, size_t *length);
 void *pvrdma_dev_save_hints(struct pvrdma_dev *dev, size_t *length);
@@ -167,6 +166,7 @@ void pvrdma_dev_load_hints(struct pvrdma_dev *dev, const void *stream);
 s64 pvrdma_dev_load_length(struct pvrdma_dev *dev, const struct pvrdma_saved_header *header);
 int pvrdma_dev_load(struct pvrdma_dev *dev, const void *stream, u8 *config);
 int pvrdma_dev_load_end(struct pvrdma_dev *dev, const void *stream);
+int pvrdma_dev_save_refuse(struct pvrdma_dev *dev, const char *cause, const char *detail);
 void pvrdma_dev_load_refuse(struct pvrdma_dev *dev, u64 offset, const char *cause,
 			    const char *detail);
 

@@ -13,26 +13,6 @@
 
 #include "control/load.h"
 
-/**
- * pvrdma_dev_load_refuse() - say why a saved state is refused
- * @dev: the device
- * @offset: the byte of the state at which the problem was found
- * @cause: one word for the refusals listing; it must be a string constant
- * @detail: a sentence for the log
- *
- * Context: does not sleep.
- */
-void pvrdma_dev_load_refuse(struct pvrdma_dev *dev, u64 offset, const char *cause,
-			    const char *detail)
-{
-	struct pvrdma_datapath *dp = &dev->dp;
-
-	pvrdma_inc(&dp->obs, mig_refused);
-	trace_pvrdma_mig_refuse(dp->obs.id, offset, cause);
-	pvrdma_refusals_note(dp, PVRDMA_REFUSED_LOAD, &zgid, cause);
-	pvrdma_log(&dp->obs, "cannot load the saved state, at byte %llu: %s\n", offset, detail);
-}
-
 #define LOADER(name, has_tail) \
 	{ #name, pvrdma_load_##name, sizeof(struct pvrdma_saved_##name), has_tail }
 

@@ -425,25 +425,6 @@ void *pvrdma_dev_save_hints(struct pvrdma_dev *dev, size_t *length)
 }
 
 /**
- * pvrdma_dev_save_refuse() - say why the device cannot be saved
- * @dev: the device
- * @cause: one word for the refusals listing; it must be a string constant
- * @detail: a sentence for the log, which includes the remedy
- *
- * Context: does not sleep.
- * Return: -EBUSY.
- */
-int pvrdma_dev_save_refuse(struct pvrdma_dev *dev, const char *cause, const char *detail)
-{
-	struct pvrdma_datapath *dp = &dev->dp;
-
-	trace_pvrdma_mig_refuse(dp->obs.id, 0, cause);
-	pvrdma_refusals_note(dp, PVRDMA_REFUSED_SAVE, &zgid, cause);
-	pvrdma_log(&dp->obs, "cannot save the device: %s\n", detail);
-	return pvrdma_refuse(&dp->obs, mig_refused, -EBUSY);
-}
-
-/**
  * pvrdma_dev_save() - write a paused device's state, and give up its addresses
  * @dev: the device
  * @config: its PCI configuration space
