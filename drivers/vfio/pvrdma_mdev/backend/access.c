@@ -107,7 +107,7 @@ void pvrdma_work_mark_dirty(struct pvrdma_hpd *hpd, const struct pvrdma_work *wo
 			if (first <= last && last - first > PVRDMA_MAX_MARKED)
 				WRITE_ONCE(hmr->dirty, true);
 			else if (first <= last && hmr->open && hmr->pins)
-				pvrdma_dirty_mark_pins(hmr->pins,
+				pvrdma_pins_mark_dirty(hmr->pins,
 						       PFN_DOWN(first) - PFN_DOWN(hmr->start),
 						       PFN_DOWN(last) - PFN_DOWN(hmr->start) + 1);
 			read_unlock(&hmr->access_lock);

@@ -13,7 +13,7 @@
 static void pvrdma_mark_all(const struct pvrdma_pins *pins)
 {
 	if (pins)
-		pvrdma_dirty_mark_pins(pins, 0, pins->npages);
+		pvrdma_pins_mark_dirty(pins, 0, pins->npages);
 	cond_resched();
 }
 
@@ -61,9 +61,9 @@ void pvrdma_dev_mark_dirty(struct pvrdma_dev *dev)
 		pvrdma_mark_all(cq->pins);
 	/* The device writes only the indexes of a work queue, which are in its first page. */
 	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp)
-		pvrdma_dirty_mark_pins(qp->pins, 0, 1);
+		pvrdma_pins_mark_dirty(qp->pins, 0, 1);
 	xa_for_each(pvrdma_objects(dev, PVRDMA_SRQ), handle, srq)
-		pvrdma_dirty_mark_pins(srq->pins, 0, 1);
+		pvrdma_pins_mark_dirty(srq->pins, 0, 1);
 	pvrdma_mark_mrs(dev);
 	pvrdma_pages_mark_dirty(&dev->dp.host);
 }

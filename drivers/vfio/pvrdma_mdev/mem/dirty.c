@@ -117,24 +117,6 @@ void pvrdma_dirty_mark(struct pvrdma_mem *mem, u64 iova, u64 npages)
 }
 
 /**
- * pvrdma_dirty_mark_pins() - mark a part of a set
- * @pins: the set
- * @first: the index of the first page
- * @end: the index after the last page
- *
- * Context: does not sleep.
- */
-void pvrdma_dirty_mark_pins(const struct pvrdma_pins *pins, u32 first, u32 end)
-{
-	u32 n;
-
-	for (; pvrdma_mem_is_logged(pins->mem) && first < end; first += n) {
-		n = pvrdma_pins_run(pins, first, end);
-		pvrdma_dirty_mark(pins->mem, pins->iovas[first], n);
-	}
-}
-
-/**
  * pvrdma_dirty_take() - find the next marked pages, and clear their marks
  * @mem: the guest's memory, which has a log
  * @iova: where to begin; receives the address of the first page found

@@ -119,7 +119,6 @@ bool pvrdma_mem_leaving(struct pvrdma_mem *mem, u64 first, u64 last);
 int pvrdma_dirty_start(struct pvrdma_mem *mem, struct rb_root_cached *ranges, u32 count);
 void pvrdma_dirty_stop(struct pvrdma_mem *mem);
 void pvrdma_dirty_mark(struct pvrdma_mem *mem, u64 iova, u64 npages);
-void pvrdma_dirty_mark_pins(const struct pvrdma_pins *pins, u32 first, u32 end);
 u64 pvrdma_dirty_take(struct pvrdma_mem *mem, u64 *iova, u64 last);
 
 static inline bool pvrdma_mem_is_logged(const struct pvrdma_mem *mem)
@@ -138,6 +137,7 @@ struct pvrdma_pins *pvrdma_pins_from_list(struct pvrdma_mem *mem,
 struct pvrdma_pins *pvrdma_pins_from_range(struct pvrdma_mem *mem, u64 iova, u32 length);
 struct pvrdma_pins *pvrdma_pins_vmap(struct pvrdma_pins *pins);
 u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end);
+void pvrdma_pins_mark_dirty(const struct pvrdma_pins *pins, u32 first, u32 end);
 void pvrdma_pins_release(struct pvrdma_pins *pins);
 bool pvrdma_hint_pin(struct pvrdma_mem *mem, const struct pvrdma_page_list *list, u32 npages);
 void pvrdma_hints_drop(struct pvrdma_mem *mem);

@@ -45,6 +45,24 @@ u32 pvrdma_pins_run(const struct pvrdma_pins *pins, u32 first, u32 end)
 	return n;
 }
 
+/**
+ * pvrdma_pins_mark_dirty() - mark a part of a set in the dirty log
+ * @pins: the set
+ * @first: the index of the first page
+ * @end: the index after the last page
+ *
+ * Context: does not sleep.
+ */
+void pvrdma_pins_mark_dirty(const struct pvrdma_pins *pins, u32 first, u32 end)
+{
+	u32 n;
+
+	for (; pvrdma_mem_is_logged(pins->mem) && first < end; first += n) {
+		n = pvrdma_pins_run(pins, first, end);
+		pvrdma_dirty_mark(pins->mem, pins->iovas[first], n);
+	}
+}
+
 /* Unpins up to PVRDMA_FEW_PAGES pages at the end of a set. Returns whether no page is left. */
 static bool pvrdma_pins_shrink(struct pvrdma_pins *pins)
 {
@@ -363,7 +381,7 @@ void pvrdma_pins_release(struct pvrdma_pins *pins)
 		return;
 	if (pins->vaddr)
 		vunmap(pins->vaddr);
-	pvrdma_dirty_mark_pins(pins, 0, pins->npages);
+	pvrdma_pins_mark_dirty(pins, 0, pins->npages);
 
 	spin_lock(&pins->mem->lock);
 	list_del(&pins->link);
