@@ -28,7 +28,8 @@ def add_arguments(parser: Parser) -> None:
                         "whose tap it is")
     parser.flag("--announce", "tell the link again that the routed guests are "
                 "at this host")
-    parser.flag("--open", "leave out the devices that no VM has open")
+    parser.flag("--open", "leave out the devices that no VM has open, and "
+                "routed ones whose interface has no address of the host's")
     parser.flag("--watch", "stay, and act as with --open whenever the host's "
                 "network changes")
     parser.dry_run()
@@ -66,7 +67,8 @@ def run(args: Namespace) -> int:
     status = 0
     for mdev in chosen:
         try:
-            if args.open and not mdev.is_open():
+            if args.open and (not mdev.is_open()
+                              or wiring.awaits_manager(Device.of(mdev))):
                 continue
             # Naming a device and its tap overrides create's --no-network.
             wiring.restore(mdev, tap, args.dry_run, bool(names and tap))

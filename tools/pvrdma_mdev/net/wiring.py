@@ -71,6 +71,18 @@ def managed(device: Device, chosen: Options | None = None) -> Recipe | None:
     return recipe
 
 
+def awaits_manager(device: Device) -> bool:
+    """Whether a routed guest's interface lacks the host's own addresses.
+
+    NetworkManager would take a guest's address there for another program's
+    configuration of the interface, and never put the host's back.
+    """
+    recipe = managed(device)
+    return isinstance(recipe, Routed) and all(
+        links.is_link_local(own.ip) for link in links.links_of(recipe.netdev)
+        for own in links.own_on(link.name))
+
+
 def check_tap(recipe: Recipe, tap: str | None) -> None:
     if tap and (obstacle := recipe.tap_obstacle(tap)):
         raise Error(obstacle)
