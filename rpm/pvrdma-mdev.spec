@@ -58,6 +58,7 @@ nothing for a kernel that has the driver, as those of AlmaLinux do.
 make install-tool install-source install-guest PREFIX=%{_prefix} \
     UDEVDIR=%{_prefix}/lib/udev DESTDIR=%{buildroot}
 mv %{buildroot}/lib/modprobe.d %{buildroot}%{_prefix}/lib
+gzip -9n %{buildroot}%{_mandir}/man8/pvrdmactl.8
 
 %check
 %{buildroot}%{_bindir}/pvrdmactl --version
