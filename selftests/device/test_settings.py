@@ -211,7 +211,9 @@ def the_vmm_pays():
         return int(words[words.index("kernel") + 1])
 
     with in_cgroup() as group, new_device() as device:
-        equal(len((group / "cgroup.threads").read_text().split()), 3, "tasks")
+        # A thread that an earlier case has ended may still be exiting.
+        wait_for(lambda: len((group / "cgroup.threads").read_text().split())
+                 == 3, "this process and the device's two threads alone", 5)
         (group / "rdma.max").write_text(f"{DEVICE} hca_handle=1 hca_object=4")
         pd, cq = Pd(device, device.new_context()), Cq(device, 1)
         before = kernel_bytes()
