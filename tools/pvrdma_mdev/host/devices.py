@@ -53,7 +53,9 @@ class Device:
 
     def mark_withdrawn(self, withdrawn: bool) -> None:
         """The module then connects no QP until the mark is removed."""
-        (self.mdev.path / "withdrawn").write_text(str(int(withdrawn)))
+        # An upgrade leaves the old module loaded, which has no such file.
+        if (path := self.mdev.path / "withdrawn").exists():
+            path.write_text(str(int(withdrawn)))
 
     def may_share_with(self, other: "Device") -> bool:
         """The two ends of a migration have the same addresses."""
