@@ -158,7 +158,6 @@ def resume(contenders: Contenders) -> Rows:
         yield row + ", two hosts", "ms", "auto", time_to_resume(mover)
         mover.swap()
         peer.restart_incoming()
-        peer.uri = peer.uri.replace("127.0.0.1", "10.78.0.1")
         far.move_to(peer)
 
 

@@ -263,6 +263,11 @@ class FarHome(Home):
         self.stack.enter_context(kept_by(self.host, "migratable"))
         return self
 
+    def move_to(self, other: Home, rounds: int = 0) -> dict:
+        """The other home must listen where the second host can reach it."""
+        other.uri = other.uri.replace("127.0.0.1", "10.78.0.1")
+        return super().move_to(other, rounds)
+
     def monitor_link(self) -> socket.socket:
         return socket.create_connection((self.host.control, MONITOR_PORT))
 

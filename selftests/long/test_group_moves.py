@@ -149,7 +149,6 @@ def on_two_hosts(job, moves, rounds):
                 second.move(rounds)
                 second.await_traffic()
         second.await_traffic()
-        first.here.uri = first.here.uri.replace("127.0.0.1", "10.78.0.1")
         far.move_to(first.here, rounds)
         second.await_traffic()
 

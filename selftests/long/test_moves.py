@@ -85,8 +85,8 @@ def ends_with_an_error(job):
     assert "Completion with error" in job.wait(check=False), job.output
 
 
-def goes_on(guest, job, mdev, counter="tx"):
-    await_progress(lambda: mdev.stats()[counter], "the program's writes")
+def goes_on(guest, job, counter="tx"):
+    await_progress(lambda: guest.mdev.stats()[counter], "the program's writes")
     assert guest.succeeds(f"kill -0 {job.pid}"), job.wait(check=False)
 
 
@@ -97,7 +97,7 @@ def nothing_ends(guest, pause, resume):
             "migration_state"], "stop")
         time.sleep(1)
         resume()
-        goes_on(guest, caller, guest.mdev)
+        goes_on(guest, caller)
         equal(guest.mdev.stats()["wc_err"], 0)
 
 
@@ -156,7 +156,7 @@ def cancelled_before_and_after_the_stop():
             guest.await_migration("active")
             guest.monitor("migrate_cancel")
             guest.await_migration("cancelled")
-            goes_on(guest, caller, guest.mdev)
+            goes_on(guest, caller)
             equal(guest.mdev.stats()["wc_err"], 0)
 
             guest.monitor("migrate_set_capability pause-before-switchover on")
@@ -195,9 +195,8 @@ def there_and_back(form):
             both_go_on()
             pings_both_ways(guest, host(), far.host)
 
-            guest.uri = guest.uri.replace("127.0.0.1", "10.78.0.1")
             far.move_to(guest)
-            goes_on(guest, caller, guest.mdev, "direct_tx")
+            goes_on(guest, caller, "direct_tx")
         both_go_on()
         pings_both_ways(guest, host(), far.host)
 
