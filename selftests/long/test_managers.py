@@ -164,12 +164,13 @@ def check_guest():
 
 
 @contextlib.contextmanager
-def running_guest():
-    """Meanwhile the host must never answer for it."""
+def running_guest(then="true"):
+    """Runs a command once QEMU is up. The host never answers for the guest."""
     serve = f"exec socat TCP6-LISTEN:{PORT},fork,reuseaddr 'SYSTEM:echo %s'"
     addresses = f" {guest.address} {guest.address6}"
     with system.started_plain(guest), host.start(serve % "host", 1500), \
             neighbour().start(PROBE + addresses, 1500) as probe:
+        host.run(then, 120)
         await_guest(guest)
         with guest.start(serve % "guest", 1500):
             try:
@@ -214,9 +215,11 @@ def create(manager, bridged):
 
 def disturb(manager, bridged):
     port = "ip -n switch link set port"
-    events = manager.events | {"a lost carrier": f"{port} down; sleep "
-                               f"{manager.seconds_without_carrier}; {port} up"}
-    with running_guest():
+    outage = f"{port} down; sleep {manager.seconds_without_carrier}"
+    events = manager.events | {"a lost carrier": f"{outage}; {port} up"}
+    # After a power cut, a host can start its VMs before the switch is back.
+    host.run(outage)
+    with running_guest(f"udevadm settle; {port} up"):
         for name, command in events.items():
             note(name)
             host.run(command.format(netdev(bridged)), 300)

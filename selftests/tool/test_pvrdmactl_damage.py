@@ -5,6 +5,7 @@
 import contextlib
 import itertools
 import json
+import time
 from pathlib import Path
 
 from driver.vfio import Vfio
@@ -15,6 +16,7 @@ from harness.tool import (CREATE, DEFINE, UUID, V4, broken, created, ctl,
                           finds, need_mdevctl, one_line, snapshot)
 from pvrdma_mdev.host.devices import Device
 from pvrdma_mdev.host.mdev import Mdev, Parent
+from pvrdma_mdev.net import watch
 from pvrdma_mdev.net.bridged import Bridged
 
 OTHER = "0123abcd-0000-4000-8000-00000000beef"
@@ -147,6 +149,28 @@ def the_watcher_restores_only_what_a_vm_uses():
                           f"ip address add {host().address}/24 dev {BRIDGE}"):
                 host().run(fault)
                 host().until("pvrdmactl doctor")
+
+
+@case
+def a_failing_restore_does_not_keep_the_watcher_busy():
+    change = "ip address add 127.9.9.9/32 dev lo; ip address del 127.9.9.9/32 "\
+        "dev lo"
+    pauses, ended = [], [time.monotonic()]
+
+    def restore():
+        pauses.append(time.monotonic() - ended.pop())
+        if len(pauses) == 6:
+            raise EOFError
+        host().run(change)
+        if len(pauses) == 5:
+            stack.enter_context(host().start(f"sleep 2; {change}"))
+        ended.append(time.monotonic())
+        return False
+
+    with contextlib.ExitStack() as stack, contextlib.suppress(EOFError):
+        watch.follow(restore)
+    assert all(pause > least for pause, least in zip(pauses[1:], (1, 2, 4, 8)))
+    assert pauses[5] < 12, "another program's change must not wait"
 
 
 @case

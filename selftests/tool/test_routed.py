@@ -28,6 +28,7 @@ from pvrdma_mdev.base import links
 from pvrdma_mdev.host.mdev import Mdev, Parent
 
 SIOCGIFADDR = 0x8915
+TUNSETCARRIER = 0x400454e2
 
 
 @guestless("soft", "nic")
@@ -281,6 +282,31 @@ def failures_change_nothing() -> None:
         with undone(f"ip link set {BRIDGE} master pvbr",
                     f"ip link set {BRIDGE} nomaster"):
             one_line(f"pvrdmactl {CREATE}", "no bridge but a port of pvbr")
+
+
+@guestless("soft")
+def network_manager_finds_no_foreign_address_after_an_outage() -> None:
+    def carrier(present: bool) -> None:
+        fcntl.ioctl(host().wire, TUNSETCARRIER, struct.pack("i", present))
+        host().until(f"{'! ' * present}ip link show {BRIDGE} | grep NO-CARR")
+
+    own = (f"ip address {{0}} {host().address}/24 dev {BRIDGE}; ip address "
+           f"{{0}} {host().address6}/64 dev {BRIDGE} nodad").format
+    # A tap's state reads UNKNOWN until its carrier first changes.
+    carrier(False)
+    carrier(True)
+    with created(), undone("mkdir /run/NetworkManager",
+                           "rmdir /run/NetworkManager"):
+        carrier(False)
+        with undone(f"ip address del {V4}/32 dev {BRIDGE}; {own('del')}",
+                    own("add")):
+            try:
+                ctl(f"network {UUID}")
+                equal(host().run(f"ip -4 address show dev {BRIDGE}"), "")
+            finally:
+                carrier(True)
+        ctl(f"network {UUID}")
+        check_traffic()
 
 
 @guestless("soft")

@@ -7,7 +7,6 @@ hook run it as guests start and move, and the unit pvrdma-network.service runs
 it with --watch.
 """
 
-import contextlib
 import sys
 import syslog
 from argparse import Namespace
@@ -42,14 +41,16 @@ def _announce(device: Device) -> None:
                         options.load(device.mdev).vlan)
 
 
-def _watch() -> None:
-    """Each round is a process, which frees the lock and outlives upgrades.
+def _round() -> bool:
+    """It is a process, which frees the lock and outlives upgrades.
 
-    A round records its own failures, and the next change brings another.
+    That process records its own failures.
     """
-    for _ in watch.changes():
-        with contextlib.suppress(Error):
-            Run(sys.executable, sys.argv[0], "network", "--open")()
+    try:
+        Run(sys.executable, sys.argv[0], "network", "--open")()
+    except Error:
+        return False
+    return True
 
 
 def run(args: Namespace) -> int:
@@ -58,7 +59,7 @@ def run(args: Namespace) -> int:
         if names or tap or args.dry_run or args.announce:
             raise UsageError("--watch takes no device and no other option")
         need_root("change devices")
-        _watch()
+        watch.follow(_round)
     wiring.begin(args.dry_run)
     chosen = [mdev for mdev in select_started(names) if names or tap in (
         None, mdev.tap, options.load_of_other(mdev).tap)]
@@ -68,7 +69,8 @@ def run(args: Namespace) -> int:
     for mdev in chosen:
         try:
             if args.open and (not mdev.is_open()
-                              or wiring.awaits_manager(Device.of(mdev))):
+                              or wiring.awaits_manager(wiring.managed(
+                                  Device.of(mdev)))):
                 continue
             # Naming a device and its tap overrides create's --no-network.
             wiring.restore(mdev, tap, args.dry_run, bool(names and tap))

@@ -9,7 +9,7 @@ import select
 import socket
 import struct
 import time
-from typing import Iterator
+from typing import Callable, NoReturn
 
 # RTNLGRP_*: links, tc, and the addresses, routes and rules of both families.
 GROUPS = (1, 4, 5, 7, 8, 9, 11, 19)
@@ -18,6 +18,7 @@ HEADER = struct.Struct("4xH15xB")
 RTM_NEWROUTE, RTM_DELROUTE, RTPROT_KERNEL = 24, 25, 2
 # A manager makes its changes in bursts, which this much of a wait gathers.
 SETTLE_SECONDS = 0.5
+LONGEST_PAUSE = 60
 
 
 def _drain(link: socket.socket) -> bool:
@@ -37,15 +38,32 @@ def _drain(link: socket.socket) -> bool:
     return found
 
 
-def changes() -> Iterator[None]:
-    """Yields at once, and then after each burst of changes."""
+def _await_change(link: socket.socket, seconds: float | None) -> None:
+    start, left = time.monotonic(), seconds
+    while select.select([link], [], [], left)[0] and not _drain(link):
+        left = seconds and max(0, start + seconds - time.monotonic())
+
+
+def _settle(link: socket.socket) -> bool:
+    time.sleep(SETTLE_SECONDS)
+    return _drain(link)
+
+
+def follow(restore: Callable[[], bool]) -> NoReturn:
+    """Calls restore() at once, and then after each burst of changes.
+
+    A call that fails undoes its steps, which looks like a manager's change.
+    Changes that come with a failure therefore wait ever longer for a call.
+    """
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW,
                        socket.NETLINK_ROUTE) as link:
         link.bind((0, sum(1 << group - 1 for group in GROUPS)))
         link.setblocking(False)
+        pause: float | None = None
         while True:
-            yield
-            while select.select([link], [], []) and not _drain(link):
-                pass
-            time.sleep(SETTLE_SECONDS)
-            _drain(link)
+            if restore() or not _settle(link):
+                pause = None
+            else:
+                pause = min(2 * (pause or SETTLE_SECONDS), LONGEST_PAUSE)
+            _await_change(link, pause)
+            _settle(link)

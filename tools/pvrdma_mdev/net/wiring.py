@@ -24,6 +24,7 @@ from .routed import LINK_PREF, Routed
 from .rules import rule_devices
 
 LOCK = Path("/run/pvrdmactl.lock")
+NETWORK_MANAGER = Path("/run/NetworkManager")
 
 
 def begin(dry_run: bool) -> None:
@@ -71,16 +72,25 @@ def managed(device: Device, chosen: Options | None = None) -> Recipe | None:
     return recipe
 
 
-def awaits_manager(device: Device) -> bool:
+def awaits_manager(recipe: Recipe | None) -> bool:
     """Whether a routed guest's interface lacks the host's own addresses.
 
     NetworkManager would take a guest's address there for another program's
     configuration of the interface, and never put the host's back.
     """
-    recipe = managed(device)
     return isinstance(recipe, Routed) and all(
         links.is_link_local(own.ip) for link in links.links_of(recipe.netdev)
         for own in links.own_on(link.name))
+
+
+def _is_due(device: Device, recipe: Recipe) -> bool:
+    """Whether the guest's addresses belong on the host now.
+
+    The watcher adds them for a VM that starts while the carrier is lost.
+    """
+    return device.is_present() and not (
+        NETWORK_MANAGER.exists() and awaits_manager(recipe)
+        and "NO-CARRIER" in links.describe(recipe.netdev)["flags"])
 
 
 def check_tap(recipe: Recipe, tap: str | None) -> None:
@@ -154,14 +164,14 @@ def wanted(device: Device, recipe: Recipe, chosen: Options,
         steps += [step for tap in guests if tap != mdev.tap
                   for step in taps.next_hop_steps(tap)]
     return steps + recipe.plan(mdev.uuid, usable(recipe, addresses), guests,
-                               chosen.vlan, device.is_present(), mdev.tap)
+                               chosen.vlan, _is_due(device, recipe), mdev.tap)
 
 
 def arriving(device: Device, recipe: Recipe,
              addresses: list[Address]) -> list[Address]:
     """Those that plan() is about to bring to this host."""
     return [address for address in usable(recipe, addresses)
-            if device.is_present()
+            if _is_due(device, recipe)
             and not roce.places_of(recipe.netdev, address)]
 
 
