@@ -15,10 +15,11 @@ ROUNDS = int(os.environ.get("BENCH_ROUNDS") or 5)
 # QEMU's device goes first: it shows its guest the host's QP numbers, and those
 # that scale leaves are past the end of the guest library's table.
 ALL = (sections.verbs, sections.sweep, local.local, programs.ucx,
-       programs.mpi, programs.local_nvme, programs.nfs, sections.costs,
-       sections.registration, sections.nvme, sections.tracing, sections.storm,
-       sections.scale, sections.footprint, stalls.stalls, stalls.pinning,
-       shares.shares, moves.states, moves.migration, moves.resume)
+       programs.mpi, programs.local_nvme, programs.nfs, programs.free_cpu,
+       sections.costs, sections.registration, sections.nvme, sections.tracing,
+       sections.storm, sections.scale, sections.footprint, stalls.stalls,
+       stalls.pinning, shares.shares, moves.states, moves.migration,
+       moves.resume)
 
 
 def shown(samples: sections.Rows) -> sections.Rows:

@@ -5,9 +5,10 @@ No guest gets a variable or a setting that the manual does not ask for.
 """
 
 from harness import hpc, storage
+from harness.guest import Guest
 
 from .contenders import Contenders
-from .local import RDMA, pairs
+from .local import RDMA, linked, pairs, programs
 from .sections import Rows
 
 # Each with its size, its number of messages, and how many times more the
@@ -50,26 +51,45 @@ def iops(machine, path: str, *jobs: str) -> list[float]:
                           *(f"{READS} {job}" for job in jobs)))]
 
 
+def nvme_rows(contenders: Contenders, place: str, name: str,
+              initiator: Guest, target: Guest) -> Rows:
+    contenders.serve(storage.nvme_target, target)
+    disk = storage.nvme_connect(initiator, target)
+    try:
+        small, large = iops(initiator, disk, "--bs=4k --iodepth=16",
+                            "--bs=128k --iodepth=16")
+        yield f"{place}: NVMe-oF 4 KiB reads", "IOPS", name, small
+        yield f"{place}: NVMe-oF 128 KiB reads", "IOPS", name, large
+    finally:
+        storage.nvme_disconnect(initiator)
+
+
+def nfs_rows(contenders: Contenders, place: str, name: str, client: Guest,
+             server: Guest) -> Rows:
+    exported = contenders.serve(storage.nfs_export, client, server)
+    server.run(f"cd {exported}; test -e file || head -c 32M /dev/zero >file")
+    with storage.nfs_client(client, server) as mounted:
+        rate, = iops(client, f"{mounted}/file", "--bs=1m --iodepth=4")
+        yield f"{place}: NFS 1 MiB reads", "IOPS", name, rate
+
+
 def local_nvme(contenders: Contenders) -> Rows:
     for name, initiator, target, share in pairs(contenders, *RDMA, "tcp"):
-        contenders.serve(storage.nvme_target, target)
-        disk = storage.nvme_connect(initiator, target)
-        try:
-            small, large = iops(initiator, disk, "--bs=4k --iodepth=16",
-                                "--bs=128k --iodepth=16")
-            yield "two guests: NVMe-oF 4 KiB reads", "IOPS", name, small
-            yield "two guests: NVMe-oF 128 KiB reads", "IOPS", name, large
-            yield from share("two guests: NVMe-oF")
-        finally:
-            storage.nvme_disconnect(initiator)
+        yield from nvme_rows(contenders, "two guests", name, initiator, target)
+        yield from share("two guests: NVMe-oF")
 
 
 def nfs(contenders: Contenders) -> Rows:
     for name, client, server, share in pairs(contenders, *RDMA, "tcp"):
-        exported = contenders.serve(storage.nfs_export, client, server)
-        server.run(f"cd {exported}; test -e file || "
-                   "head -c 32M /dev/zero >file")
-        with storage.nfs_client(client, server) as mounted:
-            rate, = iops(client, f"{mounted}/file", "--bs=1m --iodepth=4")
-            yield "two guests: NFS 1 MiB reads", "IOPS", name, rate
-            yield from share("two guests: NFS")
+        yield from nfs_rows(contenders, "two guests", name, client, server)
+        yield from share("two guests: NFS")
+
+
+def free_cpu(contenders: Contenders) -> Rows:
+    """Both ends share a guest's one vCPU, which leaves the worker a CPU."""
+    for name in ("auto", "kvm", "poll"):
+        guest = contenders[name]
+        with linked("self", guest):
+            yield from programs("a free CPU", name, guest, guest)
+            for rows in (nvme_rows, nfs_rows):
+                yield from rows(contenders, "a free CPU", name, guest, guest)

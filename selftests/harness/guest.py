@@ -237,7 +237,8 @@ class TcpGuest(Guest):
     mdev = device = None
 
     def attach(self, stack: contextlib.ExitStack) -> None:
-        host().run("modprobe vhost_net")
+        if not host().succeeds("modprobe vhost_net"):
+            raise Skip("needs CONFIG_VHOST_NET")
 
     def functions(self) -> list[str]:
         return [f"virtio-net-pci,netdev=net,mac={self.mac},romfile="]
