@@ -26,6 +26,7 @@ iface br0 inet static
     pre-up ip link add uplink type dummy
     bridge_ports uplink
     bridge_hw 52:54:00:77:00:01
+    up ip address add fd77::1/64 dev br0 nodad
 """
 
 plain, managed = Guest(11), Guest(12)
