@@ -153,8 +153,7 @@ def the_watcher_restores_only_what_a_vm_uses():
 
 @case
 def a_failing_restore_does_not_keep_the_watcher_busy():
-    change = "ip address add 127.9.9.9/32 dev lo; ip address del 127.9.9.9/32 "\
-        "dev lo"
+    change = "for op in add del; do ip address $op 127.9.9.9/32 dev lo; done"
     pauses, ended = [], [time.monotonic()]
 
     def restore():

@@ -28,7 +28,6 @@ from pvrdma_mdev.base import links
 from pvrdma_mdev.host.mdev import Mdev, Parent
 
 SIOCGIFADDR = 0x8915
-TUNSETCARRIER = 0x400454e2
 
 
 @guestless("soft", "nic")
@@ -286,26 +285,24 @@ def failures_change_nothing() -> None:
 
 @guestless("soft")
 def network_manager_finds_no_foreign_address_after_an_outage() -> None:
-    def carrier(present: bool) -> None:
-        fcntl.ioctl(host().wire, TUNSETCARRIER, struct.pack("i", present))
-        host().until(f"{'! ' * present}ip link show {BRIDGE} | grep NO-CARR")
+    def held(state: str) -> bool:
+        with broken("nmcli", f"echo '{state}'") as path:
+            said = host().run(f"{path} pvrdmactl network {UUID}")
+        found = V4 in host().run(f"ip -4 address show dev {BRIDGE}")
+        equal("wait until NetworkManager" in said, not found, said)
+        return found
 
     own = (f"ip address {{0}} {host().address}/24 dev {BRIDGE}; ip address "
            f"{{0}} {host().address6}/64 dev {BRIDGE} nodad").format
-    # A tap's state reads UNKNOWN until its carrier first changes.
-    carrier(False)
-    carrier(True)
-    with created(), undone("mkdir /run/NetworkManager",
-                           "rmdir /run/NetworkManager"):
-        carrier(False)
-        with undone(f"ip address del {V4}/32 dev {BRIDGE}; {own('del')}",
-                    own("add")):
-            try:
-                ctl(f"network {UUID}")
-                equal(host().run(f"ip -4 address show dev {BRIDGE}"), "")
-            finally:
-                carrier(True)
-        ctl(f"network {UUID}")
+    drop = f"ip address del {V4}/32 dev {BRIDGE}"
+    with created():
+        with undone(f"{drop}; {own('del')}", own("add")):
+            for state in ("20 (unavailable)", "30 (disconnected)"):
+                assert not held(state), state
+            for state in ("10 (unmanaged)", "100 (connected)"):
+                assert held(state), state
+                host().run(drop)
+        assert held("70 (connecting)")
         check_traffic()
 
 

@@ -17,7 +17,7 @@ from ..base.steps import Run, apply
 from ..host import groups, options
 from ..host.devices import Device, select_started
 from ..host.mdev import need_root
-from ..net import watch, wiring
+from ..net import managers, watch, wiring
 from .common import Parser
 
 
@@ -39,6 +39,11 @@ def _announce(device: Device) -> None:
     if device.is_present() and (recipe := wiring.managed(device)):
         recipe.announce(wiring.usable(recipe, device.grants()),
                         options.load(device.mdev).vlan)
+
+
+def _waits(device: Device) -> bool:
+    recipe = wiring.managed(device)
+    return recipe is not None and managers.may_add_addresses(recipe)
 
 
 def _round() -> bool:
@@ -68,9 +73,7 @@ def run(args: Namespace) -> int:
     status = 0
     for mdev in chosen:
         try:
-            if args.open and (not mdev.is_open()
-                              or wiring.awaits_manager(wiring.managed(
-                                  Device.of(mdev)))):
+            if args.open and (not mdev.is_open() or _waits(Device.of(mdev))):
                 continue
             # Naming a device and its tap overrides create's --no-network.
             wiring.restore(mdev, tap, args.dry_run, bool(names and tap))

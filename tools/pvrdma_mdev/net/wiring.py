@@ -17,14 +17,13 @@ from ..host import options
 from ..host.devices import Device, started
 from ..host.mdev import MIGRATABLE_TYPE, Mdev, Parent, need_root, parents
 from ..host.options import Options
-from . import roce, taps
+from . import managers, roce, taps
 from .bridged import LOOPBACK_PREF, Bridged
 from .recipe import Recipe
 from .routed import LINK_PREF, Routed
 from .rules import rule_devices
 
 LOCK = Path("/run/pvrdmactl.lock")
-NETWORK_MANAGER = Path("/run/NetworkManager")
 
 
 def begin(dry_run: bool) -> None:
@@ -70,27 +69,6 @@ def managed(device: Device, chosen: Options | None = None) -> Recipe | None:
     if isinstance(recipe, Routed) and not options.are_stored(device.mdev):
         return None
     return recipe
-
-
-def awaits_manager(recipe: Recipe | None) -> bool:
-    """Whether a routed guest's interface lacks the host's own addresses.
-
-    NetworkManager would take a guest's address there for another program's
-    configuration of the interface, and never put the host's back.
-    """
-    return isinstance(recipe, Routed) and all(
-        links.is_link_local(own.ip) for link in links.links_of(recipe.netdev)
-        for own in links.own_on(link.name))
-
-
-def _is_due(device: Device, recipe: Recipe) -> bool:
-    """Whether the guest's addresses belong on the host now.
-
-    The watcher adds them for a VM that starts while the carrier is lost.
-    """
-    return device.is_present() and not (
-        NETWORK_MANAGER.exists() and awaits_manager(recipe)
-        and "NO-CARRIER" in links.describe(recipe.netdev)["flags"])
 
 
 def check_tap(recipe: Recipe, tap: str | None) -> None:
@@ -149,13 +127,17 @@ def misplaced(recipe: Recipe, address: Address, vlan: int | None) -> list[str]:
 def plan(device: Device, recipe: Recipe, chosen: Options,
          addresses: list[Address], guests: list[str]) -> list[Step]:
     """The module cannot send from an address that is on two VLANs."""
+    if waits := device.is_present() and managers.would_give_up(recipe):
+        warn("warning: the guest's addresses wait until NetworkManager has "
+             f"activated {recipe.netdev}")
     return [*(roce.hold(place, address).inverse() for address in addresses
               for place in misplaced(recipe, address, chosen.vlan)),
-            *wanted(device, recipe, chosen, addresses, guests)]
+            *wanted(device, recipe, chosen, addresses, guests, waits)]
 
 
 def wanted(device: Device, recipe: Recipe, chosen: Options,
-           addresses: list[Address], guests: list[str]) -> list[Step]:
+           addresses: list[Address], guests: list[str],
+           waits: bool = False) -> list[Step]:
     mdev = device.mdev
     steps = recipe.own_tap_steps(mdev.tap) if mdev.tap in guests else []
     if isinstance(recipe, Bridged) and device.migratable:
@@ -164,14 +146,15 @@ def wanted(device: Device, recipe: Recipe, chosen: Options,
         steps += [step for tap in guests if tap != mdev.tap
                   for step in taps.next_hop_steps(tap)]
     return steps + recipe.plan(mdev.uuid, usable(recipe, addresses), guests,
-                               chosen.vlan, _is_due(device, recipe), mdev.tap)
+                               chosen.vlan, device.is_present() and not waits,
+                               mdev.tap)
 
 
 def arriving(device: Device, recipe: Recipe,
              addresses: list[Address]) -> list[Address]:
     """Those that plan() is about to bring to this host."""
     return [address for address in usable(recipe, addresses)
-            if _is_due(device, recipe)
+            if device.is_present() and not managers.would_give_up(recipe)
             and not roce.places_of(recipe.netdev, address)]
 
 
