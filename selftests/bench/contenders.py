@@ -2,7 +2,6 @@
 """Who is measured. Each is started on first use, and then stays up."""
 
 import contextlib
-import os
 import socket
 import threading
 
@@ -65,19 +64,7 @@ class RxeGuest(TcpGuest):
 
 
 class IommufdGuest(Guest):
-    """On VFIO's other back end."""
-
-    def attach(self, stack: contextlib.ExitStack) -> None:
-        if not host().succeeds("qemu-system-x86_64 -object help | "
-                               "grep iommufd && modprobe iommufd"):
-            raise Skip("this QEMU or kernel has no iommufd")
-        super().attach(stack)
-        if not os.path.isdir("/dev/vfio/devices"):
-            raise Skip("needs CONFIG_VFIO_DEVICE_CDEV")
-        self.options += ["-object", "iommufd,id=iommufd"]
-
-    def rdma_function(self, where: str) -> str:
-        return super().rdma_function(where) + ",iommufd=iommufd"
+    iommufd = True
 
 
 def new_guest(name: str) -> Guest:

@@ -18,7 +18,7 @@ TARGETS = (
     ("ib_send_bw -s 64 -Q 1", "qemu", 5, None),
     ("exits per message", None, None, 0.01),
     ("NVMe-oF 4 KiB random reads", ONE_CPU, 0.5, None),
-    ("registering 256 MiB", "native", None, 8),
+    ("registering 256 MiB with iommufd", "native", None, 8),
     ("registering it again", "native", None, 1.5),
     ("host memory per GiB, of 320 MiB", None, None, 16),
     ("one machine: ib_write_bw -s 65536", "native", 50, None),

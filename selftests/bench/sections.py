@@ -92,11 +92,16 @@ def costs(contenders):
 
 
 def registration(contenders: Contenders) -> Rows:
-    for name, machine in contenders.among("native", "auto", "iommufd",
-                                          "rxe").items():
+    found = contenders.among("native", "auto", "iommufd", "rxe")
+    for name, machine in found.items():
         for row, mode in (("registering 256 MiB", "register"),
                           ("registering it again", "again")):
-            yield row, "ms", name, 1000 * own(machine, f"{mode} 256")
+            taken = 1000 * own(machine, f"{mode} 256")
+            if name != "iommufd":
+                yield row, "ms", name, taken
+            if name in ("native", "iommufd") and "iommufd" in found:
+                yield (f"{row} with iommufd", "ms",
+                       "auto" if name == "iommufd" else name, taken)
             # The next program could get the same pages, and find them pinned.
             time.sleep(2)
 

@@ -32,6 +32,7 @@ class Guest(Machine):
     """As a context manager: from creating the mdev to checking for leaks."""
 
     device = "vmw_pvrdma0"
+    iommufd = os.environ.get("PVRDMA_CONTAINER") == "/dev/iommu"
 
     def __init__(self, number=11, memory="768M", cpus=1, hotplug=False,
                  options=(), prefix=(), **settings):
@@ -97,6 +98,13 @@ class Guest(Machine):
         self.connect_network(stack)
         self.mdev = stack.enter_context(Mdev(
             addresses=f"{self.address} {self.address6}", **self.settings))
+        if self.iommufd:
+            if not host().succeeds(
+                    "qemu-system-x86_64 -object help | grep iommufd && "
+                    "modprobe iommufd && test -d /dev/vfio/devices"):
+                raise Skip("needs iommufd in QEMU and the kernel, and "
+                           "CONFIG_VFIO_DEVICE_CDEV")
+            self.options += ["-object", "iommufd,id=iommufd"]
 
     def functions(self):
         """The NIC and the RDMA device, as QEMU's properties."""
@@ -105,7 +113,8 @@ class Guest(Machine):
                 f"mac={self.mac},romfile=", self.rdma_function(f"{slot}.1")]
 
     def rdma_function(self, where):
-        return f"vfio-pci,id=rdma,{where},sysfsdev={self.mdev.path}"
+        return (f"vfio-pci,id=rdma,{where},sysfsdev={self.mdev.path}" +
+                ",iommufd=iommufd" * self.iommufd)
 
     def kernel_arguments(self):
         return ("console=ttyS0 loglevel=5 mitigations=off panic=1 "
