@@ -44,6 +44,16 @@ def roce_reaches_the_device_and_the_rest_the_guest() -> None:
         equal(json.loads(ctl(f"show --json {UUID}"))["routed"], True)
 
 
+def check_request(ours: str, own: str, options: str = "") -> None:
+    """The host's rdma_cm reaches the guest's address, from the host's own."""
+    with Device(Mdev(UUID), own) as device:
+        gsi = Gsi(device.start())
+        gsi.listen()
+        with host().start(f"exec rping -c -a {own} {options}", 20):
+            request = gsi.message()
+    assert gid(ours) + gid(own) in request, request.hex()
+
+
 @guestless("soft", "nic")
 def the_host_reaches_both_halves_of_a_guest() -> None:
     with created(), nic() as near:
@@ -59,12 +69,7 @@ def the_host_reaches_both_halves_of_a_guest() -> None:
                 near.send(message.mac, ours, 7, b"back")
                 equal(server.recv(99), b"back")
             for bound in ("", f"-I {ours}"):
-                with Device(Mdev(UUID), own) as device:
-                    gsi = Gsi(device.start())
-                    gsi.listen()
-                    with host().start(f"exec rping -c -a {own} {bound}", 20):
-                        request = gsi.message()
-                assert gid(ours) + gid(own) in request, request.hex()
+                check_request(ours, own, bound)
 
 
 def host_choices(with_ipv6: bool) -> list[object]:
@@ -164,6 +169,8 @@ def a_vlan_is_tagged_by_the_host() -> None:
         for one in own:
             check_roce(far, one)
         equal(ctl("doctor"), CLEAN)
+        for ours, one in zip(("10.100.0.1", "fd64::1"), own):
+            check_request(ours, one)
 
 
 @guestless("soft")

@@ -73,6 +73,20 @@ static void pvrdma_relay_enqueue(struct pvrdma_host *host, const struct pvrdma_c
 	pvrdma_hq_ready(relay->qp1);
 }
 
+/*
+ * Another VLAN is another network, which may use the same addresses. But Soft-RoCE reports a
+ * message of the host's own with the VLAN of its sender, and a guest's IPv6 address can be on
+ * PVRDMA_HOLDER_VLAN whichever VLAN the guest is in.
+ */
+static bool pvrdma_vlan_admits(struct pvrdma_port *port, const struct pvrdma_packet *packet,
+			       u16 vlan)
+{
+	if (pvrdma_source_is_on_vlan(port, &packet->dgid, vlan))
+		return true;
+	return !pvrdma_claim_owner(port, &packet->sgid) &&
+	       pvrdma_source_is_on_vlan(port, &packet->sgid, vlan);
+}
+
 /* Offers a message from the host's QP1 to the guests. Returns whether it was for a guest. */
 bool pvrdma_relay_deliver(struct pvrdma_port *port, const struct ib_wc *wc,
 			  const struct ib_grh *grh, const struct ib_mad *mad)
@@ -85,9 +99,7 @@ bool pvrdma_relay_deliver(struct pvrdma_port *port, const struct ib_wc *wc,
 	if (!pvrdma_packet_parse(&packet, (const union rdma_network_hdr *)grh,
 				 wc->wc_flags & IB_WC_WITH_NETWORK_HDR_TYPE, wc->network_hdr_type))
 		return false;
-	/* Another VLAN is another network, which may use the same addresses. */
-	if (!pvrdma_claim_owner(port, &packet.dgid) ||
-	    !pvrdma_source_is_on_vlan(port, &packet.dgid, vlan))
+	if (!pvrdma_claim_owner(port, &packet.dgid) || !pvrdma_vlan_admits(port, &packet, vlan))
 		return false;
 	msg.sgid = packet.sgid;
 	msg.dgid = packet.dgid;
