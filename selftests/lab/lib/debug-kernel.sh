@@ -37,12 +37,12 @@ build_debug_kernel()
 {
 	local tree=$CACHE/debug-source
 
-	if ! is_current "$tree" 1; then
+	if ! is_current "$tree" 2; then
 		rm -rf "$tree"
 		mkdir "$tree"
 		xz -T0 -dc "$CACHE/source/linux.tar.xz" | tar -x -C "$tree" --strip-components=1
-		add_lab_option "$tree" KVM_EXTERNAL_WRITE_TRACKING
-		echo 1 >"$tree/stamp"
+		add_lab_option "$tree" KVM_EXTERNAL_WRITE_TRACKING IOMMUFD_DRIVER
+		echo 2 >"$tree/stamp"
 	fi
 	say "building the debug kernel (about 20 minutes on 2 cores, once)"
 	cat "$TOP/selftests/config" "$LAB"/configs/{vm,debug}.config >"$tree/lab.config"
