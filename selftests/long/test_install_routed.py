@@ -164,7 +164,10 @@ def second_guests_are_back():
         check_guest(managed)
         check_guest(plain)
         rping(plain, plain.number, managed, managed.number)
-        equal(host.run("pvrdmactl doctor --reset-counters"), CLEAN)
+        # Each guest gets the advice to use the direct path, and nothing else.
+        report = host.run("pvrdmactl doctor --reset-counters", check=False)
+        equal((report.count("since direct is self"), report.count("\n")),
+              (2, 4), report)
 
 
 def second_network_after_ifdown_of_the_vlan():
