@@ -464,6 +464,8 @@ def a_silent_peer_delays_a_stop_by_the_timeout():
         equal(losses(a), {"silent"})
         a.enter(Mig.RUNNING)
         busy.await_loss(0)
+        # Until b has heard of the stop, a send of b's would be outstanding.
+        await_state(a, "live")
         idle.check()
 
 
