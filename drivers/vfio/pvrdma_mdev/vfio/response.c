@@ -14,6 +14,7 @@
 #include <linux/bitfield.h>
 #include <linux/delay.h>
 #include <linux/moduleparam.h>
+#include <linux/smp.h>
 
 #include "vfio/vfio.h"
 
@@ -27,10 +28,15 @@ MODULE_PARM_DESC(await_response,
 #include <linux/kvm_irqfd.h>
 
 /*
- * How many times the vCPU must be seen running guest code. The shortest possible sleep separates
- * two samples, so the wait is longer on a machine whose own latencies are longer.
+ * How many times a watch must see the vCPU running guest code. The shortest possible sleep
+ * separates two samples, so a watch is longer on a machine whose own latencies are longer.
  */
-#define PVRDMA_RESPONSE_SAMPLES	16
+#define PVRDMA_RESPONSE_SAMPLES	8
+/*
+ * If the host is itself a VM, the vCPU's CPU can stand still while the vCPU seems to run or to have
+ * halted. An IPI ends each watch, so that the next one begins when that CPU is known to run.
+ */
+#define PVRDMA_RESPONSE_WATCHES	3
 /* The wait is bounded, because the VMM may have stopped the other vCPU and be waiting for ours. */
 #define PVRDMA_RESPONSE_TIMEOUT	(HZ / 10)
 
@@ -72,7 +78,7 @@ static struct kvm_vcpu *pvrdma_eventfd_vcpu(struct kvm *kvm, const struct eventf
 
 /*
  * Returns how much one sample of a vCPU counts towards PVRDMA_RESPONSE_SAMPLES. An interrupt
- * ends a halt, so two samples of a halted vCPU are enough. KVM can leave @ready set for a vCPU
+ * ends a halt, so one sample of a halted vCPU is enough. KVM can leave @ready set for a vCPU
  * that has run, which costs that command the whole timeout.
  */
 static int pvrdma_vcpu_sample(struct kvm_vcpu *vcpu)
@@ -81,7 +87,23 @@ static int pvrdma_vcpu_sample(struct kvm_vcpu *vcpu)
 		return 1;
 	if (READ_ONCE(vcpu->ready) || READ_ONCE(vcpu->arch.mp_state) == KVM_MP_STATE_RUNNABLE)
 		return 0;
-	return PVRDMA_RESPONSE_SAMPLES / 2;
+	return PVRDMA_RESPONSE_SAMPLES;
+}
+
+static void pvrdma_cpu_answer(void *unused)
+{
+}
+
+/* Waits until @vcpu seems to have run, and then until its CPU has answered an IPI. */
+static void pvrdma_vcpu_watch(struct kvm_vcpu *vcpu, unsigned long deadline)
+{
+	int samples = 0;
+
+	while (samples < PVRDMA_RESPONSE_SAMPLES && time_before(jiffies, deadline)) {
+		samples += pvrdma_vcpu_sample(vcpu);
+		usleep_range(5, 10);
+	}
+	smp_call_function_single(READ_ONCE(vcpu->cpu), pvrdma_cpu_answer, NULL, true);
 }
 
 /*
@@ -94,17 +116,14 @@ void pvrdma_response_await(struct pvrdma_pci *pci)
 	unsigned long deadline = jiffies + PVRDMA_RESPONSE_TIMEOUT;
 	struct kvm *kvm = READ_ONCE(pci->uar.kvm);
 	struct kvm_vcpu *vcpu;
-	int samples = 0;
 
 	if (!eventfd || !kvm || !READ_ONCE(await_response))
 		return;
 	vcpu = pvrdma_eventfd_vcpu(kvm, eventfd);
 	if (!vcpu || (__force struct pid *)READ_ONCE(vcpu->pid) == task_pid(current))
 		return;
-	while (samples < PVRDMA_RESPONSE_SAMPLES && time_before(jiffies, deadline)) {
-		usleep_range(5, 10);
-		samples += pvrdma_vcpu_sample(vcpu);
-	}
+	for (int i = 0; i < PVRDMA_RESPONSE_WATCHES; i++)
+		pvrdma_vcpu_watch(vcpu, deadline);
 }
 
 #else
