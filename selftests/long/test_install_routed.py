@@ -168,6 +168,9 @@ def second_guests_are_back():
         report = host.run("pvrdmactl doctor --reset-counters", check=False)
         equal((report.count("since direct is self"), report.count("\n")),
               (2, 4), report)
+        for advice in re.findall(r"pvrdmactl set .*", report):
+            host.run(advice)
+        equal(host.run("pvrdmactl doctor"), CLEAN)
 
 
 def second_network_after_ifdown_of_the_vlan():

@@ -136,12 +136,21 @@ def changes_reach_the_journal():
 
 
 @case
-def the_watcher_restores_only_what_a_vm_uses():
+def a_repair_completes_a_stopped_guests_rules_but_does_not_begin_them():
     held = f"ip address show dev {BRIDGE} | grep -q {V4}/"
+    with created("--libvirt"):
+        host().run(f"ip address del {V4}/32 dev {BRIDGE}")
+        ctl("network --repair")
+        assert host().succeeds(held)
+        Bridged(BRIDGE).withdraw(Device.of(Mdev(UUID)).grants(), False)
+        ctl("network --repair")
+        assert not host().succeeds(held)
+
+
+@case
+def the_watcher_restores_what_a_vm_uses():
     with created("--doorbell poll"):
         host().run(f"ip address del {V4}/32 dev {BRIDGE}")
-        ctl("network --open")
-        assert not host().succeeds(held)
         with Vfio(Mdev(UUID)), host().start("exec pvrdmactl network --watch"):
             for fault in ("true", f"ip address del {V4}/32 dev {BRIDGE}",
                           "ip -6 route flush table 4791",

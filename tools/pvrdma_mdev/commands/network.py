@@ -27,10 +27,11 @@ def add_arguments(parser: Parser) -> None:
                         "whose tap it is")
     parser.flag("--announce", "tell the link again that the routed guests are "
                 "at this host")
-    parser.flag("--open", "leave out the devices that no VM has open, and "
-                "routed ones whose interface has no address of the host's")
-    parser.flag("--watch", "stay, and act as with --open whenever the host's "
-                "network changes")
+    parser.flag("--repair", "leave out the devices that have no rules yet and "
+                "no VM, and routed ones whose interface has no address of the "
+                "host's")
+    parser.flag("--watch", "stay, and act as with --repair whenever the "
+                "host's network changes")
     parser.dry_run()
     parser.devices()
 
@@ -41,9 +42,11 @@ def _announce(device: Device) -> None:
                         options.load(device.mdev).vlan)
 
 
-def _waits(device: Device) -> bool:
-    recipe = wiring.managed(device)
-    return recipe is not None and managers.may_add_addresses(recipe)
+def _may_repair(device: Device) -> bool:
+    if not (recipe := wiring.managed(device)):
+        return device.is_open()
+    return (wiring.needs_rules(device, recipe)
+            and not managers.may_add_addresses(recipe))
 
 
 def _round() -> bool:
@@ -52,7 +55,7 @@ def _round() -> bool:
     That process records its own failures.
     """
     try:
-        Run(sys.executable, sys.argv[0], "network", "--open")()
+        Run(sys.executable, sys.argv[0], "network", "--repair")()
     except Error:
         return False
     return True
@@ -73,7 +76,7 @@ def run(args: Namespace) -> int:
     status = 0
     for mdev in chosen:
         try:
-            if args.open and (not mdev.is_open() or _waits(Device.of(mdev))):
+            if args.repair and not _may_repair(Device.of(mdev)):
                 continue
             # Naming a device and its tap overrides create's --no-network.
             wiring.restore(mdev, tap, args.dry_run, bool(names and tap))

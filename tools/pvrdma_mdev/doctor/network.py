@@ -98,9 +98,7 @@ def _check_rules(device: Device, recipe: Recipe,
     taps = wiring.taps_of(mdev, recipe, chosen, grants)
     yield from firewall.check(device.parent, recipe, addresses, chosen.vlan,
                               taps[0] if taps else None)
-    # After a boot, the rules come when the guest starts.
-    if not device.is_open() and mdev.tap not in taps and not any(
-            roce.places_of(recipe.netdev, address) for address in grants):
+    if not wiring.needs_rules(device, recipe):
         return
     known = list(taps)
     if vmm and not taps:

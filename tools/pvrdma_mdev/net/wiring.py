@@ -111,6 +111,12 @@ def taps_of(mdev: Mdev, recipe: Recipe, chosen: Options,
                          mdev.tap) if tap and (NET / tap).exists()], addresses)
 
 
+def needs_rules(device: Device, recipe: Recipe) -> bool:
+    """After a boot, a device has none of its rules until its guest starts."""
+    return device.is_open() or (NET / device.mdev.tap).exists() or any(
+        roce.places_of(recipe.netdev, address) for address in device.grants())
+
+
 def usable(recipe: Recipe, addresses: list[Address]) -> list[Address]:
     """Leaves out the host's own addresses, and a GID 0 that cannot work."""
     own = links.host_addresses()
@@ -124,10 +130,14 @@ def misplaced(recipe: Recipe, address: Address, vlan: int | None) -> list[str]:
             if place != recipe.gid_device(address, vlan)]
 
 
+def _must_wait(device: Device, recipe: Recipe) -> bool:
+    return device.is_present() and managers.would_give_up(recipe)
+
+
 def plan(device: Device, recipe: Recipe, chosen: Options,
          addresses: list[Address], guests: list[str]) -> list[Step]:
     """The module cannot send from an address that is on two VLANs."""
-    if waits := device.is_present() and managers.would_give_up(recipe):
+    if waits := _must_wait(device, recipe):
         warn("warning: the guest's addresses wait until NetworkManager has "
              f"activated {recipe.netdev}")
     return [*(roce.hold(place, address).inverse() for address in addresses
@@ -153,9 +163,10 @@ def wanted(device: Device, recipe: Recipe, chosen: Options,
 def arriving(device: Device, recipe: Recipe,
              addresses: list[Address]) -> list[Address]:
     """Those that plan() is about to bring to this host."""
+    if not device.is_present() or _must_wait(device, recipe):
+        return []
     return [address for address in usable(recipe, addresses)
-            if device.is_present() and not managers.would_give_up(recipe)
-            and not roce.places_of(recipe.netdev, address)]
+            if not roce.places_of(recipe.netdev, address)]
 
 
 def release_taps(mdev: Mdev, recipe: Recipe, dry_run: bool,
