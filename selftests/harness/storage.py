@@ -8,6 +8,10 @@ from .ktap import Skip, equal
 from .manual import block
 
 NQN = "nqn.2026-01.org.example:disk"
+VERIFY = ("--rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32"
+          " --bs=16k --iodepth=8 --size=2m --loops=100000 --direct=1 --thread "
+          "--thinktime_blocks=16 --ioengine=libaio --verify_state_save=0 "
+          "--output-format=json")
 # What turns a recipe into its form for a machine that has only TCP.
 OVER_TCP = {"proto=rdma,port=20049": "proto=tcp", " --rdma=20049": "",
             "rpcrdma": "sunrpc", "rdma": "tcp"}
@@ -79,6 +83,28 @@ def fio_results(job):
     results = json.loads(output[output.index("{"):])["jobs"]
     equal([result["error"] for result in results], [0] * len(results))
     return results
+
+
+@contextlib.contextmanager
+def verifying(guest, think_ms, **files):
+    """fio writes and checks each file, and outlives the guest's connection.
+
+    It works in bursts, so that the guest has time for other programs.
+    """
+    jobs = " ".join(f"--name={name} --filename={path}"
+                    for name, path in files.items())
+    pid = int(guest.run(f"setsid fio {VERIFY} --thinktime={think_ms}ms {jobs} "
+                        ">/tmp/fio 2>&1 & echo $!"))
+    try:
+        yield
+    finally:
+        guest.run(f"kill -INT {pid}", check=False)
+    guest.until(f"! grep -qs '^State:.[RSD]' /proc/{pid}/status", 120)
+    notes, _, report = guest.run("cat /tmp/fio").partition("{")
+    equal(notes.split(), "fio: terminating on signal 2".split())
+    results = json.loads("{" + report)["jobs"]
+    equal([job["error"] for job in results], [0] * len(files), "fio's errors")
+    assert all(job["read"]["io_bytes"] for job in results), "not verified"
 
 
 @contextlib.contextmanager

@@ -17,10 +17,6 @@ from harness.peer import other_host
 MEMORY = "384M"
 # Rounds of memory that keep the downtime within NVMe's keep-alive time.
 LIVE = 2
-VERIFY = ("--rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32"
-          " --bs=16k --iodepth=8 --size=2m --loops=100000 --direct=1 --thread "
-          "--thinktime=200ms --thinktime_blocks=16 --ioengine=libaio "
-          "--verify_state_save=0 --output-format=json")
 # A connection message with its headers has this many bytes in an IPv4 packet.
 MAD_PACKET = 20 + 8 + 12 + 8 + 256 + 4
 
@@ -46,17 +42,8 @@ def two_guests(*hosts):
 def verified_disk(initiator, target):
     """fio writes and checks, and the initiator must never reconnect."""
     with storage.nvme_disk(initiator, target, 8) as disk:
-        pid = int(initiator.run(f"setsid fio {VERIFY} --name=nvme "
-                                f"--filename={disk} >/tmp/fio 2>&1 & echo $!"))
-        try:
+        with storage.verifying(initiator, 200, nvme=disk):
             yield
-        finally:
-            initiator.run(f"kill -INT {pid}", check=False)
-        initiator.until(f"! grep -qs '^State:.[RSD]' /proc/{pid}/status", 120)
-        job, = json.loads(
-            "{" + initiator.run("cat /tmp/fio").partition("{")[2])["jobs"]
-        equal(job["error"], 0, "fio's error")
-        assert job["read"]["io_bytes"], "nothing was verified"
         equal(initiator.run("dmesg | grep -iE 'nvme.*(reconnect|error)'",
                             check=False), "", "the initiator's log")
 

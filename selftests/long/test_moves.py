@@ -15,11 +15,6 @@ from harness.migratable import NUMBER, FarHome, Home, need_migration
 from harness.peer import kept_by, other_host
 from harness.tool import ctl, finds
 
-# It comes in bursts, so that the guest has time for other programs.
-VERIFY = ("--thinktime=400ms --thinktime_blocks=16 "
-          "--rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32"
-          " --bs=16k --iodepth=8 --size=2m --loops=100000 --direct=1 --thread "
-          "--ioengine=libaio --verify_state_save=0 --output-format=json")
 # A temporary image, which holds the snapshots.
 QCOW2 = ("-drive", "if=none,file=null-co://,format=raw,snapshot=on")
 WRITES = "ib_write_bw -s 8192 -t 16 -n 100000000"
@@ -44,22 +39,11 @@ def verified_storage(guest):
         await_progress(nfs_writes, "writes on NFS")
 
     with storage.nvme_disk(guest, host(), 8) as disk, \
-            storage.nfs_mount(guest, host()) as (mounted, _):
-        pid = int(guest.run(
-            f"setsid fio {VERIFY} --name=nvme --filename={disk} --name=nfs "
-            f"--filename={mounted}/file >/tmp/fio 2>&1 & echo $!"))
-        try:
-            both_go_on()
-            yield both_go_on
-            both_go_on()
-        finally:
-            guest.run(f"kill -INT {pid}", check=False)
-        guest.until(f"! grep -qs '^State:.[RSD]' /proc/{pid}/status", 120)
-        notes, _, report = guest.run("cat /tmp/fio").partition("{")
-        equal(notes.split(), "fio: terminating on signal 2".split())
-        for job in json.loads("{" + report)["jobs"]:
-            equal(job["error"], 0, job["jobname"])
-            assert job["read"]["io_bytes"], "nothing was verified"
+            storage.nfs_mount(guest, host()) as (mounted, _), \
+            storage.verifying(guest, 400, nvme=disk, nfs=f"{mounted}/file"):
+        both_go_on()
+        yield both_go_on
+        both_go_on()
 
 
 def pings_both_ways(guest, *peers):
