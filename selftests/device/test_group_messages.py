@@ -214,16 +214,18 @@ def a_member_can_delay_a_stop_only_so_long():
 @case
 def a_member_s_aliases_are_charged():
     with members() as (a, _), impostor() as member:
-        limit = a.mdev.get("max_queue_bytes")
+        limit, answered = a.mdev.get("max_queue_bytes"), set()
         for most, grows in ((1 << 20, False), (limit, True)):
             a.mdev.set("max_queue_bytes", most)
             before = a.mdev.stats()["queue_bytes"]
             member.say(OURS, willing=1, generation=7)
-            for _ in range(2):
-                nonce, _ = member.hear(OURS, lambda _, one: not one.is_answer)
+            # A poll is repeated with its nonce until its answer is handled.
+            for _ in range(3):
+                nonce, _ = member.hear(OURS, lambda nonce, one: not (
+                    one.is_answer or nonce in answered))
+                answered.add(nonce)
                 member.say(OURS, nonce=nonce, is_answer=1, willing=1,
                            generation=7, nr_aliases=250000)
-            time.sleep(0.1)
             equal(a.mdev.stats()["queue_bytes"] - before >= 16 * 250000, grows)
 
 
