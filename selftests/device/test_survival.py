@@ -10,13 +10,14 @@ import os
 import random
 import threading
 import time
+from itertools import product
 
 from driver import abi, group
-from driver.abi import PAGE, Cmd, Flag, Op, State, Status, Type
-from driver.fixtures import SPARE, new_device, refused, user_pd
+from driver.abi import PAGE, Cmd, Event, Flag, Op, State, Status, Type
+from driver.fixtures import BAD_KEY_EVENT, SPARE, new_device, refused, user_pd
 from driver.group import (Tally, await_state, counted, losses, members, move,
                           timeouts)
-from driver.linked import End, connect, same
+from driver.linked import End, connect, new_psn, same
 from driver.migration import Mig
 from driver.objects import GRH_SIZE, Cq, DmaMr, FastMr, Mr, Qp, Srq
 from driver.script import FAULTS, Script
@@ -171,6 +172,26 @@ def attributes_stay(a, b):
     peer.cq.take()
     peer.qp.post(Op.READ, peer.source.sge(), **end.sink.target())
     assert peer.cq.next().status, "the QP has gained the right to be read"
+
+
+@on_each_path
+def a_refused_request_fails_both_ends(a, b):
+    """It runs before the stop, or when the responder is already quiet."""
+    for disturb, shared, ahead in product(DISTURBANCES[:2], (0, 1), (0, 15)):
+        pd = user_pd(b)
+        sender, responder = connect(End(a, 32 * PAGE), End(
+            b, 32 * PAGE, pd=pd, shared=Srq(pd) if shared else None))
+        target = responder.sink.target()
+        for _ in range(ahead):
+            sender.qp.queue(Op.WRITE, sender.source.sge(), flags=0, **target)
+        target["rkey"] ^= 1
+        sender.qp.post(Op.WRITE, sender.source.sge(8), **target)
+        disturb(a, b)
+        sender.cq.take(Status.REM_ACCESS_ERR)
+        responder.await_failure()
+        for event in (BAD_KEY_EVENT, Event.LAST_WQE)[:1 + shared]:
+            b.await_event(event, responder.qp.handle)
+        equal(a.events() + b.events(), [], "more events")
 
 
 @on_each_path
@@ -571,7 +592,9 @@ def a_corrupt_ring_races_with_a_reconnection():
     rng = random.Random(1)
     with members() as (a, b):
         for _ in range(40):
-            victim, writer = connect(End(a), End(b), timeout=10, retry_cnt=1)
+            victim, writer, psn = End(a), End(b), new_psn()
+            victim.connect(writer, psn)
+            writer.connect(victim, psn, timeout=10, retry_cnt=1)
             victim.check(writer)
             a.pause()
             time.sleep(rng.random() * 0.003)

@@ -33,11 +33,7 @@ static void pvrdma_qps_flush(struct pvrdma_dev *dev)
 	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
 		if (qp == dev->gsi || READ_ONCE(qp->state) != IB_QPS_ERR)
 			continue;
-		pvrdma_qp_stop(qp);
-		pvrdma_lane_lock(pvrdma_obj_lane(&qp->obj));
-		if (qp->srq)
-			pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
-		pvrdma_lane_unlock(pvrdma_obj_lane(&qp->obj));
+		pvrdma_qp_stop_failed(qp);
 		cond_resched();
 	}
 }

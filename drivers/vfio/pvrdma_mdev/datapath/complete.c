@@ -365,6 +365,26 @@ void pvrdma_qp_reap(struct pvrdma_qp *qp)
 		pvrdma_hq_reap(&pass, qp->srq->hq);
 }
 
+/*
+ * Reaps a QP that is about to be shelved, and fails it if its host QP has refused a request.
+ * Soft-RoCE may raise no event for that, and a quiet QP ignores the flushes. The host QP also
+ * fails if its oldest send runs out of retries because the peer is shelved, which does no harm.
+ */
+void pvrdma_qp_check_responder(struct pvrdma_qp *qp)
+{
+	struct ib_qp_attr attr = {};
+	struct pvrdma_req *oldest;
+	bool failed;
+
+	failed = qp->type == IB_QPT_RC && !qp->hq->ops->query(qp->hq, &attr) &&
+		 attr.qp_state == IB_QPS_ERR;
+	pvrdma_qp_reap(qp);
+	oldest = list_first_entry_or_null(&qp->sq.active, struct pvrdma_req, link);
+	if (failed && qp->state != IB_QPS_ERR &&
+	    (!oldest || oldest->work.status == PVRDMA_WC_WR_FLUSH_ERR))
+		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
+}
+
 /**
  * pvrdma_qp_check_host() - catch up with a host QP that a query has found in ERR
  * @qp: the QP

@@ -237,6 +237,7 @@ void pvrdma_req_refuse(struct pvrdma_req *req, enum pvrdma_stage stage, u8 statu
 void pvrdma_pass_finish(struct pvrdma_pass *pass);
 void pvrdma_hq_reap(struct pvrdma_pass *pass, struct pvrdma_hq *hq);
 void pvrdma_qp_reap(struct pvrdma_qp *qp);
+void pvrdma_qp_check_responder(struct pvrdma_qp *qp);
 void pvrdma_qp_flush(struct pvrdma_qp *qp);
 
 /* qp_state.c */

@@ -50,7 +50,7 @@ void pvrdma_qp_shelve_begin(struct pvrdma_qp *qp)
 
 	lockdep_assert_held(lane->dp->cmd_lock);
 	pvrdma_lane_lock(lane);
-	pvrdma_qp_reap(qp);
+	pvrdma_qp_check_responder(qp);
 	if (qp->state != IB_QPS_ERR) {
 		pvrdma_qp_hold(qp, PVRDMA_HOLD_QUIET);
 		if (!qp->srq) {
