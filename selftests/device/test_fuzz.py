@@ -16,7 +16,7 @@ from pathlib import Path
 
 from driver import kcov
 from driver.cases import Case
-from driver.fixtures import KVM_MODES, SPARE, bystander, new_device
+from driver.fixtures import KVM_MODES, SPARE, bystander, new_device, parameters
 from driver.fuzzer import EXTRA_RAM, LIMITS, Epoch
 from driver.kvm import need_kvm
 from driver.objects import Link, Pd
@@ -34,7 +34,6 @@ DEEP = ("tx", "rx_bufs", "completions", "wc_err", "mad_tx", "mad_rx",
 MUTATED_SHARE = 0.6
 # The case that is running. It stays there if it fails, or the kernel dies.
 CURRENT = RESULTS / "fuzz.case"
-THRESHOLD = Path("/sys/module/pvrdma_mdev/parameters/poll_threshold")
 
 SAMPLES = 12
 watch = memory.Watch()
@@ -134,12 +133,8 @@ def fuzz(modes, operations):
 def fuzz_with_kvm():
     """This driver rings too slowly to be polled at the usual threshold."""
     need_kvm()
-    old = THRESHOLD.read_text()
-    THRESHOLD.write_text("2")
-    try:
+    with parameters(poll_threshold=2):
         fuzz(KVM_MODES, OPERATIONS // 2)
-    finally:
-        THRESHOLD.write_text(old)
 
 
 def memory_stays_flat():

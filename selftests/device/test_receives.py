@@ -15,7 +15,7 @@ from driver import abi
 from driver.abi import PAGE, Cmd, Event, Flag, Op, State, Status, Type
 from driver.device import gid
 from driver.fixtures import (SPARE, THEIRS, bystander, counted, hostile,
-                             new_device, refused, user_pd)
+                             new_device, parameters, refused, user_pd)
 from driver.migration import set_limit
 from driver.objects import (Cq, DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
                             entry)
@@ -102,6 +102,7 @@ def a_linked_sender_still_runs_out_of_retries():
 
 @case
 def only_programs_with_limited_retries_stop_being_polled():
+    """Neither slow doorbells nor idleness may be why a program has exits."""
     def modes(*links):
         for link in links * 20:
             link.peer.cq.bell(abi.BELL_POLL)
@@ -110,7 +111,8 @@ def only_programs_with_limited_retries_stop_being_polled():
         return [rows[link.qp.handle] for link in links]
 
     for mode in ("auto", "poll"):
-        with new_device(doorbell=mode, kvm=True, direct="self") as device:
+        with parameters(poll_threshold=1, poll_idle_us=10**9), new_device(
+                doorbell=mode, kvm=True, direct="self") as device:
             ends = [Receiver(user_pd(device), Type.RC, False, rnr_retry=count)
                     for count in (7, 6)]
             for link in ends * 10:

@@ -41,6 +41,19 @@ def addresses():
 
 
 @contextlib.contextmanager
+def parameters(**values):
+    """Gives the module's parameters other values for a while."""
+    old = {name: (strict.PARAMETERS / name).read_text() for name in values}
+    try:
+        for name, value in values.items():
+            (strict.PARAMETERS / name).write_text(str(value))
+        yield
+    finally:
+        for name, value in old.items():
+            (strict.PARAMETERS / name).write_text(value)
+
+
+@contextlib.contextmanager
 def new_device(own=OURS, megabytes=64, kvm=False, **settings):
     if kvm:
         need_kvm()

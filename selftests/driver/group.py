@@ -16,14 +16,13 @@ from harness.ktap import Skip, equal, fixture, wait_for
 
 from .abi import CQE, PAGE, Event, Layout, Op, State, Status
 from .device import gid
-from .fixtures import OURS, THEIRS, addresses
+from .fixtures import OURS, THEIRS, addresses, parameters
 from .linked import End, connect
 from .migration import Mig, destination
 from .objects import GRH_SIZE, MAD_SIZE, Gsi
 
 KEY = bytes(range(100, 132))
 MEMBER = dict(group="test", group_peers="192.168.77.0/24", group_key=KEY.hex())
-PARAMETERS = Path("/sys/module/pvrdma_mdev/parameters")
 FAULTS = Path("/sys/kernel/debug/fail_pvrdma_group")
 DREQ, DREP = 0x15, 0x16
 MAGIC = 0x31475650
@@ -153,17 +152,9 @@ def losses(device):
             if entry["kind"] == "move"}
 
 
-@contextlib.contextmanager
 def timeouts(**milliseconds):
-    old = {name: (PARAMETERS / f"{name}_timeout_ms").read_text()
-           for name in milliseconds}
-    try:
-        for name, value in milliseconds.items():
-            (PARAMETERS / f"{name}_timeout_ms").write_text(str(value))
-        yield
-    finally:
-        for name, value in old.items():
-            (PARAMETERS / f"{name}_timeout_ms").write_text(value)
+    return parameters(**{f"{name}_timeout_ms": value
+                         for name, value in milliseconds.items()})
 
 
 @contextlib.contextmanager
