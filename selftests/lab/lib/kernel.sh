@@ -150,7 +150,8 @@ prepare_kernel()
 
 	stamp=$(digest "$LAB/lib/kernel.sh" "$LAB/initramfs-init")
 	[[ $1 != @(debug|tree-*) ]] ||
-		stamp+=$(digest "$LAB"/configs/{vm,debug}.config "$LAB/lib/debug-kernel.sh")
+		stamp+=$(digest "$TOP/selftests/config" "$LAB"/configs/{vm,debug}.config \
+			"$LAB/lib/debug-kernel.sh")
 	! is_uml "$1" || stamp+=$(digest "$LAB"/configs/{uml,"$1"}.config \
 		"$LAB"/lib/{uml,debug-kernel}.sh "$LAB"/patches/uml-*.patch)
 	is_current "$dir" "$stamp" && return
