@@ -316,6 +316,9 @@ static void pvrdma_qp_take_events(struct pvrdma_pass *pass, struct pvrdma_qp *qp
 		return;
 	if (events & BIT(PVRDMA_HQ_UNLINKED))
 		pvrdma_qp_check_exposure(qp);
+	/* The failed send that explains the event may have ended since the QP was reaped. */
+	if (last_wqe)
+		pvrdma_hq_take(pass, qp->hq);
 	if (last_wqe && qp->state != IB_QPS_ERR && qp->phase == PVRDMA_QP_NORMAL)
 		qp->phase = PVRDMA_QP_UNEXPLAINED;
 	if (last_wqe)
