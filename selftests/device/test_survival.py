@@ -23,7 +23,7 @@ from driver.objects import GRH_SIZE, Cq, DmaMr, FastMr, Mr, Qp, Srq
 from driver.script import FAULTS, Script
 from driver.vfio import take_signal
 from harness import ktap
-from harness.ktap import case, equal, note, wait_for
+from harness.ktap import SLOW, case, equal, note, wait_for
 from harness.trace import Trace
 
 SEEDS = int(os.environ.get("SURVIVAL_SEEDS") or len(FAULTS))
@@ -260,8 +260,10 @@ def a_hundred_qps_are_blocked(a, b):
         qp.connect(peer)
         peer.connect(qp)
         qp.post(Op.SEND_IMM, imm=peer.handle)
-    move(b)
-    move(a)
+    with timeouts(drain=2000 * SLOW):
+        for device in (b, a):
+            move(device)
+            equal(losses(a) | losses(b), set(), "causes of lost QPs")
     for _, peer in links:
         peer.receive()
     cqes = [cqs[1].take() for _ in links]
