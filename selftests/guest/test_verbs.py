@@ -2,8 +2,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Verbs programs between a guest and its host, in every doorbell mode."""
 
+import contextlib
 import os
 import time
+from pathlib import Path
 
 from harness import ktap, traffic
 from harness.guest import MODES, guest, second_guest
@@ -90,12 +92,19 @@ def polling_stops_when_it_loses():
     """The worker and the spinning vCPU get one CPU between them."""
     machine = guest("auto")
     before, allowed = machine.mdev.stats(), os.sched_getaffinity(0)
-    confine = f"taskset -a -p -c %s {machine.qemu.pid}"
-    host().run(confine % min(allowed))
+
+    def confine(cpus):
+        # On Linux 6.1, the workers are not among QEMU's threads.
+        for task in (*Path(f"/proc/{machine.qemu.pid}/task").iterdir(),
+                     *machine.mdev.threads().values()):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(task.name), cpus)
+
+    confine({min(allowed)})
     try:
         traffic.perftest(machine, host(), "ib_read_lat -s 64 -n 1000")
     finally:
-        host().run(confine % ",".join(map(str, allowed)))
+        confine(allowed)
     moved = machine.mdev.since(before)
     assert moved["poll_slower"] and moved["uar_writes_kvm"] > 500, moved
 
