@@ -125,6 +125,7 @@ def perftest_over_cm(client, server, command):
         caller.wait()
         listener.wait()
         client.run(f"rm {gate}")
+        assert caller.output.count("held before") == 1, caller.output
         return result_rows(caller.output)[-1]
 
 

@@ -15,8 +15,11 @@ int rdma_getaddrinfo(const char *node, const char *service, const struct rdma_ad
 {
 	typeof(rdma_getaddrinfo) *real = dlsym(RTLD_NEXT, __func__);
 
-	fputs("held before the lookup\n", stderr);
-	while (access(getenv("HOLD_UNTIL"), F_OK))
-		usleep(20000);
+	/* rdma_resolve_route() also calls this function, with no service. */
+	if (service) {
+		fputs("held before the lookup\n", stderr);
+		while (access(getenv("HOLD_UNTIL"), F_OK))
+			usleep(20000);
+	}
 	return real(node, service, hints, result);
 }
