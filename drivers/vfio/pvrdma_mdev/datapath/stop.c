@@ -122,6 +122,7 @@ void pvrdma_qp_stop_failed(struct pvrdma_qp *qp)
 {
 	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
 
+	lockdep_assert_held(lane->dp->cmd_lock);
 	pvrdma_qp_stop(qp);
 	pvrdma_lane_lock(lane);
 	if (qp->srq)
