@@ -147,7 +147,7 @@ static void pvrdma_qps_unstick(struct pvrdma_dev *dev)
 
 	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp)
 		if (READ_ONCE(qp->phase) == PVRDMA_QP_STUCK)
-			pvrdma_qp_stop_failed(qp);
+			pvrdma_qp_stop(qp);
 }
 
 /*

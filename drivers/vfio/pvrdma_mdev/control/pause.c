@@ -33,7 +33,7 @@ static void pvrdma_qps_flush(struct pvrdma_dev *dev)
 	xa_for_each(pvrdma_objects(dev, PVRDMA_QP), handle, qp) {
 		if (qp == dev->gsi || READ_ONCE(qp->state) != IB_QPS_ERR)
 			continue;
-		pvrdma_qp_stop_failed(qp);
+		pvrdma_qp_stop(qp);
 		cond_resched();
 	}
 }

@@ -278,7 +278,11 @@ static void pvrdma_srq_reap(struct pvrdma_pass *pass, struct pvrdma_srq *srq)
 		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_ERR, &srq->obj);
 }
 
-/* Ends every request of a QP in ERR, once its host queue has been halted and reaped. */
+/*
+ * Ends every request of a QP in ERR, once its host queue has been halted and reaped. The host's
+ * event that the QP has left its SRQ can be lost: a quiet QP ignores that event, and the halt can
+ * overtake it.
+ */
 void pvrdma_qp_flush(struct pvrdma_qp *qp)
 {
 	qp->hq->ops->forget(qp->hq);
@@ -287,6 +291,8 @@ void pvrdma_qp_flush(struct pvrdma_qp *qp)
 		pvrdma_wq_retire_all(&qp->rq);
 	pvrdma_wq_retire_all(&qp->sq);
 	pvrdma_inlines_drop(&qp->sq);
+	if (qp->srq)
+		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
 }
 
 static void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
@@ -316,13 +322,13 @@ static void pvrdma_qp_take_events(struct pvrdma_pass *pass, struct pvrdma_qp *qp
 		return;
 	if (events & BIT(PVRDMA_HQ_UNLINKED))
 		pvrdma_qp_check_exposure(qp);
-	/* The failed send that explains the event may have ended since the QP was reaped. */
-	if (last_wqe)
+	if (last_wqe) {
+		/* The failed send that explains the event may have ended since the last reap. */
 		pvrdma_hq_take(pass, qp->hq);
-	if (last_wqe && qp->state != IB_QPS_ERR && qp->phase == PVRDMA_QP_NORMAL)
-		qp->phase = PVRDMA_QP_UNEXPLAINED;
-	if (last_wqe)
+		if (qp->state != IB_QPS_ERR && qp->phase == PVRDMA_QP_NORMAL)
+			qp->phase = PVRDMA_QP_UNEXPLAINED;
 		pvrdma_srq_reap(pass, qp->srq);
+	}
 	if (pvrdma_qp_is_muted(qp))
 		return;
 

@@ -224,7 +224,6 @@ void pvrdma_lanes_stop(struct pvrdma_datapath *dp);
 
 /* stop.c */
 void pvrdma_qp_stop(struct pvrdma_qp *qp);
-void pvrdma_qp_stop_failed(struct pvrdma_qp *qp);
 void pvrdma_qp_reset(struct pvrdma_qp *qp);
 void pvrdma_qp_detach(struct pvrdma_qp *qp);
 void pvrdma_qp1_rewind(struct pvrdma_qp *qp);

@@ -110,27 +110,6 @@ void pvrdma_qp_stop(struct pvrdma_qp *qp)
 }
 
 /**
- * pvrdma_qp_stop_failed() - stop a QP that the guest goes on using
- * @qp: a QP in ERR
- *
- * The host's event that the QP has left its SRQ can be lost: a quiet QP ignores that event, and
- * the reset can overtake it.
- *
- * Context: under the command lock alone. It may wait a second for the host device.
- */
-void pvrdma_qp_stop_failed(struct pvrdma_qp *qp)
-{
-	struct pvrdma_lane *lane = pvrdma_obj_lane(&qp->obj);
-
-	lockdep_assert_held(lane->dp->cmd_lock);
-	pvrdma_qp_stop(qp);
-	pvrdma_lane_lock(lane);
-	if (qp->srq)
-		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
-	pvrdma_lane_unlock(lane);
-}
-
-/**
  * pvrdma_qp_reset() - move a QP to RESET, and drop its requests and events
  * @qp: a QP in any state
  *
