@@ -17,7 +17,7 @@ from driver.abi import PAGE, Access, Op, State, Status, Type
 from driver.cases import Case
 from driver.device import RAM, Device
 from driver.exercise import arrived, both_pds, must_fail
-from driver.fixtures import OURS, addresses, new_device, user_pd
+from driver.fixtures import OURS, addresses, new_device, parameters, user_pd
 from driver.fuzzer import EXTRA_RAM, LIMITS
 from driver.kvm import address_of
 from driver.objects import (DmaMr, FastMr, Gsi, Link, Mr, Pd, Qp, Srq,
@@ -365,22 +365,13 @@ def added_as(driver):
         yield log.read()
 
 
-@contextlib.contextmanager
-def unlisted_allowed():
-    (strict.PARAMETERS / "allow_unlisted").write_text("1")
-    try:
-        yield
-    finally:
-        (strict.PARAMETERS / "allow_unlisted").write_text("0")
-
-
 @case
 def an_unlisted_driver_needs_the_parameter():
     need_lab("changes the module's parameters")
     with added_as("unlisted") as log:
         assert not (PARENTS / DEVICE).exists(), "it has a parent"
         assert "allow_unlisted" in log, log
-    with unlisted_allowed(), added_as("unlisted"):
+    with parameters(allow_unlisted=1), added_as("unlisted"):
         wait_for((PARENTS / DEVICE).exists, "the parent")
         with new_device() as device:
             Link(Pd(device)).check()
@@ -391,7 +382,7 @@ def an_unlisted_driver_needs_the_parameter():
 def unsafe_drivers_never_get_a_parent():
     need_lab("changes the module's parameters")
     for driver in ("erdma", "ocrdma"):
-        with unlisted_allowed(), added_as(driver):
+        with parameters(allow_unlisted=1), added_as(driver):
             assert not (PARENTS / DEVICE).exists(), f"{driver} has a parent"
 
 
