@@ -195,6 +195,25 @@ def a_refused_request_fails_both_ends(a, b):
 
 
 @on_each_path
+def a_refused_request_fails_a_responder_whose_send_waits(a, b):
+    """The send has found no receive, so the responder is quiet early."""
+    for disturb in DISTURBANCES[:3]:
+        sender, responder = connect(End(a, 128 * PAGE), End(b, 128 * PAGE))
+        responder.qp.post(Op.SEND, responder.source.sge(8))
+        target = responder.sink.target()
+        for _ in range(15):
+            sender.qp.queue(Op.WRITE, sender.source.sge(), flags=0, **target)
+        target["rkey"] ^= 1
+        sender.qp.post(Op.WRITE, sender.source.sge(8), **target)
+        disturb(a, b)
+        sender.cq.take(Status.REM_ACCESS_ERR)
+        responder.await_failure()
+        responder.cq.take(Status.WR_FLUSH_ERR)
+        b.await_event(BAD_KEY_EVENT, responder.qp.handle)
+        equal(a.events() + b.events(), [], "more events")
+
+
+@on_each_path
 def a_fast_registration_stays_valid(a, b):
     owner, peer = connect(End(a, kernel=True), End(b, kernel=True))
     fast = FastMr(owner.pd)

@@ -236,7 +236,7 @@ struct pvrdma_batch {
  *
  * The operations from @post_send to @is_drained run under the poll group's lock. The operations
  * from @modify to @destroy run outside that lock, except that @query also runs under it once a
- * request of a UD QP has failed.
+ * request of a UD QP has failed, and before an RC QP is shelved.
  */
 struct pvrdma_backend {
 	void (*post_send)(struct pvrdma_hq *hq, struct list_head *works,

@@ -375,22 +375,35 @@ void pvrdma_qp_reap(struct pvrdma_qp *qp)
 }
 
 /*
+ * Tells whether a send can explain why a host QP is in ERR. A send that runs out of retries because
+ * the peer is shelved fails the host QP, which does no harm. Soft-RoCE completes that send before
+ * it fails the QP, but a NIC's completion may still be on its way.
+ */
+static bool pvrdma_qp_may_have_timed_out(struct pvrdma_qp *qp)
+{
+	struct pvrdma_req *req;
+
+	list_for_each_entry(req, &qp->sq.active, link)
+		if (req->work.status == PVRDMA_WC_RETRY_EXC_ERR ||
+		    req->work.status == PVRDMA_WC_RNR_RETRY_EXC_ERR ||
+		    (req->work.on_host && qp->hq->drains))
+			return true;
+	return false;
+}
+
+/*
  * Reaps a QP that is about to be shelved, and fails it if its host QP has refused a request.
- * Soft-RoCE may raise no event for that, and a quiet QP ignores the flushes. The host QP also
- * fails if its oldest send runs out of retries because the peer is shelved, which does no harm.
+ * Soft-RoCE may raise no event for that, and a quiet QP ignores the flushes.
  */
 void pvrdma_qp_check_responder(struct pvrdma_qp *qp)
 {
 	struct ib_qp_attr attr = {};
-	struct pvrdma_req *oldest;
 	bool failed;
 
 	failed = qp->type == IB_QPT_RC && !qp->hq->ops->query(qp->hq, &attr) &&
 		 attr.qp_state == IB_QPS_ERR;
 	pvrdma_qp_reap(qp);
-	oldest = list_first_entry_or_null(&qp->sq.active, struct pvrdma_req, link);
-	if (failed && qp->state != IB_QPS_ERR &&
-	    (!oldest || oldest->work.status == PVRDMA_WC_WR_FLUSH_ERR))
+	if (failed && qp->state != IB_QPS_ERR && !pvrdma_qp_may_have_timed_out(qp))
 		pvrdma_qp_host_failed(qp, PVRDMA_EVENT_QP_FATAL);
 }
 
