@@ -122,7 +122,7 @@ void pvrdma_response_await(struct pvrdma_pci *pci)
 	vcpu = pvrdma_eventfd_vcpu(kvm, eventfd);
 	if (!vcpu || (__force struct pid *)READ_ONCE(vcpu->pid) == task_pid(current))
 		return;
-	for (int i = 0; i < PVRDMA_RESPONSE_WATCHES; i++)
+	for (int i = 0; i < PVRDMA_RESPONSE_WATCHES && time_before(jiffies, deadline); i++)
 		pvrdma_vcpu_watch(vcpu, deadline);
 }
 
