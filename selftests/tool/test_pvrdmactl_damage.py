@@ -5,6 +5,7 @@
 import contextlib
 import itertools
 import json
+import tempfile
 import time
 from pathlib import Path
 
@@ -128,11 +129,14 @@ def remove_leaves_the_rules_of_a_device_that_has_lost_its_addresses():
 @case
 def changes_reach_the_journal():
     need_lab("listens on /dev/log")
-    with host().start("exec socat -u UNIX-RECV:/dev/log -") as journal:
+    # Nothing reads a job's output until it ends, and syslog() would block.
+    with tempfile.NamedTemporaryFile() as journal, host().start(
+            f"exec socat -u UNIX-RECV:/dev/log - >{journal.name}"):
         host().until("test -S /dev/log")
         with created("--no-network"):
             ctl(f"network {UUID} --tap {BRIDGE}d")
-        assert f"ip address add {V4}/32" in journal.stop(), journal.output
+        for verb in ("add", "del"):
+            host().until(f"grep -F 'ip address {verb} {V4}/32' {journal.name}")
 
 
 @case
