@@ -77,6 +77,9 @@ def invariants_hold_under_nvme():
 
 def pin_cache_is_bounded():
     """Reads 600 MB into a guest of 768 MB, each page of it once."""
+    if ktap.SLOW > 1:
+        raise ktap.Skip("a debug kernel is too slow to fill the cache before "
+                        "its pages expire")
     initiator, target = ends(True)
     mdev = initiator.mdev
     with storage.nvme_disk(initiator, target, 600) as disk:

@@ -26,6 +26,8 @@ from .mdev import Mdev
 ENTRY_CRASH = re.compile("ENTRY_TRAMPOLINE stack guard|double.fault")
 STALE_EVENT = "KVM internal error. Suberror: 3"
 MODES = ("trap", "kvm", "poll", "auto")
+# The kernel's default. A vCPU stands still while the host runs its command.
+WATCHDOG_SECONDS = 10 * ktap.SLOW
 
 
 class Guest(Machine):
@@ -120,6 +122,7 @@ class Guest(Machine):
         return ("console=ttyS0 loglevel=5 mitigations=off panic=1 "
                 "net.ifnames=0 tsc=reliable no_timer_check cryptomgr.notests "
                 "memhp_default_state=online_movable "
+                f"watchdog_thresh={WATCHDOG_SECONDS} "
                 f"lab_role=guest lab_name={self.name} "
                 f"lab_addresses={self.address},{self.address6}")
 
