@@ -85,7 +85,7 @@ def busy_guest_does_not_exit():
     moved = machine.mdev.since(before)
     equal(moved["tx"], 50000)
     exits = moved["uar_writes_kvm"] + moved["uar_writes_trap"]
-    assert exits < 500, f"{exits} exits"
+    assert exits < 500, f"{exits} exits: {moved}"
 
 
 def polling_stops_when_it_loses():
