@@ -174,6 +174,15 @@ def attributes_stay(a, b):
     assert peer.cq.next().status, "the QP has gained the right to be read"
 
 
+def write_with_a_bad_key(sender, responder, ahead):
+    """That many good writes go first."""
+    target = responder.sink.target()
+    for _ in range(ahead):
+        sender.qp.queue(Op.WRITE, sender.source.sge(), flags=0, **target)
+    target["rkey"] ^= 1
+    sender.qp.post(Op.WRITE, sender.source.sge(8), **target)
+
+
 @on_each_path
 def a_refused_request_fails_both_ends(a, b):
     """It runs before the stop, or when the responder is already quiet."""
@@ -181,11 +190,7 @@ def a_refused_request_fails_both_ends(a, b):
         pd = user_pd(b)
         sender, responder = connect(End(a, 32 * PAGE), End(
             b, 32 * PAGE, pd=pd, shared=Srq(pd) if shared else None))
-        target = responder.sink.target()
-        for _ in range(ahead):
-            sender.qp.queue(Op.WRITE, sender.source.sge(), flags=0, **target)
-        target["rkey"] ^= 1
-        sender.qp.post(Op.WRITE, sender.source.sge(8), **target)
+        write_with_a_bad_key(sender, responder, ahead)
         disturb(a, b)
         sender.cq.take(Status.REM_ACCESS_ERR)
         responder.await_failure()
@@ -200,11 +205,7 @@ def a_refused_request_fails_a_responder_whose_send_waits(a, b):
     for disturb in DISTURBANCES[:3]:
         sender, responder = connect(End(a, 128 * PAGE), End(b, 128 * PAGE))
         responder.qp.post(Op.SEND, responder.source.sge(8))
-        target = responder.sink.target()
-        for _ in range(15):
-            sender.qp.queue(Op.WRITE, sender.source.sge(), flags=0, **target)
-        target["rkey"] ^= 1
-        sender.qp.post(Op.WRITE, sender.source.sge(8), **target)
+        write_with_a_bad_key(sender, responder, 15)
         disturb(a, b)
         sender.cq.take(Status.REM_ACCESS_ERR)
         responder.await_failure()
