@@ -28,6 +28,7 @@ from harness.trace import Trace
 
 MUTATIONS = int(os.environ.get("GROUP_MUTATIONS", 1500))
 SEED = int(os.environ.get("GROUP_SEED", 1))
+BURST = 30
 
 
 @contextlib.contextmanager
@@ -265,34 +266,99 @@ def random_message(rng, heard, end):
         entries=struct.pack("<17Q", *entries))
 
 
+class Liar:
+    """A member that behaves until a pairing is in a state, and then lies."""
+
+    def __init__(self, member, victim):
+        self.member, self.end, self.other = (member, End(victim),
+                                             End(member.device))
+        self.nonce, self.heard = 1, member.ask(OURS)
+
+    def listen(self):
+        """Notes the victim's latest poll. Returns the state in that poll."""
+        for nonce, message in self.member.news(OURS):
+            if not message.is_answer:
+                self.nonce, self.heard = nonce, message
+        return self.heard.state
+
+    def insist(self, done, what, **status):
+        """Polls and answers with a status, until done() is true."""
+        def attempt():
+            for is_answer in (0, 1):
+                self.member.say(OURS, nonce=self.nonce, is_answer=is_answer,
+                                **status)
+            self.listen()
+            return done()
+        wait_for(attempt, what)
+
+    def post(self, opcode, timeout):
+        """Has the victim send on a new connection, to a QP that is deaf."""
+        self.end.completions()
+        self.end.qp.reset()
+        self.end.qp.connect(self.other.qp, timeout=timeout)
+        self.end.qp.post(opcode, self.end.source.sge(),
+                         **self.other.sink.target())
+
+    def lead(self, goal, generation):
+        """Starts a new generation, and takes the pairing to the state goal."""
+        def step(target, **status):
+            wanted = target, 0 if target == Peer.NEW else generation
+            if target <= goal:
+                self.insist(
+                    lambda: (self.heard.state, self.heard.theirs) == wanted,
+                    f"the state {target.name}", **status)
+
+        self.end.qp.reset()
+        step(Peer.NEW, generation=generation)
+        step(Peer.JOINED, generation=generation, willing=1)
+        ticket = dict(generation=generation, ours=generation,
+                      theirs=self.heard.ours)
+        step(Peer.LIVE, **ticket, state=Peer.JOINED)
+        if goal >= Peer.DRAINING:
+            # A drain with no outstanding send ends before any message comes.
+            sent = counted(self.end.device, "tx")
+            self.post(Op.SEND, timeout=20)
+            self.insist(lambda: counted(self.end.device, "tx") > sent,
+                        "a send", **ticket, state=Peer.LIVE)
+        step(Peer.DRAINING, **ticket, state=Peer.DRAINING)
+        step(Peer.QUIET, **ticket, state=Peer.DRAINING, topic=Topic.BLOCKED,
+             count=self.heard.count, entries=self.heard.entries)
+        step(Peer.SHELVED, **ticket, state=Peer.QUIET)
+
+    def lie(self, rng, count):
+        """Sends random messages. Returns the states that the victim shows."""
+        states = set()
+        for _ in range(count):
+            self.member.say(OURS, nonce=self.nonce,
+                            is_answer=rng.random() < 0.7,
+                            attribute=rng.choice((DREQ, group.DREP)),
+                            **random_message(rng, self.heard, self.end))
+            states.add(self.listen())
+        return states
+
+
 @case
 def a_lying_member_harms_only_its_own_connections():
-    rng, states = random.Random(SEED), set()
+    """Each burst of random messages meets the pairing in the next state."""
+    rng, goals, misled = random.Random(SEED), set(Peer) - {Peer.NATIVE}, 0
     with members("off", 16) as (a, b), impostor() as member, \
             timeouts(drain=30, move=100):
-        tally, end, other = Tally(a, b), End(a), End(member.device)
-        nonce, heard = 1, member.ask(OURS)
-        for number in range(MUTATIONS):
-            for news in member.news(OURS):
-                states.add(news[1].state)
-                if not news[1].is_answer:
-                    nonce, heard = news
-            member.say(OURS, nonce=nonce, is_answer=rng.random() < 0.7,
-                       attribute=rng.choice((DREQ, group.DREP)),
-                       **random_message(rng, heard, end))
-            if number % 20 == 0:
-                end.qp.reset()
-                end.qp.connect(other.qp, timeout=8)
-                end.qp.post(rng.choice((Op.SEND, Op.WRITE)), end.source.sge(),
-                            **other.sink.target())
-                end.completions()
-            if number % 250 == 249:
+        tally, liar = Tally(a, b), Liar(member, a)
+        for burst, goal in zip(range(MUTATIONS // BURST),
+                               itertools.cycle(sorted(goals))):
+            with timeouts(drain=1000 * ktap.SLOW, move=30000):
+                liar.lead(goal, 100 + burst)
+            misled += liar.lie(rng, BURST // 2) != {goal}
+            liar.post(rng.choice((Op.SEND, Op.WRITE)), timeout=8)
+            liar.lie(rng, BURST // 2)
+            if burst % 7 == 6:
                 tally.post()
                 with timeouts(drain=1000, move=30000):
                     a.pause()
                     tally.settle()
-        note(f"{counted(a, 'group_rx')} messages were authentic")
-        equal(states | {Peer.NATIVE}, set(Peer), "the states reached")
+        note(f"{counted(a, 'group_rx')} messages were authentic, and "
+             f"{misled} bursts changed the state")
+        assert misled, "the random messages are too wrong to have an effect"
         tally.check()
 
 
