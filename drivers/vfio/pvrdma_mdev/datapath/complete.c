@@ -177,17 +177,20 @@ static void pvrdma_srq_check_limit(struct pvrdma_srq *srq)
 	pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_LIMIT_REACHED, &srq->obj);
 }
 
+static bool pvrdma_req_ran_out_of_retries(const struct pvrdma_req *req)
+{
+	return req->work.status == PVRDMA_WC_RETRY_EXC_ERR ||
+	       req->work.status == PVRDMA_WC_RNR_RETRY_EXC_ERR;
+}
+
 /*
  * Tells whether a request has failed only because its QP or the peer's is being shelved. It then
  * stays active, until its queue is rewound or flushed.
  */
 static bool pvrdma_req_is_interrupted(const struct pvrdma_req *req)
 {
-	u8 status = req->work.status;
-
 	return req->wq->qp && req->wq->qp->hold == PVRDMA_HOLD_QUIET &&
-	       (status == PVRDMA_WC_WR_FLUSH_ERR || status == PVRDMA_WC_RETRY_EXC_ERR ||
-		status == PVRDMA_WC_RNR_RETRY_EXC_ERR);
+	       (req->work.status == PVRDMA_WC_WR_FLUSH_ERR || pvrdma_req_ran_out_of_retries(req));
 }
 
 /*
@@ -278,21 +281,14 @@ static void pvrdma_srq_reap(struct pvrdma_pass *pass, struct pvrdma_srq *srq)
 		pvrdma_event_raise(srq->wq.dp, PVRDMA_EVENT_SRQ_ERR, &srq->obj);
 }
 
-/*
- * Ends every request of a QP in ERR, once its host queue has been halted and reaped. The host's
- * event that the QP has left its SRQ can be lost: a quiet QP ignores that event, and the halt can
- * overtake it.
- */
+/* Ends every request of a QP in ERR, once its host queue has been halted and reaped. */
 void pvrdma_qp_flush(struct pvrdma_qp *qp)
 {
 	qp->hq->ops->forget(qp->hq);
-	qp->phase = pvrdma_qp_is_muted(qp) ? PVRDMA_QP_RESET_READY : PVRDMA_QP_HALTED;
 	if (!qp->srq)
 		pvrdma_wq_retire_all(&qp->rq);
 	pvrdma_wq_retire_all(&qp->sq);
-	pvrdma_inlines_drop(&qp->sq);
-	if (qp->srq)
-		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
+	pvrdma_qp_set_halted(qp);
 }
 
 static void pvrdma_qp_host_failed(struct pvrdma_qp *qp, enum pvrdma_event event)
@@ -384,9 +380,7 @@ static bool pvrdma_qp_may_have_timed_out(struct pvrdma_qp *qp)
 	struct pvrdma_req *req;
 
 	list_for_each_entry(req, &qp->sq.active, link)
-		if (req->work.status == PVRDMA_WC_RETRY_EXC_ERR ||
-		    req->work.status == PVRDMA_WC_RNR_RETRY_EXC_ERR ||
-		    (req->work.on_host && qp->hq->drains))
+		if (pvrdma_req_ran_out_of_retries(req) || (req->work.on_host && qp->hq->drains))
 			return true;
 	return false;
 }

@@ -243,6 +243,7 @@ void pvrdma_qp_flush(struct pvrdma_qp *qp);
 /* qp_state.c */
 void pvrdma_qp_check_exposure(struct pvrdma_qp *qp);
 void pvrdma_qp_set_stuck(struct pvrdma_qp *qp);
+void pvrdma_qp_set_halted(struct pvrdma_qp *qp);
 
 /* request.c */
 void pvrdma_req_release(struct pvrdma_req *req);

@@ -152,14 +152,23 @@ void pvrdma_qp_set_stuck(struct pvrdma_qp *qp)
 	qp->sq.dp->call_control(qp->sq.dp);
 }
 
+/*
+ * Records that a failed QP's host queue is in RESET and has no request. The host's event that the
+ * QP has left its SRQ can be lost: a quiet QP ignores that event, and the halt can overtake it.
+ */
+void pvrdma_qp_set_halted(struct pvrdma_qp *qp)
+{
+	qp->phase = pvrdma_qp_is_muted(qp) ? PVRDMA_QP_RESET_READY : PVRDMA_QP_HALTED;
+	pvrdma_inlines_drop(&qp->sq);
+	if (qp->srq)
+		pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
+}
+
 /* Fails the host QP. A shelved QP has none running, and a quiet QP has ignored completions. */
 static void pvrdma_qp_fail_host(struct pvrdma_qp *qp, bool by_itself)
 {
 	if (qp->hold == PVRDMA_HOLD_SHELVED) {
-		qp->phase = pvrdma_qp_is_muted(qp) ? PVRDMA_QP_RESET_READY : PVRDMA_QP_HALTED;
-		pvrdma_inlines_drop(&qp->sq);
-		if (qp->srq)
-			pvrdma_qp_raise_once(qp, PVRDMA_EVENT_QP_LAST_WQE_REACHED);
+		pvrdma_qp_set_halted(qp);
 	} else {
 		qp->hq->ops->fail(qp->hq, by_itself);
 		qp->failed_at = jiffies;
