@@ -71,7 +71,7 @@ struct pvrdma_ctx_lane {
 	struct list_head cqs;
 	struct list_head polled;	/* in its lane's list while it is polled, or else empty */
 	u64 last_active;
-	u64 requests, shared;		/* its part of the context's pvrdma_progress */
+	u64 begun, ended, shared;	/* its part of the context's pvrdma_progress */
 	struct pvrdma_rate rate;
 	bool quiesced;			/* it is idle, and missed arms have been notified */
 } ____cacheline_aligned;

@@ -112,11 +112,12 @@ static inline bool pvrdma_hints_are_due(u64 last_read, u64 now)
 /**
  * struct pvrdma_progress - a context's running totals at one moment
  * @time: the moment
- * @requests: how many of its sends and receives have ended
+ * @begun: how many of its sends and receives have been taken from their rings
+ * @ended: how many of them have ended
  * @shared: for how long it was polled by a worker whose CPU another task wanted
  */
 struct pvrdma_progress {
-	u64 time, requests, shared;
+	u64 time, begun, ended, shared;
 };
 
 /**
@@ -138,27 +139,35 @@ struct pvrdma_trial {
 /*
  * The trial's state once its sample is due. Polling surely pays if the worker has a CPU to itself,
  * or if a request takes less time than an exit, which is @least_gap. Otherwise the other way gets
- * a sample of its own now and then, and takes over if it is an eighth faster. That sample has a
- * fixed length, so that a very slow way costs little.
+ * a sample of its own now and then, and takes over if it is an eighth faster. That sample is
+ * short, so that a very slow way costs little.
+ *
+ * Polling fills a deep queue and exits empty it, so the work of a sample lies between the requests
+ * that began in it and those that ended. A trial goes on while these two counts give different
+ * winners, and starts only from a sample in which they are within a quarter of each other.
  */
 static inline struct pvrdma_trial pvrdma_trial_next(struct pvrdma_trial t,
 						    struct pvrdma_progress now, u64 least_gap)
 {
-	u64 elapsed = now.time - t.start.time, requests = now.requests - t.start.requests;
-	u64 cost = div64_u64(elapsed, requests ?: 1);
+	u64 begun = now.begun - t.start.begun, ended = now.ended - t.start.ended;
+	u64 least = min(begun, ended), most = max(begun, ended);
+	u64 elapsed = now.time - t.start.time, goal = t.cost - t.cost / 8;
+	u64 cost = div64_u64(elapsed, least ?: 1);
 	bool pays = !t.exits && (2 * (now.shared - t.start.shared) < elapsed || cost < least_gap);
-	bool wins = pays || cost < t.cost - t.cost / 8;
+	bool wins = pays || cost < goal;
 
 	t.due = now.time + PVRDMA_SAMPLE_NS;
 	if (t.trying) {
+		if (!wins && div64_u64(elapsed, most ?: 1) < goal)
+			return t;
 		t.trying = false;
 		t.exits ^= !wins;
 		t.interval = clamp_t(u64, wins ? 0 : 4 * t.interval, PVRDMA_TRIAL_MIN_NS,
 				     PVRDMA_TRIAL_MAX_NS);
 		t.next_try = now.time + t.interval;
-	} else if (requests < PVRDMA_SAMPLE_REQUESTS) {
+	} else if (most < PVRDMA_SAMPLE_REQUESTS) {
 		return t;
-	} else if (now.time >= t.next_try && !pays) {
+	} else if (now.time >= t.next_try && !pays && most - least <= most / 4) {
 		t.trying = true;
 		t.exits = !t.exits;
 		t.cost = cost;

@@ -201,7 +201,8 @@ static struct pvrdma_progress pvrdma_ctx_progress(const struct pvrdma_ctx_lane *
 	u32 i;
 
 	for (i = 0; i < cl->lane->dp->nr_lanes; i++) {
-		sum.requests += READ_ONCE(cl->ctx->lanes[i].requests);
+		sum.begun += READ_ONCE(cl->ctx->lanes[i].begun);
+		sum.ended += READ_ONCE(cl->ctx->lanes[i].ended);
 		sum.shared += READ_ONCE(cl->ctx->lanes[i].shared);
 	}
 	return sum;
@@ -219,7 +220,7 @@ static void pvrdma_ctx_measure(struct pvrdma_ctx_lane *cl)
 	mutex_lock(&dp->track_lock);
 	if (cl->lane->now >= trial->due) {
 		next = pvrdma_trial_next(*trial, pvrdma_ctx_progress(cl), cl->rate.least_gap);
-		if (trial->trying && next.exits)
+		if (trial->trying && !next.trying && next.exits)
 			pvrdma_inc(&dp->obs, poll_slower);
 		if (next.exits && cl->ctx->untracked)
 			WRITE_ONCE(cl->ctx->must_leave, true);

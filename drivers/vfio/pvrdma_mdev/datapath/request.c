@@ -55,7 +55,7 @@ void pvrdma_req_retire(struct pvrdma_req *req)
 	struct pvrdma_wq *wq = req->wq;
 
 	list_del(&req->link);
-	WRITE_ONCE(wq->ctx_lane->requests, wq->ctx_lane->requests + 1);
+	WRITE_ONCE(wq->ctx_lane->ended, wq->ctx_lane->ended + 1);
 	pvrdma_wq_return_slot(wq);
 	if (wq->kind != PVRDMA_OBJECT_SQ)
 		pvrdma_wq_touch(wq);

@@ -56,45 +56,61 @@ static void lost_doorbells_speed_up_the_cold_queues(struct kunit *test)
 
 /*
  * Plays a program for ten seconds. Its requests take @polled or @exiting nanoseconds each, and
- * an exit takes 20 microseconds.
+ * an exit takes 20 microseconds. Half of that time goes to beginning a request and half to ending
+ * it. Under polling the program keeps @depth requests outstanding, and under exits none.
  *
  * Returns its speed, in percent of the speed that the faster way alone would give.
  */
-static u64 speed_of_auto(struct pvrdma_trial *trial, u64 polled, u64 exiting, bool shared)
+static u64 speed_of_auto(struct pvrdma_trial *trial, u64 polled, u64 exiting, bool shared,
+			 u32 depth)
 {
 	struct pvrdma_progress first = trial->start, now = first;
 	u64 cost;
 
 	while (now.time < first.time + 10000 * MS) {
-		cost = trial->exits ? exiting : polled;
+		cost = (trial->exits ? exiting : polled) / 2;
 		now.time += cost;
-		now.requests++;
+		if (now.begun - now.ended > (trial->exits ? 0 : depth))
+			now.ended++;
+		else
+			now.begun++;
 		now.shared += shared && !trial->exits ? cost : 0;
 		if (now.time >= trial->due)
 			*trial = pvrdma_trial_next(*trial, now, 20 * US);
 	}
-	return div64_u64((now.requests - first.requests) * min(polled, exiting), 100 * MS);
+	return div64_u64((now.ended - first.ended) * min(polled, exiting), 100 * MS);
 }
 
 static void the_faster_way_wins_on_a_shared_cpu(struct kunit *test)
 {
 	struct pvrdma_trial trial = {};
 
-	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 3000 * US, 100 * US, true), 96);
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 3000 * US, 100 * US, true, 0), 96);
 	KUNIT_EXPECT_TRUE(test, trial.exits != trial.trying);
 	KUNIT_EXPECT_EQ(test, trial.interval, 2000 * MS);
 	/* The program changes its habits, and the next trial notices. */
-	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 40 * US, 280 * US, true), 78);
-	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 40 * US, 280 * US, true), 97);
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 40 * US, 280 * US, true, 0), 78);
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 40 * US, 280 * US, true, 0), 97);
 	KUNIT_EXPECT_TRUE(test, trial.exits == trial.trying);
+}
+
+static void a_deep_queue_does_not_mislead_a_trial(struct kunit *test)
+{
+	struct pvrdma_trial trial = { .exits = true };
+
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 750 * US, 1300 * US, true, 128), 90);
+	KUNIT_EXPECT_TRUE(test, trial.exits == trial.trying);
+	trial = (struct pvrdma_trial){};
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 1300 * US, 750 * US, true, 128), 90);
+	KUNIT_EXPECT_TRUE(test, trial.exits != trial.trying);
 }
 
 static void polling_that_surely_pays_is_never_doubted(struct kunit *test)
 {
 	struct pvrdma_trial trial = {};
 
-	speed_of_auto(&trial, 300 * US, 100 * US, false);
-	speed_of_auto(&trial, 15 * US, 100 * US, true);
+	speed_of_auto(&trial, 300 * US, 100 * US, false, 0);
+	speed_of_auto(&trial, 15 * US, 100 * US, true, 0);
 	KUNIT_EXPECT_FALSE(test, trial.exits);
 	KUNIT_EXPECT_EQ(test, trial.next_try, 0);
 }
@@ -224,6 +240,7 @@ static struct kunit_case pvrdma_policy_cases[] = {
 	KUNIT_CASE(a_slow_doorbell_counts_up_to_four_times),
 	KUNIT_CASE(lost_doorbells_speed_up_the_cold_queues),
 	KUNIT_CASE(the_faster_way_wins_on_a_shared_cpu),
+	KUNIT_CASE(a_deep_queue_does_not_mislead_a_trial),
 	KUNIT_CASE(polling_that_surely_pays_is_never_doubted),
 	KUNIT_CASE(cold_queues_are_read_at_a_fixed_rate),
 	KUNIT_CASE(a_clock_that_steps_back_makes_nothing_cold),
