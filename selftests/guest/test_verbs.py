@@ -78,14 +78,26 @@ def inline_data(mode):
     equal(machine.mdev.stats()["inline_late"], 0)
 
 
-def busy_guest_does_not_exit():
+def stream(writes, most_exits):
     machine = guest("auto")
     before = machine.mdev.stats()
-    traffic.perftest(machine, host(), "ib_write_bw -s 64 -n 50000")
+    traffic.perftest(machine, host(), f"ib_write_bw -s 64 -n {writes}")
     moved = machine.mdev.since(before)
-    equal(moved["tx"], 50000)
+    equal(moved["tx"], writes)
     exits = moved["uar_writes_kvm"] + moved["uar_writes_trap"]
-    assert exits < 500, f"{exits} exits: {moved}"
+    assert exits < most_exits, f"{exits} exits: {moved}"
+
+
+def busy_guest_does_not_exit():
+    if ktap.SLOW > 1:
+        raise ktap.Skip("a request takes longer than an exit under a debug "
+                        "kernel, so auto keeps making trials of exits")
+    stream(50000, 500)
+
+
+def deep_queue_is_mostly_polled():
+    """Under a debug kernel, a trial has fewer requests than the queue has."""
+    stream(40000, 20000)
 
 
 def polling_stops_when_it_loses():
@@ -169,8 +181,8 @@ for name in MODES:
 # The contract has covered these programs' verbs in every mode.
 for function in (pingpongs, perftests):
     ktap.add_case(f"auto_{function.__name__}", function, "auto")
-for function in (busy_guest_does_not_exit, polling_stops_when_it_loses,
-                 idle_device_sleeps, two_guests, two_guests_direct,
-                 one_guest_direct, nothing_is_left):
+for function in (busy_guest_does_not_exit, deep_queue_is_mostly_polled,
+                 polling_stops_when_it_loses, idle_device_sleeps, two_guests,
+                 two_guests_direct, one_guest_direct, nothing_is_left):
     ktap.add_case(f"auto_{function.__name__}", function)
 ktap.main()
