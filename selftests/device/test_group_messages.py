@@ -282,14 +282,18 @@ class Liar:
         return self.heard.state
 
     def insist(self, done, what, **status):
-        """Polls and answers with a status, until done() is true."""
-        def attempt():
+        """Polls and answers with a status, until done() is true.
+
+        wait_for() would soon pause for longer than a poll stays valid.
+        """
+        deadline = time.monotonic() + 20 * ktap.SLOW
+        while not done():
+            assert time.monotonic() < deadline, f"no {what}: {self.heard}"
             for is_answer in (0, 1):
                 self.member.say(OURS, nonce=self.nonce, is_answer=is_answer,
                                 **status)
+            time.sleep(0.002)
             self.listen()
-            return done()
-        wait_for(attempt, what)
 
     def post(self, opcode, timeout):
         """Has the victim send on a new connection, to a QP that is deaf."""
@@ -300,30 +304,36 @@ class Liar:
                          **self.other.sink.target())
 
     def lead(self, goal, generation):
-        """Starts a new generation, and takes the pairing to the state goal."""
-        def step(target, **status):
-            wanted = target, 0 if target == Peer.NEW else generation
-            if target <= goal:
-                self.insist(
-                    lambda: (self.heard.state, self.heard.theirs) == wanted,
-                    f"the state {target.name}", **status)
+        """Starts a new generation, and takes the pairing to the state goal.
+
+        Returns the state reached, which a timeout can make another one.
+        """
+        def leave(source, **status):
+            if source < goal:
+                self.insist(lambda: self.heard.state != source,
+                            f"end of {source.name}", **ticket, **status)
 
         self.end.qp.reset()
-        step(Peer.NEW, generation=generation)
-        step(Peer.JOINED, generation=generation, willing=1)
+        self.insist(lambda: self.heard.state == Peer.NEW, "restart",
+                    generation=generation)
+        if goal >= Peer.JOINED:
+            self.insist(lambda: self.heard.theirs == generation, "join",
+                        generation=generation, willing=1)
         ticket = dict(generation=generation, ours=generation,
                       theirs=self.heard.ours)
-        step(Peer.LIVE, **ticket, state=Peer.JOINED)
+        leave(Peer.JOINED, state=Peer.JOINED)
         if goal >= Peer.DRAINING:
             # A drain with no outstanding send ends before any message comes.
             sent = counted(self.end.device, "tx")
             self.post(Op.SEND, timeout=20)
-            self.insist(lambda: counted(self.end.device, "tx") > sent,
-                        "a send", **ticket, state=Peer.LIVE)
-        step(Peer.DRAINING, **ticket, state=Peer.DRAINING)
-        step(Peer.QUIET, **ticket, state=Peer.DRAINING, topic=Topic.BLOCKED,
-             count=self.heard.count, entries=self.heard.entries)
-        step(Peer.SHELVED, **ticket, state=Peer.QUIET)
+            self.insist(lambda: counted(self.end.device, "tx") > sent or
+                        self.heard.state != Peer.LIVE,
+                        "send", **ticket, state=Peer.LIVE)
+        leave(Peer.LIVE, state=Peer.DRAINING)
+        leave(Peer.DRAINING, state=Peer.DRAINING, topic=Topic.BLOCKED,
+              count=self.heard.count, entries=self.heard.entries)
+        leave(Peer.QUIET, state=Peer.QUIET)
+        return self.heard.state
 
     def lie(self, rng, count):
         """Sends random messages. Returns the states that the victim shows."""
@@ -340,14 +350,14 @@ class Liar:
 @case
 def a_lying_member_harms_only_its_own_connections():
     """Each burst of random messages meets the pairing in the next state."""
-    rng, goals, misled = random.Random(SEED), set(Peer) - {Peer.NATIVE}, 0
+    rng, states, misled = random.Random(SEED), set(), 0
+    goals = itertools.cycle(sorted(set(Peer) - {Peer.NATIVE}))
     with members("off", 16) as (a, b), impostor() as member, \
             timeouts(drain=30, move=100):
         tally, liar = Tally(a, b), Liar(member, a)
-        for burst, goal in zip(range(MUTATIONS // BURST),
-                               itertools.cycle(sorted(goals))):
+        for burst, goal in zip(range(MUTATIONS // BURST), goals):
             with timeouts(drain=1000 * ktap.SLOW, move=30000):
-                liar.lead(goal, 100 + burst)
+                states.add(liar.lead(goal, 100 + burst))
             misled += liar.lie(rng, BURST // 2) != {goal}
             liar.post(rng.choice((Op.SEND, Op.WRITE)), timeout=8)
             liar.lie(rng, BURST // 2)
@@ -358,6 +368,7 @@ def a_lying_member_harms_only_its_own_connections():
                     tally.settle()
         note(f"{counted(a, 'group_rx')} messages were authentic, and "
              f"{misled} bursts changed the state")
+        equal(states | {Peer.NATIVE}, set(Peer), "the states reached")
         assert misled, "the random messages are too wrong to have an effect"
         tally.check()
 
