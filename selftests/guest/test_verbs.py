@@ -101,9 +101,11 @@ def deep_queue_is_mostly_polled():
 
 
 def polling_stops_when_it_loses():
-    """The worker and the spinning vCPU get one CPU between them."""
-    machine = guest("auto")
-    before, allowed = machine.mdev.stats(), os.sched_getaffinity(0)
+    """The worker and the spinning vCPU get one CPU between them.
+
+    The second program posts its receives 500 at a time.
+    """
+    machine, allowed = guest("auto"), os.sched_getaffinity(0)
 
     def confine(cpus):
         # On Linux 6.1, the workers are not among QEMU's threads.
@@ -114,11 +116,15 @@ def polling_stops_when_it_loses():
 
     confine({min(allowed)})
     try:
-        traffic.perftest(machine, host(), "ib_read_lat -s 64 -n 1000")
+        for run, program in ((traffic.perftest, "ib_read_lat"),
+                             (traffic.pingpong, "ibv_rc_pingpong")):
+            before = machine.mdev.stats()
+            run(machine, host(), f"{program} -s 64 -n 1000")
+            moved = machine.mdev.since(before)
+            assert moved["poll_slower"] and moved["uar_writes_kvm"] > 500, (
+                program, moved)
     finally:
         confine(allowed)
-    moved = machine.mdev.since(before)
-    assert moved["poll_slower"] and moved["uar_writes_kvm"] > 500, moved
 
 
 def idle_device_sleeps():

@@ -112,8 +112,8 @@ static inline bool pvrdma_hints_are_due(u64 last_read, u64 now)
 /**
  * struct pvrdma_progress - a context's running totals at one moment
  * @time: the moment
- * @begun: how many of its sends and receives have been taken from their rings
- * @ended: how many of them have ended
+ * @begun: @ended plus its outstanding sends; a receive that waits is no work in progress
+ * @ended: how many of its sends and receives have ended
  * @shared: for how long it was polled by a worker whose CPU another task wanted
  */
 struct pvrdma_progress {
@@ -144,7 +144,7 @@ struct pvrdma_trial {
  *
  * Polling fills a deep queue and exits empty it, so the work of a sample lies between the requests
  * that began in it and those that ended. A trial goes on while these two counts give different
- * winners, and starts only from a sample in which they are within a quarter of each other.
+ * winners. The way in use is judged by the higher count, so that a doubt causes no change.
  */
 static inline struct pvrdma_trial pvrdma_trial_next(struct pvrdma_trial t,
 						    struct pvrdma_progress now, u64 least_gap)
@@ -152,13 +152,14 @@ static inline struct pvrdma_trial pvrdma_trial_next(struct pvrdma_trial t,
 	u64 begun = now.begun - t.start.begun, ended = now.ended - t.start.ended;
 	u64 least = min(begun, ended), most = max(begun, ended);
 	u64 elapsed = now.time - t.start.time, goal = t.cost - t.cost / 8;
-	u64 cost = div64_u64(elapsed, least ?: 1);
-	bool pays = !t.exits && (2 * (now.shared - t.start.shared) < elapsed || cost < least_gap);
+	u64 cost = div64_u64(elapsed, least ?: 1), best_cost = div64_u64(elapsed, most ?: 1);
+	bool pays = !t.exits && (2 * (now.shared - t.start.shared) < elapsed ||
+				 div64_u64(elapsed, ended ?: 1) < least_gap);
 	bool wins = pays || cost < goal;
 
 	t.due = now.time + PVRDMA_SAMPLE_NS;
 	if (t.trying) {
-		if (!wins && div64_u64(elapsed, most ?: 1) < goal)
+		if (!wins && best_cost < goal)
 			return t;
 		t.trying = false;
 		t.exits ^= !wins;
@@ -167,11 +168,11 @@ static inline struct pvrdma_trial pvrdma_trial_next(struct pvrdma_trial t,
 		t.next_try = now.time + t.interval;
 	} else if (most < PVRDMA_SAMPLE_REQUESTS) {
 		return t;
-	} else if (now.time >= t.next_try && !pays && most - least <= most / 4) {
+	} else if (now.time >= t.next_try && !pays) {
 		t.trying = true;
 		t.exits = !t.exits;
-		t.cost = cost;
-		t.due = now.time + clamp_t(u64, PVRDMA_SAMPLE_REQUESTS * cost, PVRDMA_SAMPLE_NS,
+		t.cost = best_cost;
+		t.due = now.time + clamp_t(u64, PVRDMA_SAMPLE_REQUESTS * t.cost, PVRDMA_SAMPLE_NS,
 					   PVRDMA_TRIAL_MIN_NS);
 	}
 	t.start = now;

@@ -291,7 +291,8 @@ void pvrdma_wq_consume(struct pvrdma_wq *wq, struct pvrdma_req *req)
 	req->work.cid = lane->next_cid;
 	lane->next_cid += wq->dp->nr_lanes;
 	list_move_tail(&req->link, &wq->active);
-	WRITE_ONCE(wq->ctx_lane->begun, wq->ctx_lane->begun + 1);
+	if (wq->kind == PVRDMA_OBJECT_SQ)
+		WRITE_ONCE(wq->ctx_lane->begun, wq->ctx_lane->begun + 1);
 	if (restored)
 		return;
 	wq->nr_free--;

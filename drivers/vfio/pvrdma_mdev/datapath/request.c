@@ -57,8 +57,10 @@ void pvrdma_req_retire(struct pvrdma_req *req)
 	list_del(&req->link);
 	WRITE_ONCE(wq->ctx_lane->ended, wq->ctx_lane->ended + 1);
 	pvrdma_wq_return_slot(wq);
-	if (wq->kind != PVRDMA_OBJECT_SQ)
+	if (wq->kind != PVRDMA_OBJECT_SQ) {
+		WRITE_ONCE(wq->ctx_lane->begun, wq->ctx_lane->begun + 1);
 		pvrdma_wq_touch(wq);
+	}
 	if (req->qp && !pvrdma_qp_is_muted(req->qp) && (req->signaled || req->work.status))
 		pvrdma_cq_post(req);
 	else

@@ -103,6 +103,9 @@ static void a_deep_queue_does_not_mislead_a_trial(struct kunit *test)
 	trial = (struct pvrdma_trial){};
 	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 1300 * US, 750 * US, true, 128), 90);
 	KUNIT_EXPECT_TRUE(test, trial.exits != trial.trying);
+	/* The first trial does not wait for the six seconds in which this queue would fill. */
+	trial = (struct pvrdma_trial){};
+	KUNIT_EXPECT_GE(test, speed_of_auto(&trial, 3000 * US, 100 * US, true, 4096), 90);
 }
 
 static void polling_that_surely_pays_is_never_doubted(struct kunit *test)
