@@ -112,7 +112,8 @@ static inline bool pvrdma_hints_are_due(u64 last_read, u64 now)
 /**
  * struct pvrdma_progress - a context's running totals at one moment
  * @time: the moment
- * @begun: @ended plus its outstanding sends; a receive that waits is no work in progress
+ * @begun: how many sends were taken from its rings, plus how many receives have ended; a receive
+ *	that waits is no work in progress
  * @ended: how many of its sends and receives have ended
  * @shared: for how long it was polled by a worker whose CPU another task wanted
  */

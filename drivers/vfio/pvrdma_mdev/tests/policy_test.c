@@ -55,9 +55,9 @@ static void lost_doorbells_speed_up_the_cold_queues(struct kunit *test)
 }
 
 /*
- * Plays a program for ten seconds. Its requests take @polled or @exiting nanoseconds each, and
- * an exit takes 20 microseconds. Half of that time goes to beginning a request and half to ending
- * it. Under polling the program keeps @depth requests outstanding, and under exits none.
+ * Plays a program for ten seconds. Its requests take @polled or @exiting nanoseconds each, half
+ * to begin and half to end. An exit takes 20 microseconds. Under polling the program keeps @depth
+ * requests outstanding, and under exits none.
  *
  * Returns its speed, in percent of the speed that the faster way alone would give.
  */
